@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# One stamp for each ROS, so that sourcing another one sets up anew.
+READY := .venv/.ready-$(or $(ROS_DISTRO),wheels)
+
+# Through the environment and unexpanded, so that a path stays text whatever it holds.
+unexport DATA WEIGHTS MODEL
+export DEMO_DATA := $(value DATA)
+export DEMO_WEIGHTS := $(value WEIGHTS)
+export DEMO_MODEL := $(value MODEL)
+
+.PHONY: demo setup test lint gpu-check
+
+demo: $(READY)
+	@$(BIN)/cascade-fusion demo --overwrite $${DEMO_DATA:+"--data=$$DEMO_DATA"} \
+		$${DEMO_WEIGHTS:+"--weights=$$DEMO_WEIGHTS"} $${DEMO_MODEL:+"--model=$$DEMO_MODEL"}
+
+setup: $(READY)
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# With the Python at hand, which needs PyTorch for CUDA, pytest and the requirements, but no ROS.
+gpu-check:
+	REQUIRE_GPU=1 $(PYTHON) -m pytest test/test_gpu.py
+	$(PYTHON) -m cascade_fusion_ros.cli.main benchmark
+
+$(READY): setup.py $(wildcard requirements/*.txt scripts/*.py)
+	$(PYTHON) scripts/set_up.py
+	@touch $@

@@ -1,0 +1,22 @@
+"""Night vision from a visible and a thermal camera."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cascade_fusion_ros.dependencies import explained_imports
+
+if TYPE_CHECKING:
+    from cascade_fusion_ros.errors import FusionError
+    from cascade_fusion_ros.fuser import Fuser
+    from cascade_fusion_ros.settings import ThermalSettings
+
+__all__ = ["Fuser", "FusionError", "ThermalSettings"]
+_MODULES = {"Fuser": "fuser", "FusionError": "errors", "ThermalSettings": "settings"}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use only: `ros2 launch` imports this package in a Python that may lack its requirements.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with explained_imports():
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
