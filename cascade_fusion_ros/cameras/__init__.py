@@ -1,0 +1,1 @@
+"""What real cameras need before fusion: decoding, tone mapping, pairing, registration, health."""

@@ -1,0 +1,76 @@
+"""Camera frames as they arrive: not yet decoded, and with their times."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from cascade_fusion_ros.images import Array
+
+Camera = Literal["visible", "thermal"]
+CAMERAS: tuple[Camera, Camera] = ("visible", "thermal")
+SECOND = 1_000_000_000
+
+
+def other(camera: Camera) -> Camera:
+    return "thermal" if camera == "visible" else "visible"
+
+
+class RawImage(NamedTuple):
+    """The fields of sensor_msgs/Image."""
+
+    encoding: str
+    width: int
+    height: int
+    step: int
+    is_bigendian: bool
+    data: Array  # bytes, as uint8
+
+
+class CompressedImage(NamedTuple):
+    format: str
+    data: Array
+
+
+Payload = RawImage | CompressedImage
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    camera: Camera
+    payload: Payload
+    stamp_ns: int  # when it was taken, by the camera's clock
+    arrival_ns: int  # when it came: a steady clock, or a recording's log time
+    frame_id: str = ""
+
+
+class FrameSet(NamedTuple):
+    """What one output is made from: a pair or, while a camera has failed, one frame."""
+
+    visible: Frame | None
+    thermal: Frame | None
+    after_jump: bool = False  # the first since time jumped back
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [frame for frame in (self.visible, self.thermal) if frame]
+
+    @property
+    def arrival_ns(self) -> int:
+        return max(frame.arrival_ns for frame in self.frames)
+
+
+def payload_of(message: Any) -> Payload:
+    """The pixels of an Image or CompressedImage, from rclpy or from a bag, without a copy."""
+    data = np.frombuffer(message.data, np.uint8)
+    if hasattr(message, "format"):
+        return CompressedImage(message.format, data)
+    return RawImage(message.encoding, message.width, message.height, message.step, bool(message.is_bigendian), data)
+
+
+def stamp_of(message: Any) -> int:
+    return int(message.header.stamp.sec) * SECOND + int(message.header.stamp.nanosec)
+
+
+def frame_of(camera: Camera, message: Any, arrival_ns: int) -> Frame:
+    return Frame(camera, payload_of(message), stamp_of(message), arrival_ns, message.header.frame_id)

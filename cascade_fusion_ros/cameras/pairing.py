@@ -1,0 +1,112 @@
+"""Pairing across what real clocks do: jumps, offsets, and stamps that are zero or out of order."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from statistics import median
+
+from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, FrameSet, other
+from cascade_fusion_ros.cameras.matching import Matcher
+from cascade_fusion_ros.errors import FrameError
+from cascade_fusion_ros.settings import SyncSettings
+
+_JUMP_NS = SECOND // 4  # a stamp that goes back further starts a new stretch; a nearer one is late
+_STRAGGLE_NS = SECOND // 2  # how long after one camera's jump the other may still be before it
+_SIMULATED_NS = 10**6 * SECOND  # only simulated clocks are this small, and they do start at zero
+
+
+class _Stretch:
+    """A run of time without a jump back."""
+
+    def __init__(self, matcher: Matcher, *, after_jump: bool) -> None:
+        self.matcher = matcher
+        self.newest: dict[Camera, int] = {}
+        self._after_jump = after_jump
+
+    def take(self, now_ns: float) -> list[FrameSet]:
+        pairs = self.matcher.take(now_ns)
+        if pairs and self._after_jump:
+            pairs[0], self._after_jump = pairs[0]._replace(after_jump=True), False
+        return pairs
+
+
+class ClockOffset:
+    """What must be added to thermal stamps for frames that arrive together to agree."""
+
+    def __init__(self) -> None:
+        self._samples: deque[int] = deque(maxlen=15)
+        self._last: tuple[Frame, int] | None = None
+
+    def add(self, frame: Frame, time_ns: int) -> None:
+        if self._last and self._last[0].camera != frame.camera:
+            # The bound keeps slow or paused playback from looking like an offset.
+            waited = min(frame.arrival_ns - self._last[0].arrival_ns, SECOND // 20)
+            ahead = time_ns - self._last[1] - waited
+            self._samples.append(ahead if frame.camera == "visible" else -ahead)
+        self._last = frame, time_ns
+
+    @property
+    def seconds(self) -> float | None:
+        return median(self._samples) / SECOND if len(self._samples) >= 5 else None
+
+
+class Pairer:
+    def __init__(self, settings: SyncSettings, make_matcher: Callable[[SyncSettings], Matcher]) -> None:
+        self._settings, self._make_matcher = settings, make_matcher
+        self._current = _Stretch(make_matcher(settings), after_jump=False)
+        self._closing: _Stretch | None = None
+        self._closes_ns = 0
+        self._newest: dict[Camera, int] = {}
+        self.offset = ClockOffset()
+        self.jumps = 0
+
+    def time_of(self, frame: Frame) -> int:
+        """When the frame counts as taken. Raises if its stamp cannot be used."""
+        previous = self._newest.get(frame.camera)
+        if self._settings.policy == "arrival":
+            return max(frame.arrival_ns, (previous or 0) + 1)
+        time_ns = frame.stamp_ns + (round(self._settings.thermal_offset_s * SECOND) if frame.camera == "thermal" else 0)
+        if previous is None:
+            return time_ns
+        if frame.stamp_ns == 0 and not _JUMP_NS < previous - time_ns < _SIMULATED_NS:
+            raise FrameError("zero_stamp", "its stamps are zero; fix the driver, or set sync.policy to arrival")
+        if time_ns == previous:
+            raise FrameError("repeated_stamp", "it repeats a stamp; fix the driver, or set sync.policy to arrival")
+        if 0 < previous - time_ns <= _JUMP_NS:
+            raise FrameError("out_of_order", f"a frame came out of order, {(previous - time_ns) / 1e6:.0f} ms late")
+        return time_ns
+
+    def add(self, frame: Frame, time_ns: int) -> list[FrameSet]:
+        camera, pairs = frame.camera, []
+        jumped = time_ns < self._newest.get(camera, time_ns)
+        if jumped and camera in self._current.newest:
+            pairs = self._close()
+            self._closing, self._closes_ns = self._current, frame.arrival_ns + _STRAGGLE_NS
+            self._current = _Stretch(self._make_matcher(self._settings), after_jump=True)
+            self.jumps += 1
+        stretch = self._current
+        if self._closing and other(camera) in stretch.newest:
+            before, after = (abs(s.newest.get(other(camera), math.inf) - time_ns) for s in (self._closing, stretch))
+            if not jumped and before < after:
+                stretch = self._closing
+            else:
+                pairs = self._close()
+        self._newest[camera] = stretch.newest[camera] = time_ns
+        stretch.matcher.add(frame, time_ns)
+        self.offset.add(frame, time_ns)
+        return pairs + self.take(frame.arrival_ns)
+
+    def take(self, now_ns: float) -> list[FrameSet]:
+        pairs = self._close() if now_ns >= self._closes_ns else []
+        if self._closing:
+            pairs = self._closing.take(now_ns)
+        return pairs + self._current.take(now_ns)
+
+    def _close(self) -> list[FrameSet]:
+        closing, self._closing = self._closing, None
+        return closing.take(math.inf) if closing else []
+
+    @property
+    def clocks_disagree(self) -> bool:
+        """If so, equal stamps do not mean the same moment, and a pair would be part stale."""
+        return abs(self.offset.seconds or 0) > self._settings.max_delay_s

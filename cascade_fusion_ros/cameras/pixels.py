@@ -1,0 +1,60 @@
+"""Bringing any camera image to the form that fusion takes, and telling whether it shows anything."""
+
+import cv2
+import numpy as np
+
+from cascade_fusion_ros.errors import FrameError
+from cascade_fusion_ros.images import Array, check_size, to_bgr, to_grey, to_uint8
+
+_SAMPLE = (80, 60)
+_PALETTE_LEVELS = 24  # lossy compression leaves the channels of a grey image a few levels apart
+_PALETTE_SHARE = 0.02
+
+
+def _channels_checked(image: Array, camera: str) -> Array:
+    if not isinstance(image, np.ndarray):
+        raise FrameError("bad_image", f"the {camera} image is {type(image).__name__}, not a NumPy array")
+    if image.ndim != 2 and (image.ndim != 3 or image.shape[2] not in (1, 3, 4)):
+        raise FrameError("bad_image", f"the {camera} image has shape {image.shape}, not (H, W) or (H, W, 3)")
+    check_size(image.shape[1], image.shape[0])
+    if image.ndim == 3:
+        image = image[..., 0] if image.shape[2] == 1 else image[..., :3]
+    return np.ascontiguousarray(image, image.dtype.newbyteorder("="))
+
+
+def as_visible(image: Array) -> Array:
+    """BGR of 8 or 16 bits."""
+    image = _channels_checked(image, "visible")
+    if image.dtype not in (np.uint8, np.uint16):
+        raise FrameError("bad_image", f"the visible image is {image.dtype}; it must be uint8 or uint16")
+    return to_bgr(image)
+
+
+def as_thermal(image: Array) -> Array:
+    """One channel, at the camera's own depth."""
+    image = _channels_checked(image, "thermal")
+    if image.dtype.kind not in "uif":
+        raise FrameError("bad_image", f"the thermal image is {image.dtype}; it must hold numbers")
+    if image.ndim == 2:
+        return image
+    sample = image[::8, ::8].astype(np.float32)
+    if np.mean(np.ptp(sample, axis=2) > _PALETTE_LEVELS) > _PALETTE_SHARE:
+        raise FrameError(
+            "palette",
+            "the thermal image is in colour, and a palette is no measure of heat; use the camera's "
+            "raw or grey output, and check that the two inputs are not swapped",
+        )
+    return to_grey(image) if image.dtype == np.uint8 else np.ascontiguousarray(image[..., 1])
+
+
+def blindness(image: Array) -> str | None:
+    """'black', 'saturated' or 'pure noise' if a visible or tone-mapped image shows no scene."""
+    sample = to_grey(to_uint8(cv2.resize(image, _SAMPLE, interpolation=cv2.INTER_NEAREST)))
+    mean, deviation = (float(value[0, 0]) for value in cv2.meanStdDev(sample))
+    if mean > 250 and deviation < 3:
+        return "saturated"
+    if mean < 1 and image.max() <= np.iinfo(image.dtype).max // 100:
+        return "black"
+    # In noise, neighbours differ as much as any two pixels: by twice the variance.
+    steps = cv2.norm(sample[:, 1:], sample[:, :-1], cv2.NORM_L2SQR) / sample[:, 1:].size
+    return "pure noise" if deviation > 15 and steps > 1.85 * deviation**2 else None

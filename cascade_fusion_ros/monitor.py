@@ -1,0 +1,87 @@
+"""Counts, rates and named faults: what diagnostics and the summary of a conversion are made from."""
+
+import threading
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from enum import IntEnum
+from statistics import median
+from typing import NamedTuple
+
+_WINDOW_S = 2.0
+_SAMPLES = 120
+
+
+class Level(IntEnum):
+    OK = 0
+    WARN = 1
+    ERROR = 2
+
+
+class Fault(NamedTuple):
+    cause: str  # stays the same while the figures in the message change
+    level: Level
+    message: str
+
+
+class Monitor:
+    """Safe to use from several threads."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._drops: Counter[str] = Counter()
+        self._events: defaultdict[str, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
+        self._totals: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
+        self._faults: dict[str, tuple[float, Fault]] = {}
+
+    def record(self, name: str, value: float = 0.0) -> None:
+        with self._lock:
+            self._counts[name] += 1
+            total, most = self._totals[name]
+            self._totals[name] = total + value, max(most, value)
+            self._events[name].append((self._clock(), value))
+
+    def drop(self, cause: str, message: str = "", level: Level = Level.WARN) -> None:
+        """Count a lost frame. With a message it is also a fault, for two seconds."""
+        with self._lock:
+            self._drops[cause] += 1
+            if message:
+                self._faults[cause] = self._clock(), Fault(cause, level, message)
+
+    def count(self, name: str) -> int:
+        return self._counts[name]
+
+    def overall(self, name: str) -> tuple[float, float]:
+        """The mean and the largest of all values."""
+        with self._lock:
+            total, most = self._totals[name]
+            return total / max(1, self._counts[name]), most
+
+    def drops(self) -> dict[str, int]:
+        with self._lock:
+            return dict(sorted(self._drops.items()))
+
+    def faults(self, within_s: float = _WINDOW_S) -> list[Fault]:
+        with self._lock:
+            return [fault for when, fault in self._faults.values() if self._clock() - when <= within_s]
+
+    def _recent(self, name: str) -> list[tuple[float, float]]:
+        with self._lock:
+            start = self._clock() - _WINDOW_S
+            return [event for event in self._events[name] if event[0] > start]
+
+    def rate_hz(self, name: str) -> float:
+        events = self._recent(name)
+        span = events[-1][0] - events[0][0] if events else 0
+        return (len(events) - 1) / span if span else len(events) / _WINDOW_S
+
+    def typical(self, name: str) -> float | None:
+        """The median of the recent values."""
+        events = self._recent(name)
+        return median(value for _, value in events) if events else None
+
+    def age_s(self, name: str) -> float | None:
+        with self._lock:
+            return self._clock() - self._events[name][-1][0] if self._events[name] else None

@@ -1,0 +1,28 @@
+"""Between model files and PyTorch modules."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from cascade_fusion_ros.errors import ModelError, one_line
+from cascade_fusion_ros.model_file import ModelFile
+from cascade_fusion_ros.networks.drive import DriveCascade
+from cascade_fusion_ros.networks.paper import PaperCascade
+
+ARCHITECTURES: dict[str, type[nn.Module]] = {"paper": PaperCascade, "drive": DriveCascade}
+
+
+def to_module(model: ModelFile) -> nn.Module:
+    network = ARCHITECTURES[model.architecture]()
+    try:
+        network.load_state_dict({name: torch.tensor(x) for name, x in model.weights.items()})
+    except RuntimeError as error:
+        raise ModelError(f"the weights do not fit '{model.architecture}': {one_line(error)}") from error
+    return network.eval()
+
+
+def to_file(network: nn.Module, config: dict[str, Any]) -> ModelFile:
+    architecture = next(name for name, kind in ARCHITECTURES.items() if isinstance(network, kind))
+    weights = {name: x.detach().cpu().numpy().copy() for name, x in network.state_dict().items()}
+    return ModelFile(architecture, weights, config)

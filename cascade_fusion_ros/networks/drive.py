@@ -1,0 +1,172 @@
+"""The real-time cascade. Its networks run on a small grid and only steer full-resolution pixels."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cascade_fusion_ros.constants import (
+    COLOUR_POWER,
+    MAX_GAIN,
+    MID_GREY,
+    MIN_SPREAD,
+    WARMTH_UNIT,
+    grid_size,
+    half_size,
+)
+from cascade_fusion_ros.formulas import illumination, read_maps
+from cascade_fusion_ros.networks.operators import chroma, colourise, luma, scale, tensor_size
+
+
+def measure_scene(y: Tensor, thermal: Tensor) -> Tensor:
+    """Mean brightness, and thermal's mean and spread: (N, 3, 1, 1)."""
+    level = thermal.mean((2, 3), keepdim=True)
+    spread = (thermal - level).abs().mean((2, 3), keepdim=True) + MIN_SPREAD
+    return torch.cat([y.mean((2, 3), keepdim=True), level, spread], dim=1)
+
+
+def warmth(thermal: Tensor, scene: Tensor) -> Tensor:
+    """Thermal, free of the camera's level and much of its gain. Hot things are compressed, never clipped."""
+    units = (thermal - scene[:, 1:2]) / (WARMTH_UNIT * scene[:, 2:3].sqrt())
+    return (units + (units * units + 1).sqrt()).log()  # asinh, which PyTorch does not vectorise
+
+
+def scene_lift(scene: Tensor) -> Tensor:
+    """The log gain that takes the scene's mean to mid grey: zero by day."""
+    mean = scene[:, :1].clamp(1e-3, MID_GREY)
+    return (MID_GREY / (1 - MID_GREY) * (1 - mean) / mean).log().clamp(max=math.log(MAX_GAIN))
+
+
+def _double(features: Tensor) -> Tensor:
+    return functional.interpolate(features, scale_factor=2, mode="bilinear")
+
+
+class LLENet(nn.Module):
+    """Varies the scene's lift from place to place. Returns darkness, the inverse of the gain."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(1, 16, 3, padding=1, padding_mode="replicate")
+        self.scene = nn.Conv2d(1, 16, 1)
+        self.middle = nn.Conv2d(16, 16, 3, padding=1, padding_mode="replicate")
+        self.last = nn.Conv2d(16, 1, 1)
+
+    def forward(self, y: Tensor, scene: Tensor) -> Tensor:
+        lift = scene_lift(scene)
+        coarse = functional.avg_pool2d(y, 16)
+        lifted = coarse / illumination(coarse, (-lift).exp())
+        features = self.middle((self.first(lifted) + self.scene(lift)).tanh()).tanh()
+        share = 1 + 0.3 * self.last(features).tanh()
+        return scale((-lift * share).exp(), (y.shape[3] // 2, y.shape[2] // 2))
+
+
+class IXNet(nn.Module):
+    """A small U-Net from the enhanced and thermal thumbnails to eight maps on the grid."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = nn.Conv2d(4, 16, 4, stride=2, padding=1)
+        self.scene = nn.Conv2d(4, 48, 1)
+        self.down1 = nn.Conv2d(16, 32, 3, stride=2, padding=1)
+        self.down2 = nn.Conv2d(32, 32, 3, stride=2, padding=1)
+        self.body2 = nn.Conv2d(32, 32, 3, padding=1)
+        self.down3 = nn.Conv2d(32, 48, 3, stride=2, padding=1)
+        self.body3 = nn.Conv2d(48, 48, 3, padding=1)
+        self.up3 = nn.Conv2d(48, 32, 3, padding=1)
+        self.up2 = nn.Conv2d(32, 32, 3, padding=1)
+        self.up1 = nn.Conv2d(32, 16, 3, padding=1)
+        self.mix = nn.Conv2d(16, 16, 1)
+        self.head = nn.Conv2d(16, 8, 1)
+
+    def forward(self, thumbnails: Tensor, context: Tensor) -> Tensor:
+        level0 = self.stem(thumbnails).relu()
+        level1 = self.down1(level0).relu()
+        level2 = self.body2(self.down2(level1).relu()).relu()
+        level3 = self.up3(self.body3((self.down3(level2) + self.scene(context)).relu()).relu())
+        level2 = self.up2((level2 + _double(level3)).relu())
+        level1 = self.up1((level1 + _double(level2)).relu())
+        return self.head(self.mix((level0 + _double(level1)).relu()).relu()).float()
+
+
+class Plan(NamedTuple):
+    """What to do with each full-resolution pixel, as maps on the grid.
+
+    fused Y = visible * enhanced Y + thermal * warmth + offset + hot * max(warmth - threshold, 0)
+    enhanced CrCb = the camera's CrCb + tint, and fused CrCb is that times saturation
+    """
+
+    darkness: Tensor
+    visible: Tensor
+    thermal: Tensor
+    offset: Tensor
+    hot: Tensor
+    threshold: Tensor
+    saturation: Tensor
+    tint: Tensor
+
+
+class DriveCascade(nn.Module):
+    """BGR and thermal in [0, 1] to fused and enhanced BGR."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.llenet = LLENet()
+        self.ixnet = IXNet()
+        for layer in self.ixnet.children():
+            assert isinstance(layer, nn.Conv2d)
+            nn.init.kaiming_uniform_(layer.weight, a=0.5)
+        with torch.no_grad():
+            # The inputs are small and, but for Y, centred on zero.
+            self.ixnet.stem.weight *= torch.tensor([4, 1.5, 4, 4]).view(4, 1, 1)
+            self.ixnet.stem.weight[:, 0] -= self.ixnet.stem.weight[:, 0].mean((1, 2), keepdim=True) * 0.7
+        # Start as a plain blend of the two cameras.
+        for last in (self.llenet.last, self.ixnet.head):
+            for parameter in last.parameters():
+                nn.init.zeros_(parameter)
+
+    def plan(self, visible: Tensor, warm: Tensor, scene: Tensor) -> Plan:
+        """From thumbnails at twice the grid's size."""
+        y = luma(visible)
+        with torch.autocast(y.device.type, enabled=False):
+            darkness = self.llenet(y, scene)
+        gain = 1 / illumination(y, scale(darkness, tensor_size(y)))
+        crcb = chroma(visible)
+        context = torch.cat([scene[:, :2], scene[:, 2:].log() + 3, scene_lift(scene)], dim=1)
+        head = self.ixnet(torch.cat([y * gain, warm, crcb * gain], dim=1), context).contiguous()
+
+        y, warm, crcb = (functional.avg_pool2d(image, 2) for image in (y, warm, crcb))
+        gain = 1 / illumination(y, darkness)
+        # Colour is added only in blurred form, so its noise stays what the camera gave.
+        tint = functional.avg_pool2d(crcb * (gain**COLOUR_POWER - 1), 3, 1, 1)
+        return Plan._make([darkness, *read_maps(head.split(1, dim=1), y * gain, warm, torch.sigmoid), tint])
+
+    def forward(self, visible: Tensor, thermal: Tensor) -> tuple[Tensor, Tensor]:
+        width, height = grid_size(tensor_size(visible))
+        thumbnail = (2 * width, 2 * height)
+        small = scale(visible, thumbnail)
+        scene = measure_scene(luma(small), thermal)
+        warm = warmth(thermal, scene)
+        plan = self.plan(small, scale(warm, thumbnail), scene)
+        fused, enhanced = apply_plan(plan, luma(visible), warm)
+        return (
+            colourise(fused, lift_colour(visible, plan.tint, plan.saturation)),
+            colourise(enhanced, lift_colour(visible, plan.tint)),
+        )
+
+
+def apply_plan(plan: Plan, y: Tensor, warm: Tensor) -> tuple[Tensor, Tensor]:
+    """Fused and enhanced Y at full resolution."""
+    darkness, visible, thermal, offset, hot, threshold = (scale(x, tensor_size(y)) for x in plan[:6])
+    enhanced = y / illumination(y, darkness)
+    fused = visible * enhanced + thermal * warm + offset + hot * (warm - threshold).relu()
+    return fused, enhanced
+
+
+def lift_colour(visible: Tensor, tint: Tensor, saturation: Tensor | None = None) -> Tensor:
+    """Cr and Cb. They pass through half resolution, which halves their noise."""
+    size = tensor_size(visible)
+    half = half_size(size)
+    crcb = chroma(scale(visible, half)) + scale(tint, half)
+    return scale(crcb if saturation is None else crcb * scale(saturation, half), size)

@@ -1,0 +1,124 @@
+"""YOLOv5's layers, with batch norm folded in. A checkpoint says how they are wired."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Unit(nn.Module):
+    """A convolution and its SiLU."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.conv = conv
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.silu(self.conv(features))
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, reduce: Unit, expand: Unit, residual: bool) -> None:
+        super().__init__()
+        self.reduce, self.expand, self.residual = reduce, expand, residual
+
+    def forward(self, features: Tensor) -> Tensor:
+        result: Tensor = self.expand(self.reduce(features))
+        return features + result if self.residual else result
+
+
+class CrossStage(nn.Module):
+    """C3: half of the channels go through the bottlenecks, and half around them."""
+
+    def __init__(self, deep: Sequence[nn.Module], bypass: Unit, merge: Unit) -> None:
+        super().__init__()
+        self.deep, self.bypass, self.merge = nn.Sequential(*deep), bypass, merge
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.merge(torch.cat([self.deep(features), self.bypass(features)], dim=1))
+
+
+class PoolPyramid(nn.Module):
+    """SPPF: the features beside three ever wider maxima of them."""
+
+    def __init__(self, reduce: Unit, merge: Unit, window: int) -> None:
+        super().__init__()
+        self.reduce, self.merge, self.window = reduce, merge, window
+
+    def forward(self, features: Tensor) -> Tensor:
+        levels = [self.reduce(features)]
+        for _ in range(3):
+            levels.append(functional.max_pool2d(levels[-1], self.window, 1, self.window // 2))
+        return self.merge(torch.cat(levels, dim=1))
+
+
+class Join(nn.Module):
+    def forward(self, *features: Tensor) -> Tensor:
+        return torch.cat(features, dim=1)
+
+
+class Head(nn.Module):
+    """Rows of (centre x, centre y, width, height, objectness, class scores...), in pixels."""
+
+    anchors: Tensor
+
+    def __init__(self, convs: Sequence[nn.Conv2d], anchors_px: Tensor, strides: list[int]) -> None:
+        super().__init__()
+        self.convs, self.strides = nn.ModuleList(convs), strides
+        self.register_buffer("anchors", anchors_px)
+
+    def keep_classes(self, classes: Sequence[int]) -> None:
+        """Drop the other classes' channels, which are most of the head's work."""
+        for conv in self.convs:
+            assert isinstance(conv, nn.Conv2d)
+            assert conv.bias is not None
+            channels = torch.arange(conv.out_channels).view(self.anchors.shape[1], -1)
+            kept = channels[:, [*range(5), *(5 + index for index in classes)]].flatten()
+            conv.weight = nn.Parameter(conv.weight[kept], requires_grad=False)
+            conv.bias = nn.Parameter(conv.bias[kept], requires_grad=False)
+            conv.out_channels = len(kept)
+
+    def forward(self, *levels: Tensor) -> Tensor:
+        rows = []
+        for features, conv, anchors, stride in zip(levels, self.convs, self.anchors, self.strides, strict=True):
+            batch, _, height, width = features.shape
+            cells = conv(features).float().sigmoid().reshape(batch, len(anchors), -1, height, width)
+            cells = cells.permute(0, 1, 3, 4, 2)
+            axes = (torch.arange(count, device=features.device) for count in (width, height))
+            corner = torch.stack(torch.meshgrid(*axes, indexing="xy"), dim=-1)
+            centre = (2 * cells[..., :2] - 0.5 + corner) * stride
+            extent = (2 * cells[..., 2:4]) ** 2 * anchors[:, None, None]
+            rows.append(torch.cat([centre, extent, cells[..., 4:]], dim=-1).flatten(1, 3))
+        return torch.cat(rows, dim=1)
+
+
+class YoloV5(nn.Module):
+    """RGB in [0, 1], with sides that `stride` divides, to the head's rows. Frozen, differentiable."""
+
+    def __init__(self, layers: Sequence[nn.Module], sources: list[list[int]], names: list[str]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.sources = sources  # for each layer, the earlier ones that feed it; -1 is the last
+        self.names = names
+        self.requires_grad_(False)
+
+    @property
+    def head(self) -> Head:
+        head = self.layers[-1]
+        assert isinstance(head, Head)
+        return head
+
+    @property
+    def stride(self) -> int:
+        return max(self.head.strides)
+
+    def keep_classes(self, classes: Sequence[int]) -> None:
+        self.head.keep_classes(classes)
+        self.names = [self.names[index] for index in classes]
+
+    def forward(self, rgb: Tensor) -> Tensor:
+        outputs: list[Tensor] = []
+        for layer, sources in zip(self.layers, self.sources, strict=True):
+            outputs.append(layer(*([outputs[index] for index in sources] if outputs else [rgb])))
+        return outputs[-1]

@@ -1,0 +1,46 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+from cascade_fusion_ros import Fuser
+from cascade_fusion_ros.nodes.environment import isolate
+
+from support import read_pair, shared
+
+isolate()
+# Weights that the user downloaded must not change what the tests see.
+_cache = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _cache.name
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def fuser():
+    return Fuser(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def night_pair():
+    return read_pair("train/msrs", "00004N")
+
+
+@pytest.fixture(scope="session")
+def weights():
+    return shared("models/yolov5n.pt")
+
+
+@pytest.fixture
+def rig(tmp_path):
+    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
+    from rig import open_rig
+
+    with open_rig(tmp_path) as opened:
+        yield opened
+
+
+def pytest_unconfigure():
+    _cache.cleanup()
