@@ -1,0 +1,1 @@
+"""Folders of image pairs and their labels."""

@@ -1,0 +1,44 @@
+"""Reading point pairs that someone picked in both cameras' images."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cascade_fusion_ros.datasets.labels import split_fields
+from cascade_fusion_ros.errors import InputError, one_line
+from cascade_fusion_ros.images import Array, Size
+
+COLUMNS = ["thermal_x", "thermal_y", "visible_x", "visible_y"]
+_MAX_BYTES = 1 << 20
+
+
+def read_points(path: Path, visible: Size, thermal: Size) -> tuple[Array, Array]:
+    """Thermal and visible pixels, each (N, 2). A header line may give the columns in another order."""
+    rows, order = [], [0, 1, 2, 3]
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise ValueError("it is larger than 1 MiB")
+        for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
+            fields = split_fields(line.lower().replace('"', " "))
+            if sorted(fields) == COLUMNS:
+                order = [fields.index(name) for name in COLUMNS]
+            elif fields:
+                rows.append(_row(fields, order, (*thermal, *visible), number))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the points {path}: {one_line(error)}") from error
+    points = np.reshape(rows, (-1, 4))
+    return points[:, :2], points[:, 2:]
+
+
+def _row(fields: list[str], order: list[int], limits: tuple[int, ...], number: int) -> list[float]:
+    try:
+        values = [float(field) for field in fields]
+    except ValueError:
+        values = []
+    if len(values) != 4:
+        raise ValueError(f"line {number} is not four numbers with a decimal point: {' '.join(COLUMNS)}")
+    row = [values[index] for index in order]
+    for name, value, limit in zip(COLUMNS, row, limits, strict=True):
+        if not -1 <= value <= limit:
+            raise ValueError(f"line {number}: {name} {value:g} lies outside the image's {limit} pixels")
+    return row

@@ -1,0 +1,1 @@
+"""Finding people with YOLOv5."""

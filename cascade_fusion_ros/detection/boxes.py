@@ -1,0 +1,80 @@
+"""Boxes, and the steps around a YOLOv5 network: letterboxing and non-maximum suppression."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from cascade_fusion_ros.images import Array, Size, fit, size_of
+
+MAX_CANDIDATES = 3000
+MAX_BOXES = 300
+_PADDING_GREY = (114, 114, 114)  # what YOLOv5 was trained with
+_SYNONYMS = {"people": "person", "pedestrian": "person", "pedestrians": "person", "persons": "person"}
+
+
+class Box(NamedTuple):
+    """An object in an image's pixels. A label has a score of 1."""
+
+    name: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+    score: float = 1.0
+
+    @property
+    def xywh(self) -> list[float]:
+        return [self.left, self.top, self.right - self.left, self.bottom - self.top]
+
+
+def class_key(name: str) -> str:
+    """The form in which class names are compared: data sets spell 'person' in several ways."""
+    key = name.strip().lower()
+    return _SYNONYMS.get(key, key)
+
+
+def canvas_for(image: Size, long_side: int, stride: int) -> Size:
+    """The least input with sides that `stride` divides, for an image scaled to `long_side`."""
+    width, height = (-(-side // stride) * stride for side in fit(image, long_side))
+    return width, height
+
+
+class Letterbox:
+    """Scales an image to fit a canvas, and maps what is found there back."""
+
+    def __init__(self, image: Size, canvas: Size, long_side: int) -> None:
+        self.image, self.canvas = image, canvas
+        scale = min(canvas[0] / image[0], canvas[1] / image[1], long_side / max(image))
+        self.inner = max(1, round(image[0] * scale)), max(1, round(image[1] * scale))
+        self.corner = (canvas[0] - self.inner[0]) // 2, (canvas[1] - self.inner[1]) // 2
+
+    def apply(self, bgr: Array) -> Array:
+        if size_of(bgr) != self.inner:
+            bgr = cv2.resize(bgr, self.inner)
+        if self.inner == self.canvas:
+            return bgr
+        left, top = self.corner
+        right, bottom = self.canvas[0] - self.inner[0] - left, self.canvas[1] - self.inner[1] - top
+        return cv2.copyMakeBorder(bgr, top, bottom, left, right, cv2.BORDER_CONSTANT, value=_PADDING_GREY)
+
+    def undo(self, corners: Array) -> Array:
+        scaled = (corners - np.tile(self.corner, 2)) * np.tile(np.divide(self.image, self.inner), 2)
+        return np.clip(scaled, 0, np.tile(self.image, 2))
+
+
+def select(rows: Array, classes: Mapping[int, str], letterbox: Letterbox, score: float, overlap: float) -> list[Box]:
+    """The best boxes of the head's rows, best first. `classes` maps a score column to its name."""
+    rows = rows[rows[:, 4] > score]
+    boxes = []
+    for column, name in classes.items():
+        scores = rows[:, 4] * rows[:, 5 + column]
+        best = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
+        xywh = np.hstack([rows[best, :2] - rows[best, 2:4] / 2, rows[best, 2:4]])
+        kept = np.array(cv2.dnn.NMSBoxes(xywh.tolist(), scores[best].tolist(), score, overlap), int).ravel()
+        corners = letterbox.undo(np.hstack([xywh[kept, :2], xywh[kept, :2] + xywh[kept, 2:]]))
+        for (left, top, right, bottom), value in zip(corners.tolist(), scores[best][kept].tolist(), strict=True):
+            if right > left and bottom > top:
+                boxes.append(Box(name, left, top, right, bottom, value))
+    return sorted(boxes, key=lambda box: -box.score)[:MAX_BOXES]

@@ -1,0 +1,37 @@
+"""Detector weights in the user's cache. They are GPL/AGPL, so they never ship with the package."""
+
+from pathlib import Path
+
+import platformdirs
+
+from cascade_fusion_ros.errors import ModelError, one_line
+
+URL = "https://github.com/ultralytics/yolov5/releases/download/v7.0/yolov5n.pt"
+SHA256 = "4f180cf23ba0717ada0badd6c685026d73d48f184d00fc159c2641284b2ac0a3"
+
+
+def cached_weights() -> Path:
+    return platformdirs.user_cache_path("cascade_fusion_ros") / "yolov5n.pt"
+
+
+def find_weights(weights: str) -> Path:
+    """The given file or, for '' and 'yolov5n', the downloaded one. This never downloads."""
+    if weights in ("", "yolov5n"):
+        if not cached_weights().is_file():
+            raise ModelError("no detector weights: give a file as weights, or run 'cascade-fusion download yolov5n'")
+        return cached_weights()
+    path = Path(weights).expanduser()
+    if not path.is_file():
+        raise ModelError(f"the detector weights {path} do not exist")
+    return path
+
+
+def download(url: str = URL) -> Path:
+    """Fetch yolov5n unless a sound copy is there. A file with another checksum is not kept."""
+    import pooch
+
+    target = cached_weights()
+    try:
+        return Path(pooch.retrieve(url, f"sha256:{SHA256}", target.name, target.parent))
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot download {url}: {one_line(error)}") from error

@@ -1,0 +1,1 @@
+"""Measuring image quality, detection and speed."""

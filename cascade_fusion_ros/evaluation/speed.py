@@ -1,0 +1,89 @@
+"""Timing the models. Only ratios within one run carry over to another machine."""
+
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from cascade_fusion_ros.cameras.tonemap import ToneMapper
+from cascade_fusion_ros.detection.detector import Detector
+from cascade_fusion_ros.fuser import Fuser, Views
+from cascade_fusion_ros.images import Array, Size
+from cascade_fusion_ros.model_file import load_model
+from cascade_fusion_ros.recordings.synthetic import night_drive
+from cascade_fusion_ros.settings import DetectorSettings, ThermalSettings
+
+Row = dict[str, Any]
+FLOOR, EAGER, DETECTOR = "floor", "paper, eager float32", "detector"
+_LEAST_RUNS = 3
+
+
+def sample_pair(size: Size) -> tuple[Array, Array]:
+    visible, counts = next(night_drive(1, size))
+    return visible, ToneMapper(ThermalSettings())(counts, 0)
+
+
+def opencv_floor(visible: Array, thermal: Array) -> Array:
+    """The least that any fusion does: to YCrCb, the maximum with thermal, and back."""
+    y, cr, cb = cv2.split(cv2.cvtColor(visible, cv2.COLOR_BGR2YCrCb))
+    return cv2.cvtColor(cv2.merge([cv2.max(y, thermal), cr, cb]), cv2.COLOR_YCrCb2BGR)
+
+
+def percentiles(times_ms: Sequence[float]) -> Row:
+    median, tail = np.percentile(times_ms, [50, 99]).tolist() if times_ms else (None, None)
+    return {"median_ms": median, "p99_ms": tail}
+
+
+def peak_memory_mb(pid: int) -> float:
+    """The most that a process has had resident."""
+    status = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+
+
+def _subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) -> Callable[[], object]:
+    """A function that does one frame's work."""
+    if name == FLOOR:
+        return lambda: opencv_floor(*pair)
+    if name == DETECTOR:
+        detector = Detector(DetectorSettings(weights=weights, device=device))
+        return lambda: detector.detect(pair[0])
+    fuser = Fuser("paper" if name == EAGER else name, device)
+    if name == EAGER:
+        from cascade_fusion_ros.runtime.torch_engine import TorchEngine
+
+        fuser.engine = TorchEngine(load_model("paper"), fuser.device, half=False)
+    return lambda: fuser.render(*pair)
+
+
+def _time(name: str, device: str, weights: str, pair: tuple[Array, Array], seconds: float) -> Row:
+    work = _subject(name, device, weights, pair)
+    warm = time.perf_counter() + seconds / 10
+    while time.perf_counter() < warm:
+        work()
+    times: list[float] = []
+    stages = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < _LEAST_RUNS or time.perf_counter() < deadline:
+        started = time.perf_counter()
+        result = work()
+        times.append(1000 * (time.perf_counter() - started))
+        stages.append(result.stage_ms if isinstance(result, Views) else {})
+    stage_ms = {stage: float(np.median([run[stage] for run in stages])) for stage in stages[0]}
+    return {"runs": len(times), **percentiles(times), "stages_ms": stage_ms, "peak_mb": peak_memory_mb(os.getpid())}
+
+
+def time_subjects(subjects: Sequence[tuple[str, str]], size: Size, weights: str, seconds: float) -> list[Row]:
+    """Each (name, device) in a process of its own, so that its peak memory is its own."""
+    pair, rows = sample_pair(size), []
+    for name, device in [(FLOOR, "cpu"), *subjects]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            figures = pool.submit(_time, name, device, weights, pair, seconds).result()
+        rows.append({"name": name, "device": device, "size": f"{size[0]}x{size[1]}", **figures})
+        rows[-1]["times_floor"] = figures["median_ms"] / rows[0]["median_ms"]
+    return rows

@@ -1,0 +1,1 @@
+"""Training and fine-tuning the fusion models."""

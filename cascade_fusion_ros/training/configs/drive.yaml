@@ -1,0 +1,22 @@
+architecture: drive
+seed: 0
+epochs: 40
+crops_per_pair: 8
+batch_size: 4
+crop: 256
+learning_rate: 0.0015
+weight_decay: 0.02
+schedule: cosine
+average: 0.995
+mixed_precision: true
+validation_share: 0.2
+losses:
+  detection: 1
+  exposure: 5
+  tone: 2
+  halo: 8
+  rim: 5
+  detail: 8
+  lamps: 5
+  colour: 5
+  burn: 20

@@ -1,0 +1,88 @@
+"""The paper's joint training: equations 5 to 11."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cascade_fusion_ros.datasets.folders import PairFiles
+from cascade_fusion_ros.networks.operators import chroma, from_image, luma, sobel_kernels, sobel_magnitude
+from cascade_fusion_ros.networks.paper import Calibrator, PaperCascade, retinex
+from cascade_fusion_ros.training.data import Batch, cached_pair
+
+STAGES = 3
+SIGMA = 0.1
+
+
+def fidelity_loss(illumination: Tensor, source: Tensor) -> Tensor:
+    """Equation 6 for one stage, as a mean over pixels."""
+    return functional.mse_loss(illumination, source)
+
+
+def smoothness_loss(illumination: Tensor, source: Tensor) -> Tensor:
+    """Equations 7 and 8: a sum over the 5x5 window, and a mean over pixels and channels."""
+    yuv = torch.cat([luma(source), chroma(source)], dim=1)
+    height, width = source.shape[2:]
+    total = source.new_zeros(())
+    # Each unordered pair of neighbours once, and so counted twice.
+    for dy, dx in ((dy, dx) for dy in range(3) for dx in range(-2, 3) if (dy, dx) > (0, 0)):
+        here = (..., slice(0, height - dy), slice(max(0, -dx), width - max(0, dx)))
+        there = (..., slice(dy, height), slice(max(0, dx), width - max(0, -dx)))
+        weight = torch.exp(-(yuv[here] - yuv[there]).square().sum(1, keepdim=True) / (2 * SIGMA**2))
+        total = total + 2 * (weight * (illumination[here] - illumination[there]).abs()).sum()
+    return total / illumination.numel()
+
+
+def intensity_loss(fused: Tensor, y: Tensor, thermal: Tensor) -> Tensor:
+    """Equation 10."""
+    return functional.l1_loss(fused, torch.maximum(y, thermal))
+
+
+def gradient_loss(fused: Tensor, y: Tensor, thermal: Tensor) -> Tensor:
+    """Equation 11."""
+    padded = functional.pad(torch.cat([fused, y, thermal], dim=1), (1, 1, 1, 1), mode="replicate")
+    edges = sobel_magnitude(padded, sobel_kernels(3).to(padded), 0)
+    return functional.l1_loss(edges[:, 0], torch.maximum(edges[:, 1], edges[:, 2]))
+
+
+class PaperObjective(nn.Module):
+    def __init__(self, network: PaperCascade) -> None:
+        super().__init__()
+        self.network = network
+        self.calibrator = Calibrator()
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        visible, thermal = batch["visible"], batch["thermal"]
+        fidelity = smoothness = visible.new_zeros(())
+        stages: list[Tensor] = []
+        for _ in range(STAGES):
+            source = visible + self.calibrator(stages[-1]) if stages else visible
+            illumination = self.network.llenet(source)
+            stages.append(retinex(visible, illumination))
+            fidelity = fidelity + fidelity_loss(illumination, source)
+            smoothness = smoothness + smoothness_loss(illumination, source)
+        y = luma(stages[0])
+        fused = self.network.ixnet(y, thermal)
+        # With a live target, the enhancer would be rewarded for flattening the image.
+        target = y.detach()
+        return {
+            "fidelity": fidelity,
+            "smoothness": smoothness,
+            "intensity": intensity_loss(fused, target, thermal),
+            "gradient": gradient_loss(fused, target, thermal),
+        }
+
+
+class PaperSampler:
+    """Random crops, unaltered."""
+
+    def __init__(self, pairs: list[PairFiles], crop: int) -> None:
+        self._pairs, self._crop = pairs, crop
+
+    def __call__(self, rng: np.random.Generator) -> Batch:
+        pair = cached_pair(self._pairs[rng.integers(len(self._pairs))])
+        top, left = (rng.integers(max(1, side - self._crop + 1)) for side in pair.thermal.shape)
+        window = np.dstack([x[top : top + self._crop, left : left + self._crop] for x in pair[:2]])
+        missing = [(0, self._crop - side) for side in window.shape[:2]]
+        image = from_image(np.pad(window, [*missing, (0, 0)], mode="symmetric"))
+        return {"visible": image[:3], "thermal": image[3:]}
