@@ -1,0 +1,1 @@
+"""The cascade-fusion command: one module for each subcommand."""

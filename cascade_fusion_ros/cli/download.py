@@ -1,0 +1,15 @@
+"""cascade-fusion download."""
+
+from argparse import ArgumentParser, Namespace
+
+from cascade_fusion_ros.detection.download import URL, download
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("name", choices=["yolov5n"])
+    parser.add_argument("--url", default=URL, help="a mirror; the checksum stays the same")
+
+
+def run(arguments: Namespace) -> None:
+    print(download(arguments.url))
+    print("These weights are Ultralytics': GPL-3.0 when released, and the project is AGPL-3.0 now.")

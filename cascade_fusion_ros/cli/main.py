@@ -1,0 +1,65 @@
+"""cascade-fusion: night vision from a visible and a thermal camera."""
+
+import argparse
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from cascade_fusion_ros.dependencies import explained_imports
+
+COMMANDS = {
+    "fuse": "fuse two images, two folders or two videos",
+    "bag": "convert a bag into a bag, a video or images",
+    "play": "publish a recording as camera topics",
+    "demo": "run the nodes on a night drive and write a video",
+    "calibrate": "find how the thermal view lies on the visible one",
+    "evaluate": "measure image quality and people found",
+    "train": "train or fine-tune a model",
+    "benchmark": "measure speed and memory",
+    "export": "write a model as one ONNX file",
+    "download": "fetch the detector's weights",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="cascade-fusion", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
+    name = argv[0] if argv and argv[0] in COMMANDS else parser.parse_args(argv).command
+    logging.basicConfig(format="warning: %(message)s")
+    try:
+        with explained_imports():
+            return _run(name, parsers[name], argv[1:])
+    except ImportError as error:
+        return _fail(str(error))
+    except KeyboardInterrupt:
+        print("\ninterrupted", file=sys.stderr)
+        return 130
+
+
+def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
+    from cascade_fusion_ros.errors import FusionError, one_line
+
+    # Only the chosen command is imported: some need PyTorch, and some ROS.
+    command = import_module(f"cascade_fusion_ros.cli.{name}")
+    command.add_arguments(parser)
+    # As an exception, a termination also removes unfinished outputs.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(command.run(parser.parse_args(argv)) or 0)
+    except (FusionError, OSError) as error:
+        return _fail(one_line(error))
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _fail(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

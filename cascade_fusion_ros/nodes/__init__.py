@@ -1,0 +1,1 @@
+"""The only code that imports ROS. It converts messages and wires topics."""

@@ -1,0 +1,38 @@
+"""Starting, spinning and stopping ROS."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+from cascade_fusion_ros.errors import InputError, one_line
+from cascade_fusion_ros.nodes.environment import large_image_profile
+
+
+@contextmanager
+def ros_context(arguments: Sequence[str] = ()) -> Iterator[None]:
+    os.environ.update(large_image_profile(os.environ))
+    try:
+        # rclpy's own handlers shut the context down under a thread that is still publishing.
+        rclpy.init(args=list(arguments), signal_handler_options=SignalHandlerOptions.NO)
+    except Exception as error:  # its argument errors share no base class
+        raise InputError(f"bad ROS arguments: {one_line(error).partition(', at ')[0]}") from error
+    try:
+        yield
+    finally:
+        rclpy.try_shutdown()
+
+
+def spin_until(node: Node, done: Callable[[], bool]) -> None:
+    executor = SingleThreadedExecutor(context=node.context)
+    executor.add_node(node)
+    try:
+        while not done():
+            executor.spin_once(0.1)
+    finally:
+        executor.remove_node(node)
+        executor.shutdown()

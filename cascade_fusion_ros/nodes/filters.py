@@ -1,0 +1,45 @@
+"""message_filters' own synchronisers, as matchers."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from cascade_fusion_ros.cameras.frames import CAMERAS, Frame, FrameSet
+from cascade_fusion_ros.cameras.matching import QUEUE_FRAMES, Matcher, NearestMatcher
+from cascade_fusion_ros.errors import InputError
+from cascade_fusion_ros.nodes.messages import make_header
+from cascade_fusion_ros.settings import SyncSettings
+
+
+class FilterMatcher:
+    """A new one is made after each jump back in time, which the synchronisers do not survive."""
+
+    def __init__(self, settings: SyncSettings) -> None:
+        try:
+            import message_filters
+        except ImportError as error:
+            raise InputError(
+                f"sync.policy {settings.policy} needs the ROS package message_filters; install it, or use nearest"
+            ) from error
+        self._filters = {camera: message_filters.SimpleFilter() for camera in CAMERAS}
+        filters = list(self._filters.values())
+        if settings.policy == "exact":
+            self._synchroniser = message_filters.TimeSynchronizer(filters, QUEUE_FRAMES)
+        else:
+            self._synchroniser = message_filters.ApproximateTimeSynchronizer(filters, QUEUE_FRAMES, settings.max_skew_s)
+        self._synchroniser.registerCallback(self._on_pair)
+        self._pairs: list[FrameSet] = []
+
+    def _on_pair(self, visible: Any, thermal: Any) -> None:
+        self._pairs.append(FrameSet(visible.frame, thermal.frame))
+
+    def add(self, frame: Frame, time_ns: int) -> None:
+        self._filters[frame.camera].signalMessage(SimpleNamespace(header=make_header(max(0, time_ns), ""), frame=frame))
+
+    def take(self, now_ns: float) -> list[FrameSet]:
+        pairs, self._pairs = self._pairs, []
+        return pairs
+
+
+def matcher_for(policy: str) -> Callable[[SyncSettings], Matcher]:
+    return FilterMatcher if policy in ("approximate", "exact") else NearestMatcher

@@ -1,0 +1,87 @@
+"""fusion_node."""
+
+import copy
+import time
+from functools import partial
+from typing import Any
+
+from sensor_msgs.msg import CameraInfo, Image
+
+from cascade_fusion_ros.cameras.camera_info import fit_camera_info
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, FrameSet, frame_of
+from cascade_fusion_ros.images import size_of
+from cascade_fusion_ros.intake import Intake
+from cascade_fusion_ros.monitor import Fault
+from cascade_fusion_ros.nodes.base import ImageNode
+from cascade_fusion_ros.nodes.filters import matcher_for
+from cascade_fusion_ros.nodes.inputs import Input
+from cascade_fusion_ros.nodes.messages import image_message, make_header
+from cascade_fusion_ros.nodes.preview import Preview
+from cascade_fusion_ros.renderer import Renderer
+from cascade_fusion_ros.settings import FusionNodeSettings, InputSettings
+
+
+class FusionNode(ImageNode[FusionNodeSettings]):
+    def __init__(self) -> None:
+        super().__init__("fusion_node", FusionNodeSettings)
+        settings = self.settings
+        names = {camera: self.resolve_topic_name(f"{camera}/image_raw") for camera in CAMERAS}
+        self._intake = Intake(settings, self.monitor, names, matcher_for(settings.sync.policy))
+        self._renderer = Renderer(settings, self.monitor, names)
+        self._renderer.fuser.warm_up()
+
+        self._fused = self.output(Image, "fused/image", settings.output)
+        self._fused_info = self.output(CameraInfo, "fused/camera_info", settings.output)
+        self._enhanced = self.output(Image, "enhanced/image", settings.output)
+        self._preview = Preview(self, partial(self.output, settings=settings.output))
+        self._info: CameraInfo | None = None
+        self._info_input = Input(self, "visible/camera_info", self._on_info, InputSettings(), "visible", CameraInfo)
+        for camera in CAMERAS:
+            self.inputs[camera] = Input(
+                self, f"{camera}/image_raw", partial(self._on_image, camera), getattr(settings, camera), camera
+            )
+        self.start(self._fuse, settings.model, self._renderer.fuser.engine.description)
+
+    def _on_info(self, message: CameraInfo) -> None:
+        self._info = message
+
+    def _on_image(self, camera: Camera, message: Any) -> None:
+        self.worker.offer(self._intake.add(frame_of(camera, message, time.monotonic_ns())))
+
+    def _fuse(self, frames: FrameSet) -> None:
+        output = self._renderer.render(frames, enhanced=self._enhanced.get_subscription_count() > 0)
+        if output is None:
+            return
+        views, header = output.views, make_header(output.stamp_ns, output.frame_id)
+        self._fused.publish(image_message(views.fused, header))
+        self.published(frames.arrival_ns, output.stamp_ns)
+        if self._info:
+            self._fused_info.publish(fit_camera_info(copy.copy(self._info), header, size_of(views.fused)))
+        if views.enhanced is not None and views.visible is not None and self._enhanced.get_subscription_count():
+            self._enhanced.publish(image_message(views.enhanced, header))
+        self._preview.publish(views, header)
+        self._renderer.inspect(output, frames.arrival_ns)
+
+    def tick(self) -> None:
+        self.worker.offer(self._intake.poll(time.monotonic_ns()))
+        super().tick()
+
+    def follow_graph(self) -> None:
+        super().follow_graph()
+        self._info_input.follow()
+        self._preview.follow()
+
+    def faults(self) -> list[Fault]:
+        return self._intake.faults() + self._renderer.faults()
+
+    def unexplained(self) -> list[Fault]:
+        return [self._intake.unpaired_fault()]
+
+    def values(self) -> dict[str, object]:
+        offset = self._intake.pairer.offset.seconds
+        return super().values() | {
+            "skew_ms": self.monitor.typical("skew"),
+            "clock_offset_ms": None if offset is None else 1000 * offset,
+            "time_jumps": self._intake.pairer.jumps,
+            **{f"unpaired_{camera}": self._intake.unpaired(camera) for camera in CAMERAS},
+        }

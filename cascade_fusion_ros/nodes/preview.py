@@ -1,0 +1,65 @@
+"""Pictures for people, each made only while someone listens."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import numpy as np
+from rclpy.node import Node
+from rclpy.publisher import Publisher
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage, Image
+from std_msgs.msg import Header
+
+from cascade_fusion_ros.cameras import frames
+from cascade_fusion_ros.cameras.encodings import decode
+from cascade_fusion_ros.drawing import camera_views, side_by_side
+from cascade_fusion_ros.fuser import Views
+from cascade_fusion_ros.images import compress, fit, size_of, to_uint8
+from cascade_fusion_ros.nodes.messages import image_message, payload_message
+
+_PANEL_SIDE = 320
+_JPEG_QUALITY = 70
+_FRESH_S = 0.3
+
+
+class Preview:
+    def __init__(self, node: Node, output: Callable[[Any, str], Publisher]) -> None:
+        self._node = node
+        self._cameras = {camera: output(Image, f"preview/{camera}") for camera in frames.CAMERAS}
+        self._mosaic = output(CompressedImage, "preview/image/compressed")
+        self._subscription: Any = None
+        self._detections: tuple[float, Image] | None = None
+
+    def follow(self) -> None:
+        """Listen to the detector's picture only while the mosaic has a viewer, as that makes it draw."""
+        watched = self._mosaic.get_subscription_count() > 0
+        if watched and not self._subscription:
+            qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+            self._subscription = self._node.create_subscription(Image, "detections/image", self._on_detections, qos)
+        elif self._subscription and not watched:
+            self._node.destroy_subscription(self._subscription)
+            self._subscription = self._detections = None
+
+    def _on_detections(self, message: Image) -> None:
+        self._detections = time.monotonic(), message
+
+    def publish(self, views: Views, header: Header) -> None:
+        listened = [camera for camera, publisher in self._cameras.items() if publisher.get_subscription_count()]
+        watched = self._mosaic.get_subscription_count()
+        if not listened and not watched:
+            return
+        panels = camera_views(views)
+        for camera in listened:
+            # A viewer keeps the last picture, so a failed camera must be painted over.
+            view = panels[camera]
+            picture = side_by_side({camera: None}, size_of(views.fused)) if view is None else to_uint8(view)
+            self._cameras[camera].publish(image_message(picture, header))
+        if watched:
+            if latest := self._detections:
+                fresh = time.monotonic() - latest[0] < _FRESH_S
+                panels["detections"] = decode(frames.payload_of(latest[1])) if fresh else None
+            mosaic = side_by_side(panels, fit(size_of(views.fused), _PANEL_SIDE))
+            data = np.frombuffer(compress(mosaic, ".jpg", cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY), np.uint8)
+            self._mosaic.publish(payload_message(frames.CompressedImage("bgr8; jpeg compressed bgr8", data), header))

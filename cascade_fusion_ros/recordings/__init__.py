@@ -1,0 +1,1 @@
+"""Folders, videos and bags as sources and sinks of frames."""

@@ -1,0 +1,102 @@
+"""A bag's two cameras as a recording."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rosbags.serde import SerdeError
+
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, Frame, frame_of, other
+from cascade_fusion_ros.errors import InputError
+from cascade_fusion_ros.recordings.bag_files import BagFiles
+from cascade_fusion_ros.recordings.message_types import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, as_cdr, standard_types
+from cascade_fusion_ros.recordings.salvage import Record
+from cascade_fusion_ros.recordings.source import Info, Source
+
+# Not "flir" or "infra": FLIR makes colour cameras too, and a RealSense's infra1 is near infrared.
+_THERMAL = re.compile(r"therm|lwir|boson|lepton|infrared|(?<![a-z])ir(?![a-z])")
+_NOT_A_CAMERA = re.compile(r"depth|disparity|/(fused|enhanced|detections|preview)/")
+_COLOUR = re.compile(r"bgr|rgb|bayer|yu|uy|nv")
+_DEEP = re.compile(r"mono16|(16[us]|32f)c1")
+
+
+class BagSource(Source):
+    stamped = True
+
+    def __init__(self, path: Path, visible: str | None = None, thermal: str | None = None) -> None:
+        self.files = BagFiles(path)
+        self.carry: Callable[[Record], None] | None = None  # is given every message of the bag
+        self._unreadable = 0
+        self._images: Counter[str] = Counter()
+        for topic, count in self.files.counts.items():
+            if topic.type in (IMAGE, COMPRESSED_IMAGE) and count:
+                self._images[topic.name] += count
+        self.names = self._choose({"visible": visible, "thermal": thermal})
+        self.frames = sum(self._images[name] for name in self.names.values())
+        sibling = self.names["visible"].removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
+        self.info_topic = sibling if any(x[:2] == (sibling, CAMERA_INFO) for x in self.files.counts) else None
+
+    def _choose(self, given: dict[Camera, str | None]) -> dict[Camera, str]:
+        listing = "its image topics are " + (
+            ", ".join(f"{name} ({count} frames)" for name, count in self._images.items()) or "none"
+        )
+        chosen = {camera: "/" + name.lstrip("/") for camera, name in given.items() if name}
+        for name in chosen.values():
+            if name not in self._images:
+                raise InputError(f"the bag has no images on {name}; {listing}")
+        # A compressed twin of a raw topic is the same camera.
+        names = [
+            name
+            for name in self._images
+            if not _NOT_A_CAMERA.search(name.lower()) and name not in {f"{raw}/compressed" for raw in self._images}
+        ]
+        for camera in CAMERAS[::-1]:
+            if camera in chosen:
+                continue
+            taken = chosen.get(other(camera), "").removesuffix("/compressed")
+            free = [name for name in names if name.removesuffix("/compressed") != taken]
+            fitting = [name for name in free if bool(_THERMAL.search(name.lower())) == (camera == "thermal")]
+            if camera == "thermal" and not fitting:
+                fitting = free if taken else self._thermal_by_encoding(free)
+            if len(fitting) != 1:
+                raise InputError(
+                    f"cannot tell which topic is the {camera} camera; {listing}. Name it with --{camera}-topic"
+                )
+            chosen[camera] = fitting[0]
+        if chosen["visible"] == chosen["thermal"]:
+            raise InputError(f"{chosen['visible']} cannot be both cameras; {listing}")
+        return chosen
+
+    def _thermal_by_encoding(self, names: list[str]) -> list[str]:
+        """A deep grey camera beside one colour camera."""
+        encodings = {}
+        for name in names if len(names) == 2 else ():
+            message = next((self._read(record) for record in self.files.records([name])), None)
+            encodings[name] = (getattr(message, "encoding", None) or getattr(message, "format", "")).lower()
+        deep = [name for name, encoding in encodings.items() if _DEEP.match(encoding)]
+        return deep if any(_COLOUR.match(x) or "jp" in x for x in encodings.values()) else []
+
+    def _read(self, record: Record) -> Any:
+        try:
+            return standard_types().deserialize_cdr(as_cdr(record), record.topic.type)
+        except (SerdeError, ValueError, AssertionError):
+            self._unreadable += 1
+            return None
+
+    def items(self) -> Iterator[Frame | Info]:
+        cameras = {name: camera for camera, name in self.names.items()}
+        read = {*cameras, self.info_topic or ""}
+        self._unreadable = 0
+        for record in self.files.records({topic.name for topic in self.files.counts} if self.carry else read):
+            if self.carry:
+                self.carry(record)
+            if record.topic.name in read and (message := self._read(record)):
+                camera = cameras.get(record.topic.name)
+                yield frame_of(camera, message, record.time_ns) if camera else Info(message, record.time_ns)
+        problems = self.files.problems + [f"{self._unreadable} messages are damaged"] * bool(self._unreadable)
+        self.damage = "; ".join(problems) or None
+
+    def close(self) -> None:
+        self.files.close()

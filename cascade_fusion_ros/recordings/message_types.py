@@ -1,0 +1,48 @@
+"""Message definitions for bags: the standard ones, vision_msgs, and those that a ROS 1 bag brings."""
+
+from functools import cache
+
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
+
+from cascade_fusion_ros.detection.interface import DEFINITIONS
+from cascade_fusion_ros.recordings.salvage import Record, Topic
+
+IMAGE, COMPRESSED_IMAGE, CAMERA_INFO = (
+    f"sensor_msgs/msg/{name}" for name in ("Image", "CompressedImage", "CameraInfo")
+)
+_HEADER = "std_msgs/msg/Header"
+UNSET_HASH = "RIHS01_" + "0" * 64
+
+
+@cache
+def standard_types() -> Typestore:
+    store = get_typestore(Stores.ROS2_HUMBLE)
+    for name, text in DEFINITIONS.items():
+        store.register(get_types_from_msg(text, f"vision_msgs/msg/{name}"))
+    return store
+
+
+@cache
+def _ros1_types(topic: Topic) -> Typestore:
+    """The topic's own definitions in ROS 2's form: no `seq` in the header, and lower-case fields."""
+    definitions = {
+        name: (constants, [(field.lower(), kind) for field, kind in fields])
+        for name, (constants, fields) in get_types_from_msg(topic.definition, topic.type).items()
+    }
+    store = get_typestore(Stores.EMPTY)
+    store.register({**definitions, _HEADER: standard_types().fielddefs[_HEADER]})
+    return store
+
+
+def as_cdr(record: Record) -> bytes | memoryview:
+    topic = record.topic
+    return _ros1_types(topic).ros1_to_cdr(record.data, topic.type) if topic.ros1 else record.data
+
+
+def describe(topic: Topic) -> tuple[str, str]:
+    """The definition and type hash to store for a topic."""
+    store = _ros1_types(topic) if topic.ros1 else standard_types()
+    if topic.ros1 or (not topic.definition and topic.type in store.types):
+        return store.generate_msgdef(topic.type, ros_version=2)[0], store.hash_rihs01(topic.type)
+    return topic.definition, topic.type_hash or UNSET_HASH

@@ -1,0 +1,76 @@
+"""Where a conversion's results go. An output appears whole or not at all."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from cascade_fusion_ros.drawing import camera_views, draw_boxes, side_by_side
+from cascade_fusion_ros.errors import InputError
+from cascade_fusion_ros.files import staged
+from cascade_fusion_ros.images import Size, compress, fit, resize, size_of
+from cascade_fusion_ros.recordings.bag_sink import bag_sink
+from cascade_fusion_ros.recordings.bag_source import BagSource
+from cascade_fusion_ros.recordings.conversion import Result, Sink
+from cascade_fusion_ros.recordings.opening import is_video
+from cascade_fusion_ros.recordings.video import VideoWriter
+
+_MAX_PANEL_SIDE = 1280
+_OUR_FILES = re.compile(r"metadata\.yaml|.*\.(db3|mcap)(\.zstd)?|\d{6,}_-?\d+\.png")
+
+
+@contextmanager
+def _video_sink(path: Path, *, panels: bool) -> Iterator[Sink]:
+    size: Size | None = None
+
+    def write(result: Result) -> None:
+        nonlocal size
+        fused = result.output.views.fused
+        fused = draw_boxes(fused, result.boxes) if result.boxes else fused
+        size = size or fit(size_of(fused), min(max(size_of(fused)), _MAX_PANEL_SIDE) if panels else max(size_of(fused)))
+        picture = (
+            side_by_side(camera_views(result.output.views) | {"fused": fused}, size) if panels else resize(fused, size)
+        )
+        writer.write(picture, result.time_ns)
+
+    with VideoWriter(path) as writer:
+        yield write
+
+
+@contextmanager
+def _image_sink(folder: Path) -> Iterator[Sink]:
+    numbers = count()
+
+    def write(result: Result) -> None:
+        fused = result.output.views.fused
+        picture = draw_boxes(fused, result.boxes) if result.boxes else fused
+        (folder / f"{next(numbers):06d}_{result.output.stamp_ns}.png").write_bytes(compress(picture, ".png"))
+
+    folder.mkdir()
+    yield write
+
+
+@contextmanager
+def open_sink(path: Path, *, images: bool, panels: bool, originals: BagSource | None = None) -> Iterator[Sink]:
+    """An .mp4, a folder of images, or else a bag."""
+    if is_video(path) and path.suffix.lower() != ".mp4":
+        raise InputError(f"cannot write {path.suffix} videos; name the output .mp4")
+    if path.suffix.lower() in (".bag", ".db3", ".mcap"):
+        raise InputError(f"the output bag is a folder; name it without {path.suffix}")
+    if originals and (is_video(path) or images):
+        raise InputError("--keep-topics needs a bag as the output")
+    if path.exists() and path.is_dir() == is_video(path):
+        raise InputError(f"{path} is a {'folder' if path.is_dir() else 'file'}, so this output cannot replace it")
+    if path.is_dir() and (foreign := [x.name for x in path.iterdir() if not _OUR_FILES.fullmatch(x.name)]):
+        raise InputError(f"{path} is not replaced, because it holds other files, such as {foreign[0]}")
+    with staged(path) as draft:
+        sink = (
+            _video_sink(draft, panels=panels)
+            if is_video(path)
+            else _image_sink(draft)
+            if images
+            else bag_sink(draft, originals)
+        )
+        with sink as write:
+            yield write

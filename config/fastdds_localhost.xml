@@ -1,0 +1,1 @@
+../cascade_fusion_ros/nodes/profiles/fastdds_localhost.xml
