@@ -10,8 +10,7 @@ def explained_imports() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ImportError(
-            f"{error} (in {sys.executable}). Source ROS, and build with the Python that has the "
-            "requirements: 'python -m colcon build'",
-            name=error.name,
-        ) from None
+        remedy = "Source ROS, and build with the Python that has the requirements: 'python -m colcon build'"
+        if error.name == "torch":
+            remedy = "Training and .pt detectors need PyTorch 2.6 or later; install the build for this machine"
+        raise ImportError(f"{error} (in {sys.executable}). {remedy}", name=error.name) from None

@@ -108,7 +108,9 @@ class Intake:
             if failure := self._health.failure(camera):
                 what = "is frozen: it repeats one picture" if failure == "frozen" else "is silent: no usable frames"
                 then = f"output goes on from {other(camera)} alone"
-                if self._settings.faults.policy == "stop":
+                if self._health.failure(other(camera)):
+                    then = "output is stopped"
+                elif self._settings.faults.policy == "stop":
                     then = "output is stopped (faults.policy)"
                 message = f"the {camera} camera {self._names[camera]} {what}; {then}; check its driver"
                 faults.append(Fault(f"{camera}_{failure}", Level.ERROR, message))

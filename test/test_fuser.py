@@ -16,9 +16,11 @@ from cascade_fusion_ros.runtime.torch_engine import TorchEngine
 from support import cli, difference, read_pair, scene, shared, write_pairs
 
 # The operators that we use, each marked as supported in onnx-tensorrt's docs/operators.md.
-TENSORRT = set(
-    ["Abs", "Add", "AveragePool", "Cast", "Clip", "Concat", "Conv", "Div", "Exp", "GlobalAveragePool", "Identity", "LeakyRelu", "Log", "Max", "Mul", "Pad", "Pow", "ReduceMax", "Relu", "Resize", "Shape", "Sigmoid", "Slice", "Sqrt", "Sub", "Tanh", "Transpose"]
-)
+TENSORRT = {
+    *("Abs", "Add", "AveragePool", "Cast", "Clip", "Concat", "Conv", "Div", "Exp", "GlobalAveragePool", "Identity"),
+    *("LeakyRelu", "Log", "Max", "Mul", "Pad", "Pow", "ReduceMax", "Relu", "Resize", "Shape", "Sigmoid", "Slice"),
+    *("Sqrt", "Sub", "Tanh", "Transpose"),
+}
 
 
 @pytest.mark.parametrize("model", SHIPPED)

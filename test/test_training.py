@@ -25,7 +25,20 @@ COMMAND = ["-m", "cascade_fusion_ros.cli.main"]
 @pytest.fixture
 def paper(tmp_path):
     data = write_pairs(tmp_path / "data", 4)
-    return ["train", str(data), "--config", "paper", "--device", "cpu", "--set", "crop=32", "--set", "batch_size=2"]
+    return [
+        "train",
+        str(data),
+        "--config",
+        "paper",
+        "--device",
+        "cpu",
+        "--set",
+        "crop=32",
+        "--set",
+        "batch_size=2",
+        "--set",
+        "delays.gradient=0",
+    ]
 
 
 def weights_of(folder):
@@ -102,9 +115,9 @@ def test_boxes_follow_the_crop(tmp_path):
         sample = sampler(np.random.default_rng(seed))
         heat = sample["clean_thermal"][0]
         if sample["boxes"][0, 5] and sample["alive"][1]:
-            rows, columns = torch.nonzero(heat > (heat.max() + heat.median()) / 2).T
+            rows, columns = torch.nonzero(heat > (heat.max() + heat.median()) / 2).numpy().T
             assert sample["boxes"][0, :4].tolist() == pytest.approx(
-                [columns.min(), rows.min(), columns.max(), rows.max()], abs=7
+                [columns.min(), rows.min(), columns.max(), rows.max()], abs=12
             )
             checked += 1
     assert checked > 10

@@ -10,12 +10,13 @@ from cascade_fusion_ros.images import Array
 from cascade_fusion_ros.settings import ThermalSettings
 
 _SAMPLES = 6000
-_QUANTILES = (0.01, 0.25, 0.5, 0.75, 0.99)
-_MAX_REACH = 5.0  # the window ends within this many interquartile ranges of the median
-_NOISE_SPANS = 80.0  # the least span in noise deviations: noise stays near 3 grey levels
+_QUANTILES = (0.01, 0.25, 0.5, 0.75)
+_COLD_REACH = 3.0  # at most this many interquartile ranges below the median
+_WARM_REACH = 5.0  # times the step from the median to the upper quartile, which the sky does not widen
+_NOISE_SPANS = 160.0  # noise deviations in the whole grey scale, at the least: so under 2 grey levels
 _MIN_COUNTS = 32.0
 _HEADROOM = 16.0  # windows above the knee before white is reached
-_KNEE = 0.62  # the window fills this share of the grey scale, and all that is hotter the rest
+_KNEE = 0.66  # the window fills this share of the grey scale, and all that is hotter the rest
 
 
 class ToneMapper:
@@ -69,7 +70,7 @@ def _measure_window(thermal: Array, counts: bool) -> Array:
     values = np.sort(sample[np.isfinite(sample)])
     if not values.size:
         raise FrameError("bad_image", "the thermal image holds only NaN or infinity")
-    low, lower, median, upper, high = values[(np.array(_QUANTILES) * values.size).astype(int)]
+    low, lower, median, upper = values[(np.array(_QUANTILES) * values.size).astype(int)]
 
     with np.errstate(invalid="ignore"):
         beside = thermal[::stride, 1::stride].astype(np.float64)
@@ -79,10 +80,11 @@ def _measure_window(thermal: Array, counts: bool) -> Array:
     least = max(_NOISE_SPANS * noise * _KNEE, _MIN_COUNTS if counts else 1e-5 * max(abs(median), 1))
 
     # Quartiles hardly move when an exhaust or the sky enters, as the outer percentiles do.
-    reach = max(_MAX_REACH * (upper - lower), least)
-    low, high = max(low, median - reach), min(high, median + reach / 2)
+    reach = max(_COLD_REACH * (upper - lower), least)
+    low, high = max(low, median - reach), median + max(_WARM_REACH * (upper - median), least / 2)
     missing = max(0, least - (high - low))
-    return np.array([low - missing / 2, high + missing / 2])
+    # What a flat scene leaves over goes mostly to the warm side, where the people are.
+    return np.array([low - 0.2 * missing, high + 0.8 * missing])
 
 
 def _within(thermal: Array, low: float, high: float) -> Array:

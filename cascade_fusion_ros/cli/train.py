@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--output", type=Path, required=True, help=f"the run's folder, which gets {loop.MODEL}")
     parser.add_argument(
-        "--config", help=f"drive, paper, or a YAML file (default: that of --init, else {DEFAULT_MODEL})"
+        "--config", help="drive, drive-tune, paper, or a YAML file (default: drive, or what suits --init)"
     )
     parser.add_argument("--init", metavar="MODEL", help="fine-tune this model instead of starting afresh")
     parser.add_argument("--weights", default="", metavar="FILE", help="the YOLOv5 .pt that drive trains through")
@@ -51,7 +51,8 @@ def run(arguments: Namespace) -> None:
     start = load_model(arguments.init) if arguments.init else None
     overrides: dict[str, object] = dict(arguments.set) | {f"losses.{name}": 0 for name in arguments.without}
     overrides |= {name: value for name in ("seed", "epochs") if (value := getattr(arguments, name)) is not None}
-    config = load_config(arguments.config or (start.architecture if start else DEFAULT_MODEL), overrides)
+    usual = DEFAULT_MODEL if start is None else {"drive": "drive-tune", "paper": "paper"}[start.architecture]
+    config = load_config(arguments.config or usual, overrides)
     if start and start.architecture != config.architecture:
         raise InputError(f"--init is a {start.architecture} model, but the config is for {config.architecture}")
     if not arguments.resume and any((arguments.output / name).exists() for name in (loop.CHECKPOINT, loop.MODEL)):

@@ -17,6 +17,7 @@ from cascade_fusion_ros.fuser import Fuser, Views
 from cascade_fusion_ros.images import Array, Size
 from cascade_fusion_ros.model_file import load_model
 from cascade_fusion_ros.recordings.synthetic import night_drive
+from cascade_fusion_ros.runtime.devices import keep_freed_memory
 from cascade_fusion_ros.settings import DetectorSettings, ThermalSettings
 
 Row = dict[str, Any]
@@ -29,10 +30,15 @@ def sample_pair(size: Size) -> tuple[Array, Array]:
     return visible, ToneMapper(ThermalSettings())(counts, 0)
 
 
-def opencv_floor(visible: Array, thermal: Array) -> Array:
+def opencv_floor(visible: Array, thermal: Array) -> Callable[[], Array]:
     """The least that any fusion does: to YCrCb, the maximum with thermal, and back."""
-    y, cr, cb = cv2.split(cv2.cvtColor(visible, cv2.COLOR_BGR2YCrCb))
-    return cv2.cvtColor(cv2.merge([cv2.max(y, thermal), cr, cb]), cv2.COLOR_YCrCb2BGR)
+    keep_freed_memory()  # page faults would make the floor five times slower, and flatter every ratio
+
+    def work() -> Array:
+        y, cr, cb = cv2.split(cv2.cvtColor(visible, cv2.COLOR_BGR2YCrCb))
+        return cv2.cvtColor(cv2.merge([cv2.max(y, thermal), cr, cb]), cv2.COLOR_YCrCb2BGR)
+
+    return work
 
 
 def percentiles(times_ms: Sequence[float]) -> Row:
@@ -49,7 +55,7 @@ def peak_memory_mb(pid: int) -> float:
 def _subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) -> Callable[[], object]:
     """A function that does one frame's work."""
     if name == FLOOR:
-        return lambda: opencv_floor(*pair)
+        return opencv_floor(*pair)
     if name == DETECTOR:
         detector = Detector(DetectorSettings(weights=weights, device=device))
         return lambda: detector.detect(pair[0])

@@ -20,6 +20,17 @@ class LLENet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.first, self.middle, self.last = (nn.Conv2d(3, 3, 3, padding=1, padding_mode="replicate") for _ in range(3))
+        # Start as a smoother that treats the colours alike. From a random start, training ends with a
+        # colour cast, or with the illumination equal to the image, which turns everything white.
+        smoother = torch.full((3, 3), 0.5)
+        smoother[1, 1] = -4
+        with torch.no_grad():
+            nn.init.dirac_(self.first.weight)
+            nn.init.normal_(self.middle.weight, std=0.005)
+            self.last.weight.copy_(torch.eye(3)[..., None, None] * smoother)
+            for layer, bias in ((self.first, 0.0), (self.middle, 0.05), (self.last, -1.5)):
+                assert layer.bias is not None
+                layer.bias.fill_(bias)
 
     def forward(self, visible: Tensor) -> Tensor:
         # In half precision the division by a small illumination is off by many grey levels.

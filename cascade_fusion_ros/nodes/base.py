@@ -4,20 +4,21 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any, Generic
 
+import cv2
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.publisher import Publisher
-from rclpy.qos import QoSProfile
 
 from cascade_fusion_ros.monitor import Fault, Level, Monitor
 from cascade_fusion_ros.nodes.diagnostics import Reporter
-from cascade_fusion_ros.nodes.inputs import QUEUE_DEPTH, RELIABILITIES, Input
+from cascade_fusion_ros.nodes.inputs import Input
 from cascade_fusion_ros.nodes.parameters import declare
+from cascade_fusion_ros.nodes.qos import publisher_options
 from cascade_fusion_ros.nodes.worker import Worker
 from cascade_fusion_ros.settings import Model, OutputSettings
 
-_TICK_S = 0.05
-_TICKS_PER_GRAPH_CHECK = 4
+_TICK_S = 0.1
+_TICKS_PER_GRAPH_CHECK = 3
 _SILENCE_S = 1.5
 _STUCK_S = 2.5
 
@@ -28,15 +29,14 @@ class ImageNode(Node, Generic[Model]):
     def __init__(self, name: str, settings: type[Model], live: Collection[str] = ()) -> None:
         super().__init__(name, automatically_declare_parameters_from_overrides=True)
         self.settings: Model = declare(self, settings, live)
+        cv2.setNumThreads(1)  # its calls are too short to gain, and its idle threads spin on the model's cores
         self.monitor = Monitor()
         self.inputs: dict[str, Input] = {}  # by the name under which the monitor counts their frames
         self._silences: dict[str, Fault] = {}
         self._ticks = 0
 
     def output(self, kind: Any, topic: str, settings: OutputSettings) -> Publisher:
-        return self.create_publisher(
-            kind, topic, QoSProfile(depth=QUEUE_DEPTH, reliability=RELIABILITIES[settings.reliability])
-        )
+        return self.create_publisher(kind, topic, **publisher_options(settings.reliability))
 
     def start(self, work: Callable[[Any], None], model: str, device: str) -> None:
         self.worker = Worker(work, self.monitor)

@@ -32,7 +32,7 @@ def spin_until(node: Node, done: Callable[[], bool]) -> None:
     executor.add_node(node)
     try:
         while not done():
-            executor.spin_once(0.1)
+            executor.spin_once(0.2)
     finally:
         executor.remove_node(node)
         executor.shutdown()

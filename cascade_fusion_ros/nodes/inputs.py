@@ -4,18 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from rclpy.node import Node
-from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.qos import ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
+from cascade_fusion_ros.nodes.qos import subscription_options
 from cascade_fusion_ros.settings import InputSettings
 
-try:
-    from rclpy.event_handler import SubscriptionEventCallbacks
-except ImportError:  # Humble
-    from rclpy.qos_event import SubscriptionEventCallbacks
-
-RELIABILITIES = {"reliable": ReliabilityPolicy.RELIABLE, "best_effort": ReliabilityPolicy.BEST_EFFORT}
-QUEUE_DEPTH = 5
 _TYPES = {
     "sensor_msgs/msg/Image": Image,
     "sensor_msgs/msg/CompressedImage": CompressedImage,
@@ -75,8 +69,7 @@ class Input:
             kind,
             self._declared if topic == self.topic else topic,
             self._callback,
-            QoSProfile(depth=QUEUE_DEPTH, reliability=RELIABILITIES[reliability]),
-            event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
+            **subscription_options(reliability),
         )
         self._state = topic, kind, reliability
 

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 from rclpy.node import Node
 from rclpy.publisher import Publisher
-from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import Header
 
@@ -18,6 +17,7 @@ from cascade_fusion_ros.drawing import camera_views, side_by_side
 from cascade_fusion_ros.fuser import Views
 from cascade_fusion_ros.images import compress, fit, size_of, to_uint8
 from cascade_fusion_ros.nodes.messages import image_message, payload_message
+from cascade_fusion_ros.nodes.qos import subscription_options
 
 _PANEL_SIDE = 320
 _JPEG_QUALITY = 70
@@ -36,8 +36,9 @@ class Preview:
         """Listen to the detector's picture only while the mosaic has a viewer, as that makes it draw."""
         watched = self._mosaic.get_subscription_count() > 0
         if watched and not self._subscription:
-            qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-            self._subscription = self._node.create_subscription(Image, "detections/image", self._on_detections, qos)
+            self._subscription = self._node.create_subscription(
+                Image, "detections/image", self._on_detections, **subscription_options("best_effort")
+            )
         elif self._subscription and not watched:
             self._node.destroy_subscription(self._subscription)
             self._subscription = self._detections = None

@@ -4,14 +4,24 @@ A chain of OpenCV or ONNX operations spends its time moving whole planes through
 compiles these on their first use, and keeps the result on disk.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numba
 import numpy as np
 
 from cascade_fusion_ros.constants import BGR_TO_YCRCB, YCRCB_TO_BGR
 from cascade_fusion_ros.images import Array
 
-_kernel = numba.njit(cache=True, nogil=True, fastmath={"contract", "arcp", "nsz"}, error_model="numpy")
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract", "arcp", "nsz"}, "error_model": "numpy"}
 _ZERO, _HALF, _ONE, _WHITE = (np.float32(value) for value in (0, 0.5, 1, 255))
+
+
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # nowhere to write, as on a vehicle's read-only disk
+        return numba.njit(**_OPTIONS)(function)
 
 
 @_kernel
@@ -66,3 +76,23 @@ def to_bgr(y: Array, crcb: Array, bgr: Array) -> None:
             for channel in range(3):
                 value = (light[x] + m[channel, 1] * cr + m[channel, 2] * cb) * _WHITE + _HALF
                 pixels[3 * x + channel] = np.int32(min(max(value, _ZERO), _WHITE))
+
+
+@numba.njit(inline="always")
+def _widen_row(source: Array, target: Array, factor: int) -> None:
+    for x in range(source.size - 1):
+        left, step = source[x], source[x + 1] - source[x]
+        for phase in range(factor):
+            target[factor * x + factor // 2 + phase] = left + step * np.float32((phase + 0.5) / factor)
+    for x in range(factor // 2):
+        target[x], target[target.size - 1 - x] = source[0], source[source.size - 1]
+
+
+@_kernel
+def widen(plane: Array, wide: Array) -> None:
+    """Bilinear scaling of each row to exactly 2 or 4 times its width, which OpenCV does not vectorise."""
+    for row in range(len(plane)):
+        if wide.shape[1] == 2 * plane.shape[1]:
+            _widen_row(plane[row], wide[row], 2)
+        else:
+            _widen_row(plane[row], wide[row], 4)

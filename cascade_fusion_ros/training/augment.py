@@ -8,7 +8,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from cascade_fusion_ros.cameras.tonemap import ToneMapper
 from cascade_fusion_ros.images import Array, size_of
+from cascade_fusion_ros.settings import ThermalSettings
 
 _LEVELS = np.arange(256, dtype=np.float32) / 255
 
@@ -55,6 +57,8 @@ def _vary_exposure(visible: Array, rng: Generator) -> Array:
 
 def _vary_thermal(thermal: Array, rng: Generator) -> Array:
     """Cameras' own gain control ranges from linear to full histogram equalisation."""
+    if rng.random() < 0.15:  # as our own tone mapping shows a 16-bit camera
+        return ToneMapper(ThermalSettings())(thermal.astype(np.uint16) * 8, 0)
     cumulative = np.cumsum(np.bincount(thermal[::8, ::8].ravel(), minlength=256))
     cumulative = cumulative / cumulative[-1]
     curve = _LEVELS ** log_uniform(rng, 0.5, 1.6) if rng.random() < 0.6 else _LEVELS

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from cascade_fusion_ros.files import read_yaml
 from cascade_fusion_ros.model_file import SHIPPED
 from cascade_fusion_ros.settings import Settings, build, flatten
+
+NAMED = (*SHIPPED, "drive-tune")
 
 
 class TrainingConfig(Settings):
@@ -26,11 +28,12 @@ class TrainingConfig(Settings):
     mixed_precision: bool
     validation_share: float = Field(gt=0, le=0.5)
     losses: dict[str, NonNegativeFloat]
+    delays: dict[str, NonNegativeInt] = Field(default_factory=dict)  # steps before a loss joins in
 
     @model_validator(mode="after")
     def _losses_exist(self) -> "TrainingConfig":
         known = _named(self.architecture)["losses"]
-        if unknown := self.losses.keys() - known:
+        if unknown := (self.losses.keys() | self.delays.keys()) - known.keys():
             raise ValueError(f"no loss is named {min(unknown)}; choose from {', '.join(known)}")
         if not any(self.losses.values()):
             raise ValueError("every loss is switched off")
@@ -43,6 +46,6 @@ def _named(name: str) -> dict[str, Any]:
 
 def load_config(name: str, overrides: Mapping[str, Any]) -> TrainingConfig:
     """A file needs `architecture`, and takes what it leaves out from that named config."""
-    values = _named(name) if name in SHIPPED else read_yaml(Path(name))
+    values = _named(name) if name in NAMED else read_yaml(Path(name))
     base = _named(values["architecture"]) if values.get("architecture") in SHIPPED else {}
     return build(TrainingConfig, {**flatten(base), **flatten(values), **overrides}, "training config")

@@ -85,7 +85,9 @@ class DriveSampler:
         reach = np.minimum(self._crop / 2 / scale, np.array(size) / 2)
         centre = np.clip(centre, reach, size - reach)
         scale[0] *= rng.choice([-1, 1])
-        return np.column_stack([np.diag(scale), self._crop / 2 - scale * centre])
+        lean = rng.normal(0, 0.07) * (rng.random() < 0.5)
+        linear = np.array([[1, lean], [-lean, 1]]) * scale
+        return np.column_stack([linear, self._crop / 2 - linear @ centre])
 
     def _cut(self, image: Array, view: Array) -> Array:
         return cv2.warpAffine(image, view, (self._crop, self._crop), borderMode=cv2.BORDER_REFLECT)
@@ -96,7 +98,9 @@ class DriveSampler:
         rows[:, 4] = -1
         placed = []
         for box in boxes:
-            corners = np.sort(np.array([[box.left, box.top, 1], [box.right, box.bottom, 1]]) @ view.T, axis=0)
+            # A slight lean moves a box, but hardly widens it.
+            centre = view @ [(box.left + box.right) / 2, (box.top + box.bottom) / 2, 1]
+            corners = centre + np.outer([-0.5, 0.5], np.abs(view.diagonal()) * box.xywh[2:])
             inside = np.clip(corners, 0, self._crop)
             if area := np.prod(inside[1] - inside[0]):
                 # A sliver at the crop's edge is neither to be found nor a false alarm.

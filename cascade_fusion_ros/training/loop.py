@@ -63,12 +63,15 @@ def _learning_rate(config: TrainingConfig, step: int, steps: int) -> float:
     return config.learning_rate * min(1, (step + 1) / _WARM_UP_STEPS) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def _losses(objective: nn.Module, batch: Batch, config: TrainingConfig, device: torch.device) -> dict[str, Tensor]:
+def _losses(
+    objective: nn.Module, batch: Batch, config: TrainingConfig, device: torch.device, step: float = math.inf
+) -> dict[str, Tensor]:
     # Where the processor has no bfloat16, emulating it is several times slower than float32.
     native = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
     with torch.autocast(device.type, torch.bfloat16, enabled=config.mixed_precision and native):
         terms = objective({name: value.to(device) for name, value in batch.items()})
-    return {"loss": sum(weight * terms[name] for name, weight in config.losses.items() if weight), **terms}
+    weights = {name: weight * (step >= config.delays.get(name, 0)) for name, weight in config.losses.items() if weight}
+    return {"loss": sum(weight * terms[name] for name, weight in weights.items()), **terms}
 
 
 @torch.no_grad()
@@ -102,7 +105,7 @@ def train(recipe: Recipe, config: TrainingConfig, folder: Path, device: torch.de
         ) as progress:
             for step, batch in enumerate(progress, steps.start):
                 optimizer.zero_grad()
-                _losses(learner, batch, config, device)["loss"].backward()
+                _losses(learner, batch, config, device, step)["loss"].backward()
                 if not nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM).isfinite():
                     raise ModelError(f"training diverged at step {step}; lower learning_rate")
                 optimizer.update(_learning_rate(config, step, steps.stop))

@@ -74,7 +74,7 @@ class PaperObjective(nn.Module):
 
 
 class PaperSampler:
-    """Random crops, unaltered."""
+    """Random crops. A dark thermal image is brightened, or it would hardly ever win equation 10's maximum."""
 
     def __init__(self, pairs: list[PairFiles], crop: int) -> None:
         self._pairs, self._crop = pairs, crop
@@ -83,6 +83,8 @@ class PaperSampler:
         pair = cached_pair(self._pairs[rng.integers(len(self._pairs))])
         top, left = (rng.integers(max(1, side - self._crop + 1)) for side in pair.thermal.shape)
         window = np.dstack([x[top : top + self._crop, left : left + self._crop] for x in pair[:2]])
+        window[..., :3] = window[..., rng.permutation(3)]  # or one camera's tint would be learnt as the night's
         missing = [(0, self._crop - side) for side in window.shape[:2]]
         image = from_image(np.pad(window, [*missing, (0, 0)], mode="symmetric"))
-        return {"visible": image[:3], "thermal": image[3:]}
+        level = max(float(np.mean(pair.thermal[::8, ::8])) / 255, 1e-3)
+        return {"visible": image[:3], "thermal": (image[3:] * max(1, rng.uniform(0.1, 0.45) / level)).clamp(max=1)}

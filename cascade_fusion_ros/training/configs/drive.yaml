@@ -1,13 +1,14 @@
 architecture: drive
 seed: 0
-epochs: 40
-crops_per_pair: 8
+epochs: 28
+crops_per_pair: 12
 batch_size: 4
 crop: 256
-learning_rate: 0.0015
-weight_decay: 0.02
+learning_rate: 0.002
+weight_decay: 0.05
+orthogonal_steps: true
 schedule: cosine
-average: 0.995
+average: 0.998
 mixed_precision: true
 validation_share: 0.2
 losses:
@@ -15,7 +16,7 @@ losses:
   exposure: 5
   tone: 2
   halo: 8
-  rim: 5
+  rim: 12
   detail: 8
   lamps: 5
   colour: 5

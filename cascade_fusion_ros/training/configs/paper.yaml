@@ -16,3 +16,6 @@ losses:
   smoothness: 1  # alpha1 x beta2
   intensity: 0.1  # alpha2
   gradient: 1.5  # alpha2 x lambda
+delays:
+  # Equation 11 is blind to an edge's sign. If it acts from the start, people come out as dotted outlines.
+  gradient: 300

@@ -1,0 +1,4 @@
+# Fine-tuning a trained drive model. What is left out here comes from drive.yaml.
+architecture: drive
+epochs: 8
+learning_rate: 0.0008
