@@ -1,19 +1,16 @@
 """The fusion node, and if asked the detector and RViz."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from ament_index_python.packages import get_package_share_path
-from launch import LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch import LaunchDescription
+from launch.actions import Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from cascade_fusion_ros.nodes.environment import large_image_profile
+from cascade_fusion_ros.nodes.launching import PACKAGE, describe, process_options
 
-PACKAGE = "cascade_fusion_ros"
-BOOLEAN = ["true", "false", "True", "False"]
 ARGUMENTS = {
     "visible": ("visible/image_raw", "The visible camera's topic."),
     "thermal": ("thermal/image_raw", "The thermal camera's topic."),
@@ -30,17 +27,12 @@ ARGUMENTS = {
 }
 
 
-def start(context: LaunchContext) -> list[Node]:
-    given = {name: context.launch_configurations[name] for name in ARGUMENTS}
-    detect, rviz, simulated = (given[name].lower() == "true" for name in ("detect", "rviz", "use_sim_time"))
+def start(given: dict[str, Any]) -> list[Node]:
+    detect, rviz, simulated = (given[name] for name in ("detect", "rviz", "use_sim_time"))
     files = [Path(given["params_file"]).expanduser()] if given["params_file"] else []
     if files and not files[0].is_file():  # launch_ros would only warn, and run on defaults
         raise RuntimeError(f"params_file {files[0]} does not exist")
-    shared: dict[str, Any] = {
-        "namespace": given["namespace"],
-        "output": "screen",
-        "additional_env": large_image_profile(os.environ),
-    }
+    shared = process_options(given["namespace"])
 
     def node(executable: str, names: list[str], **options: Any) -> Node:
         overrides = {name: ParameterValue(given[name], value_type=str) for name in names if given[name]}
@@ -84,10 +76,4 @@ def start(context: LaunchContext) -> list[Node]:
 
 
 def generate_launch_description() -> LaunchDescription:
-    declarations = [
-        DeclareLaunchArgument(
-            name, default_value=default, description=text, choices=BOOLEAN if default in BOOLEAN else None
-        )
-        for name, (default, text) in ARGUMENTS.items()
-    ]
-    return LaunchDescription([*declarations, OpaqueFunction(function=start)])
+    return describe(ARGUMENTS, start)

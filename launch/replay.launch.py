@@ -1,19 +1,16 @@
 """A bag through the nodes on simulated time, with RViz. It also takes fusion.launch.py's arguments."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from ament_index_python.packages import get_package_share_path
 from launch import Action, LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription, OpaqueFunction, Shutdown
+from launch.actions import IncludeLaunchDescription, Shutdown
 from launch.launch_description_sources import PythonLaunchDescriptionSource
 from launch_ros.actions import Node
 
-from cascade_fusion_ros.nodes.environment import large_image_profile
+from cascade_fusion_ros.nodes.launching import PACKAGE, describe, process_options
 
-PACKAGE = "cascade_fusion_ros"
-BOOLEAN = ["true", "false", "True", "False"]
 ARGUMENTS = {
     "bag": (None, "A ROS 2 bag folder, or a .db3, .mcap or ROS 1 .bag file."),
     "visible": ("", "The visible topic in the bag. Empty finds it, where that is unambiguous."),
@@ -26,15 +23,9 @@ ARGUMENTS = {
 }
 
 
-def start(context: LaunchContext) -> list[Action]:
-    given = {name: context.launch_configurations[name] for name in ARGUMENTS}
-    loop, detect, rviz = (given[name].lower() == "true" for name in ("loop", "detect", "rviz"))
-    shared: dict[str, Any] = {
-        "package": PACKAGE,
-        "namespace": given["namespace"],
-        "output": "screen",
-        "additional_env": large_image_profile(os.environ),
-    }
+def start(given: dict[str, Any]) -> list[Action]:
+    loop, detect, rviz = (given[name] for name in ("loop", "detect", "rviz"))
+    shared = process_options(given["namespace"]) | {"package": PACKAGE}
 
     def played(event: Any, _: LaunchContext) -> list[Action]:
         # After a good run, RViz keeps showing the last picture.
@@ -63,10 +54,4 @@ def start(context: LaunchContext) -> list[Action]:
 
 
 def generate_launch_description() -> LaunchDescription:
-    declarations = [
-        DeclareLaunchArgument(
-            name, default_value=default, description=text, choices=BOOLEAN if default in BOOLEAN else None
-        )
-        for name, (default, text) in ARGUMENTS.items()
-    ]
-    return LaunchDescription([*declarations, OpaqueFunction(function=start)])
+    return describe(ARGUMENTS, start)

@@ -93,6 +93,7 @@ def test_footage_that_cannot_tell_is_refused(road, tmp_path, capsys, kind):
             '\ufeff"Visible_X";visible_y;thermal_x;thermal_y\r\n10;5;0;0\r\n90;5;40;0\r\n;;;\r\n90;45;40;20\r\n10;45;0;20',
             None,
         ),
+        ("id,Thermal X,Thermal Y,Visible X,Visible Y\na,0,0,10,5\nb,40,0,90,5\nc,40,20,90,45\nd,0,20,10,45", None),
         ("0 0 10 5\n40 0 90 5\n40 20 90 45\n", "too few"),
         ("0 0 0 0\n1 1 2 2\n2 2 4 4\n9 9 18 18", "one line"),
         ("0 0 10 5\n40 0 90 5\n40 20 90 45\n0 20 10 45\n20 10 60 35\n30 5 70 15", "pair 5"),

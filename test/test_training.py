@@ -93,6 +93,7 @@ def test_fine_tuning_drive(tmp_path, weights, labelled):
     )
     assert 0 < np.abs(tuned - shipped).max() < 0.05
     assert Fuser(tmp_path / "run/model.safetensors").fuse(*scene()).shape == (64, 96, 3)
+    assert cli("train", tmp_path / "data", *options, "--epochs", 2, "--resume", "--output", tmp_path / "run") == 0
     assert not any(
         "detector" in name for name in torch.load(tmp_path / "run/checkpoint.pt", weights_only=True)["objective"]
     )

@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> None:
                     write_image(Path(scratch, camera, f"{index}.tiff"), image)
         fps = arguments.fps or (_STILLS_FPS if arguments.data else _SYNTHETIC_FPS)
         play = [(arguments.data or Path(scratch)).resolve(), "--fps", fps]
-        frames = run_demo(play, arguments.output, fusion, weights)
+        frames = run_demo(play, arguments.output, fusion, weights, "" if arguments.data else " (synthetic)")
     print(f"wrote {frames} frames to {arguments.output}")
     if not weights:
         print("for detections too, run 'cascade-fusion download yolov5n' first")

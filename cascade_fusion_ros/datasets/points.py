@@ -1,5 +1,6 @@
 """Reading point pairs that someone picked in both cameras' images."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,31 +14,30 @@ _MAX_BYTES = 1 << 20
 
 
 def read_points(path: Path, visible: Size, thermal: Size) -> tuple[Array, Array]:
-    """Thermal and visible pixels, each (N, 2). A header line may give the columns in another order."""
-    rows, order = [], [0, 1, 2, 3]
+    """Thermal and visible pixels, each (N, 2). A header line may give the columns in another order, among others."""
+    rows, header = [], COLUMNS
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError("it is larger than 1 MiB")
         for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
-            fields = split_fields(line.lower().replace('"', " "))
-            if sorted(fields) == COLUMNS:
-                order = [fields.index(name) for name in COLUMNS]
+            fields = split_fields(re.sub(r"(thermal|visible)[ -]", r"\1_", line.lower().replace('"', " ")))
+            if set(fields) >= set(COLUMNS):
+                header = fields
             elif fields:
-                rows.append(_row(fields, order, (*thermal, *visible), number))
+                rows.append(_row(fields, header, (*thermal, *visible), number))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read the points {path}: {one_line(error)}") from error
     points = np.reshape(rows, (-1, 4))
     return points[:, :2], points[:, 2:]
 
 
-def _row(fields: list[str], order: list[int], limits: tuple[int, ...], number: int) -> list[float]:
+def _row(fields: list[str], header: list[str], limits: tuple[int, ...], number: int) -> list[float]:
     try:
-        values = [float(field) for field in fields]
+        row = [float(fields[header.index(name)]) for name in COLUMNS] if len(fields) == len(header) else []
     except ValueError:
-        values = []
-    if len(values) != 4:
-        raise ValueError(f"line {number} is not four numbers with a decimal point: {' '.join(COLUMNS)}")
-    row = [values[index] for index in order]
+        row = []
+    if not row:
+        raise ValueError(f"line {number} is not '{' '.join(header)}', in numbers with a decimal point")
     for name, value, limit in zip(COLUMNS, row, limits, strict=True):
         if not -1 <= value <= limit:
             raise ValueError(f"line {number}: {name} {value:g} lies outside the image's {limit} pixels")

@@ -1,16 +1,21 @@
 """The demo: a camera publisher and the nodes as separate processes, and a video of what they publish."""
 
+import math
+import re
+import sys
+import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 from rclpy.node import Node
 from sensor_msgs.msg import Image
 
 from cascade_fusion_ros.cameras.encodings import decode
-from cascade_fusion_ros.cameras.frames import payload_of, stamp_of
+from cascade_fusion_ros.cameras.frames import CAMERAS, payload_of, stamp_of
 from cascade_fusion_ros.drawing import side_by_side
 from cascade_fusion_ros.errors import FusionError
 from cascade_fusion_ros.files import staged
@@ -24,6 +29,7 @@ _PANEL_SIDE = 640
 _START_TIMEOUT_S = 120.0
 _DRAIN_S = 2.0
 _MOST_PENDING = 60
+_EXPECTED = re.compile("no publisher on|no frames on|recovered|waiting for a subscriber")
 
 
 class _Recorder(Node):
@@ -49,33 +55,49 @@ class _Recorder(Node):
             del self._pending[min(self._pending)]
 
 
-def run_demo(play_arguments: list[object], output: Path, fusion: dict[str, str], weights: Path | None) -> int:
-    """Returns the number of frames written."""
-    isolate()
-    topics = {
-        "visible": "preview/visible",
-        "thermal": "preview/thermal",
-        "fused": "detections/image" if weights else "fused/image",
-    }
-    with staged(output) as draft, VideoWriter(draft) as writer, ros_context(), ExitStack() as stack:
-        recorder = _Recorder(writer, topics)
-        stack.callback(recorder.destroy_node)
-        nodes = [stack.enter_context(running(node_command("fusion_node", **fusion)))]
-        if weights:
-            nodes.append(stack.enter_context(running(node_command("detector_node", weights=str(weights)))))
+@contextmanager
+def _node_log() -> Iterator[IO[bytes]]:
+    """Shown at the end, without the complaints about silence before and after the drive."""
+    with tempfile.TemporaryFile() as log:
+        try:
+            yield log
+        finally:
+            log.seek(0)
+            lines = log.read().decode(errors="replace").splitlines()
+            for line in (line for line in lines if not _EXPECTED.search(line)):
+                print(line, file=sys.stderr)
 
-        def spin(done: Any, timeout_s: float = float("inf")) -> None:
+
+def run_demo(
+    play_arguments: list[object], output: Path, fusion: dict[str, str], weights: Path | None, note: str
+) -> int:
+    """Returns the number of frames written. `note` is added to the cameras' captions."""
+    isolate()
+    topics = {f"{camera}{note}": f"preview/{camera}" for camera in CAMERAS}
+    topics["fused"] = "detections/image" if weights else "fused/image"
+    commands = [node_command("fusion_node", **fusion)]
+    if weights:
+        commands.append(node_command("detector_node", weights=str(weights)))
+    with staged(output) as draft, VideoWriter(draft) as writer, ros_context(), ExitStack() as stack:
+        recorder, log = _Recorder(writer, topics), stack.enter_context(_node_log())
+        stack.callback(recorder.destroy_node)
+        nodes = [stack.enter_context(running(command, log)) for command in commands]
+
+        def stopped() -> bool:
+            return any(node.poll() is not None for node in nodes)
+
+        def spin(done: Callable[[], bool], timeout_s: float = math.inf) -> None:
             deadline = time.monotonic() + timeout_s
-            spin_until(
-                recorder, lambda: done() or time.monotonic() > deadline or any(x.poll() is not None for x in nodes)
-            )
-            if any(x.poll() is not None for x in nodes):
+            spin_until(recorder, lambda: done() or time.monotonic() > deadline or stopped())
+            if stopped():
                 raise FusionError("a node stopped; its message is above")
 
         spin(lambda: all(recorder.count_publishers(topic) for topic in topics.values()), _START_TIMEOUT_S)
-        player = stack.enter_context(running(cli_command("play", *play_arguments)))
+        player = stack.enter_context(running(cli_command("play", *play_arguments), log))
         spin(lambda: player.poll() is not None)
-        spin(lambda: False, _DRAIN_S if recorder.frames else 10 * _DRAIN_S * (not player.returncode))
+        if not player.returncode:
+            spin(lambda: recorder.frames > 0, 10 * _DRAIN_S)  # a slow model may still be on its first frame
+            spin(lambda: False, _DRAIN_S)
         if player.returncode or not recorder.frames:
             raise FusionError("the demo did not play through; the reason is above")
         return recorder.frames

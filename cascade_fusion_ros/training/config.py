@@ -27,6 +27,7 @@ class TrainingConfig(Settings):
     average: float = Field(ge=0, lt=1)  # decay of the running mean of weights; 0 keeps the last
     mixed_precision: bool
     validation_share: float = Field(gt=0, le=0.5)
+    thermal_contrast: float = Field(default=0.26, gt=0, le=1)  # drive: in the blend that the picture is held to
     losses: dict[str, NonNegativeFloat]
     delays: dict[str, NonNegativeInt] = Field(default_factory=dict)  # steps before a loss joins in
 

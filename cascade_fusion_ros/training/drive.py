@@ -40,14 +40,14 @@ def _denoised(image: Tensor, noise: Tensor) -> Tensor:
     return torch.lerp(smooth, image, scale(energy / (energy + noise.square() + 1e-9), tensor_size(image)))
 
 
-def plain_blend(enhanced: Tensor, warm: Tensor, alive: Tensor) -> Tensor:
+def plain_blend(enhanced: Tensor, warm: Tensor, alive: Tensor, contrast: float) -> Tensor:
     """The honest picture that training may leave only where that finds people.
 
     Thermal has most say in the dark, and none in what is white.
     """
     share = (0.5 - 0.5 * enhanced.clamp(max=0.5)) * (1 - _ramp(enhanced, 0.7, 1))
     share = torch.maximum(share, 1 - alive[:, :1]) * alive[:, 1:]
-    return torch.lerp(enhanced, (0.38 + 0.26 * warm).clamp(0.02, _BURNT), share)
+    return torch.lerp(enhanced, (0.38 + contrast * warm).clamp(0.02, _BURNT), share)
 
 
 def _people_mask(boxes: Tensor, like: Tensor, cell: int) -> Tensor:
@@ -57,7 +57,7 @@ def _people_mask(boxes: Tensor, like: Tensor, cell: int) -> Tensor:
     return (rows[..., None] & columns[..., None, :]).any(1, keepdim=True).float()
 
 
-def picture_losses(batch: Batch, plan: Plan, fused: Tensor, enhanced: Tensor) -> dict[str, Tensor]:
+def picture_losses(batch: Batch, plan: Plan, fused: Tensor, enhanced: Tensor, contrast: float) -> dict[str, Tensor]:
     """How far fused Y is from a trustworthy picture. The targets are made from noise-free inputs."""
     scene = batch["scene"]
     with torch.no_grad():
@@ -65,7 +65,7 @@ def picture_losses(batch: Batch, plan: Plan, fused: Tensor, enhanced: Tensor) ->
         light = illumination(y, scale(plan.darkness, tensor_size(y)))
         clean = _denoised(y / light, _NOISE * (1 / _shrink(light, 4) - 1))
         warm = warmth(batch["clean_thermal"], scene)
-        blend = plain_blend(clean, warm, batch["alive"])
+        blend = plain_blend(clean, warm, batch["alive"], contrast)
 
         # Only a person's own warm pixels are free: not those around them.
         y_low = _shrink(y, 4)
@@ -104,9 +104,9 @@ def _region_mean(values: Tensor, region: Tensor) -> Tensor:
 
 
 class DriveObjective(nn.Module):
-    def __init__(self, network: DriveCascade, detector: YoloV5 | None) -> None:
+    def __init__(self, network: DriveCascade, detector: YoloV5 | None, thermal_contrast: float) -> None:
         super().__init__()
-        self.network, self.detector = network, detector
+        self.network, self.detector, self._contrast = network, detector, thermal_contrast
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         visible, thermal, scene = batch["visible"], batch["thermal"], batch["scene"]
@@ -114,7 +114,7 @@ class DriveObjective(nn.Module):
         # A crop is cut at the detector's scale, where thumbnails are half size.
         plan = self.network.plan(_shrink(visible, 2), _shrink(warm, 2), scene)
         fused, enhanced = apply_plan(plan, luma(visible), warm)
-        losses = picture_losses(batch, plan, fused, enhanced)
+        losses = picture_losses(batch, plan, fused, enhanced, self._contrast)
         if self.detector is not None:
             rgb = colourise(fused, lift_colour(visible, plan.tint, plan.saturation)).flip(1)
             rows = self.detector(rgb)

@@ -12,7 +12,8 @@ _ADAM_STEP = 0.2  # the typical size of an Adam step, in learning rates
 
 def _orthogonal(matrix: Tensor) -> Tensor:
     """The matrix with all its singular values set to about 1."""
-    matrix = matrix / (matrix.abs().max() + 1e-30)
+    # In single precision, the decomposition fails now and then on a layer with dead channels.
+    matrix = matrix.double() / (matrix.abs().max() + 1e-30)
     values, vectors = torch.linalg.eigh(matrix @ matrix.T)
     return (vectors * (values.clamp(min=0) + 1e-5 * values[-1] + 1e-6).rsqrt()) @ vectors.T @ matrix
 
@@ -32,7 +33,9 @@ class Optimiser(torch.optim.AdamW):
         group["lr"] = rate
         for weight in self._inner:
             if weight.grad is not None:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                if not self.state[weight]:  # AdamW cannot restore a state that has no step
+                    self.state[weight] = {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
+                momentum = self.state[weight]["momentum"]
                 momentum.lerp_(weight.grad, 1 - _MOMENTUM)
                 step = _orthogonal(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
                 weight.mul_(1 - rate * group["weight_decay"])

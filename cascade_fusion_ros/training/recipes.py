@@ -44,7 +44,9 @@ def make_recipe(config: TrainingConfig, network: nn.Module, split: Split, detect
         labelled = [files for files in split.validation if files.labels is not None]
         score = partial(_score, detector, labelled[:: 1 + len(labelled) // _MAX_SCORED_PAIRS])
     crops, held_out = (DriveSampler(pairs, guesses, config.crop) for pairs in split)
-    return Recipe(DriveObjective(network, detector), crops, held_out, len(split.training), score)
+    return Recipe(
+        DriveObjective(network, detector, config.thermal_contrast), crops, held_out, len(split.training), score
+    )
 
 
 @torch.no_grad()

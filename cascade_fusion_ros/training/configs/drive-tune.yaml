@@ -2,3 +2,4 @@
 architecture: drive
 epochs: 8
 learning_rate: 0.0008
+thermal_contrast: 0.32
