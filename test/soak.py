@@ -37,7 +37,6 @@ FAULTS = [
 
 
 def test_memory_stays_flat(rig, weights):
-    rig.process = rig.start()
     nodes = {
         "fusion": rig.start(threads=1),
         "detector": rig.start("detector_node", weights=str(weights), threads=1, input_size=256),

@@ -1,5 +1,5 @@
 # Fine-tuning a trained drive model. What is left out here comes from drive.yaml.
 architecture: drive
-epochs: 8
+epochs: 6
 learning_rate: 0.0008
 thermal_contrast: 0.32
