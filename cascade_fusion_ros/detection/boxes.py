@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.images import Array, Size, fit, size_of
+from cascade_fusion_ros.images import Array, Size, fit, resize
 
 MAX_CANDIDATES = 3000
 MAX_BOXES = 300
@@ -51,8 +51,7 @@ class Letterbox:
         self.corner = (canvas[0] - self.inner[0]) // 2, (canvas[1] - self.inner[1]) // 2
 
     def apply(self, bgr: Array) -> Array:
-        if size_of(bgr) != self.inner:
-            bgr = cv2.resize(bgr, self.inner)
+        bgr = resize(bgr, self.inner)
         if self.inner == self.canvas:
             return bgr
         left, top = self.corner
