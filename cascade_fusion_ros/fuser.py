@@ -106,7 +106,7 @@ class Fuser:
         else:
             raise InputError("there is no image to fuse")
         heat = aligned.thermal if aligned and "thermal" not in blind else np.zeros(shape, np.uint8)
-        lost = visible is None or ("visible" in blind and aligned is not None and "thermal" not in blind)
+        lost = "visible" in blind and aligned is not None and "thermal" not in blind
         colour = np.zeros((*shape, 3), np.uint8) if visible is None or lost else visible
         coverage = aligned.coverage if aligned else None
 
@@ -120,7 +120,6 @@ class Fuser:
 
     def _size_without_visible(self, thermal: Size) -> Size:
         """The size that the output had, so that consumers' pixels keep their meaning."""
-        if calibration := self._registration.calibration:
-            known = self._size is not None and same_shape(self._size, calibration.visible_size)
-            return self._size if self._size and known else calibration.visible_size
-        return self._size if self._size and same_shape(self._size, thermal) else thermal
+        calibration = self._registration.calibration
+        fitting = calibration.visible_size if calibration else thermal
+        return self._size if self._size and same_shape(self._size, fitting) else fitting

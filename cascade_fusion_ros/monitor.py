@@ -63,9 +63,9 @@ class Monitor:
         with self._lock:
             return dict(sorted(self._drops.items()))
 
-    def faults(self, within_s: float = _WINDOW_S) -> list[Fault]:
+    def faults(self) -> list[Fault]:
         with self._lock:
-            return [fault for when, fault in self._faults.values() if self._clock() - when <= within_s]
+            return [fault for when, fault in self._faults.values() if self._clock() - when <= _WINDOW_S]
 
     def _recent(self, name: str) -> list[tuple[float, float]]:
         with self._lock:

@@ -2,7 +2,6 @@
 
 import gc
 import subprocess
-import threading
 import time
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -14,7 +13,7 @@ from sensor_msgs.msg import Image
 
 from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, payload_of, stamp_of
-from cascade_fusion_ros.nodes.context import ros_context, spin_until
+from cascade_fusion_ros.nodes.context import ros_context, spinning
 from cascade_fusion_ros.nodes.messages import make_header, payload_message
 from cascade_fusion_ros.nodes.processes import node_command, running
 
@@ -147,9 +146,6 @@ class Rig:
 @contextmanager
 def open_rig(folder):
     with ros_context(), ExitStack() as stack:
-        node, finished = Node("rig"), threading.Event()
-        spinner = threading.Thread(target=spin_until, args=(node, finished.is_set))
-        spinner.start()
-        for step in (node.destroy_node, spinner.join, finished.set):
-            stack.callback(step)
+        node = Node("rig")
+        stack.enter_context(spinning(node))
         yield Rig(node, stack, folder)

@@ -49,16 +49,15 @@ class Precision:
         self.ap50 = 100 * float(curves[0].mean())
         self.ap50_95 = 100 * float(curves.mean())
 
-        self.objects = np.zeros(len(labels), int)
         self.found_with: list[list[float]] = [[] for _ in labels]  # each object's score; 0 if missed
         rows = []
         for image in filter(None, coco.evalImgs):
             index, scores = image["image_id"], dict(zip(image["dtIds"], image["dtScores"], strict=True))
-            self.objects[index] = len(image["gtIds"])
             self.found_with[index] = [scores.get(int(match), 0.0) for match in image["gtMatches"][0]]
             rows += [
                 (score, index, hit > 0) for score, hit in zip(image["dtScores"], image["dtMatches"][0], strict=True)
             ]
+        self.objects = np.array([len(found) for found in self.found_with], int)
         rows.sort(key=lambda row: -row[0])
         self._image = np.array([row[1] for row in rows], int)
         self._hit = np.array([row[2] for row in rows], bool)

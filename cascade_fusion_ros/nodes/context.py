@@ -1,6 +1,7 @@
 """Starting, spinning and stopping ROS."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -36,3 +37,17 @@ def spin_until(node: Node, done: Callable[[], bool]) -> None:
     finally:
         executor.remove_node(node)
         executor.shutdown()
+
+
+@contextmanager
+def spinning(node: Node) -> Iterator[None]:
+    """Spin a node on a thread of its own, and destroy it afterwards."""
+    finished = threading.Event()
+    thread = threading.Thread(target=spin_until, args=(node, finished.is_set))
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+        node.destroy_node()

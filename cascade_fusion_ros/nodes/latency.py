@@ -1,7 +1,6 @@
 """Timing real nodes in separate processes, from the cameras' publish to the result's receipt."""
 
 import tempfile
-import threading
 import time
 from contextlib import ExitStack
 from typing import Any
@@ -15,7 +14,7 @@ from cascade_fusion_ros.detection.interface import DETECTIONS
 from cascade_fusion_ros.errors import FusionError
 from cascade_fusion_ros.evaluation.speed import Row, peak_memory_mb, percentiles, sample_pair
 from cascade_fusion_ros.images import Size
-from cascade_fusion_ros.nodes.context import ros_context, spin_until
+from cascade_fusion_ros.nodes.context import ros_context, spinning
 from cascade_fusion_ros.nodes.environment import isolate
 from cascade_fusion_ros.nodes.messages import image_message, make_header, message_type
 from cascade_fusion_ros.nodes.processes import node_command, running
@@ -57,11 +56,8 @@ def time_nodes(name: str, nodes: dict[str, dict[str, str]], size: Size, seconds:
     isolate()
     topic, kind = ("detections", message_type(DETECTIONS)) if "detector_node" in nodes else ("fused/image", Image)
     with ros_context(), ExitStack() as stack:
-        probe, finished = _Probe(size, topic, kind), threading.Event()
-        receiver = threading.Thread(target=spin_until, args=(probe, finished.is_set))
-        receiver.start()
-        for step in (probe.destroy_node, receiver.join, finished.set):
-            stack.callback(step)
+        probe = _Probe(size, topic, kind)
+        stack.enter_context(spinning(probe))
         log = stack.enter_context(tempfile.TemporaryFile())
         started = time.monotonic()
         processes = [stack.enter_context(running(node_command(node, **values), log)) for node, values in nodes.items()]

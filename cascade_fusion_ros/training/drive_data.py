@@ -18,7 +18,7 @@ from cascade_fusion_ros.training.data import Batch, cached_pair
 
 CLASSES = ("person", "car")
 MAX_BOXES = 32
-_DETECTOR_SIDE = 640
+DETECTOR_SIDE = 640
 _MAX_SHIFT_PX = 4
 
 
@@ -72,7 +72,7 @@ class DriveSampler:
     def _choose_view(self, size: Size, boxes: list[Box], rng: Generator) -> Array:
         """An affine map from the frame to the crop."""
         zoom = augment.log_uniform(rng, 0.65, 1.4) if rng.random() < 0.75 else rng.uniform(1.4, 2.6)
-        scale = zoom * _DETECTOR_SIDE / max(size) * np.exp(rng.normal(0, 0.07, 2))
+        scale = zoom * DETECTOR_SIDE / max(size) * np.exp(rng.normal(0, 0.07, 2))
         people = [box for box in boxes if box.name == "person"]
         targets = people if people and rng.random() < 0.8 else boxes
         centre = rng.uniform(0, size)

@@ -19,13 +19,12 @@ from cascade_fusion_ros.networks.yolov5 import YoloV5
 from cascade_fusion_ros.training.config import TrainingConfig
 from cascade_fusion_ros.training.data import Split, cached_pair
 from cascade_fusion_ros.training.drive import DriveObjective
-from cascade_fusion_ros.training.drive_data import CLASSES, DriveSampler
+from cascade_fusion_ros.training.drive_data import CLASSES, DETECTOR_SIDE, DriveSampler
 from cascade_fusion_ros.training.loop import Recipe
 from cascade_fusion_ros.training.paper import PaperObjective, PaperSampler
 
 _GUESS_SCORE = 0.35
 _MAX_SCORED_PAIRS = 200
-_INPUT_SIZE = 640
 
 
 def make_recipe(config: TrainingConfig, network: nn.Module, split: Split, detector: YoloV5 | None) -> Recipe:
@@ -53,7 +52,7 @@ def make_recipe(config: TrainingConfig, network: nn.Module, split: Split, detect
 def _detect(detector: YoloV5, views: Sequence[Array], score: float) -> list[Box]:
     """The boxes found in any of several views of one scene."""
     size = size_of(views[0])
-    letterbox = Letterbox(size, canvas_for(size, _INPUT_SIZE, detector.stride), _INPUT_SIZE)
+    letterbox = Letterbox(size, canvas_for(size, DETECTOR_SIDE, detector.stride), DETECTOR_SIDE)
     batch = torch.stack([from_image(letterbox.apply(view)).flip(0) for view in views])
     rows = detector(batch.to(detector.head.anchors.device, memory_format=torch.channels_last))
     return select(
