@@ -26,15 +26,6 @@ def _planes(size: Size, count: int) -> Array:
     return np.empty((count, size[1], size[0]), np.float32)
 
 
-def _scale(sources: Array | list[Array], targets: Array) -> Array:
-    for source, target in zip(sources, targets, strict=True):
-        if len(source) == len(target) and target.size / source.size in (2, 4):
-            drive_kernels.widen(source, target)
-        else:
-            cv2.resize(source, size_of(target), target)
-    return targets
-
-
 def _sigmoid(values: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(0.5 * values)
 
@@ -45,10 +36,9 @@ class _Workspace:
     def __init__(self, model: ModelFile, threads: int, size: Size) -> None:
         (width, height), half = grid_size(size), half_size(size)
         self.size = size
-        self.full, self.grid = _planes(size, 4), _planes((width, height), 4)
+        self.grid, self.maps = _planes((width, height), 4), _planes((width, height), 9)
         self.thumbnails, self.enhanced_thumbnails = (_planes((2 * width, 2 * height), 4) for _ in range(2))
-        self.half, self.half_extra = _planes(half, 2), _planes(half, 3)
-        self.wide_maps, self.wide_colour = _planes((size[0], height), 6), _planes((size[0], half[1]), 2)
+        self.half = self.thumbnails if half == (2 * width, 2 * height) else _planes(half, 4)
 
         # With fixed shapes, ONNX Runtime settles layouts and memory once.
         graph, coarse = Graph(model.weights), [1, 1, height // 8, width // 8]
@@ -74,64 +64,49 @@ class DriveEngine:
         if size_of(visible) != self._space.size:
             self._space = _Workspace(self._model, self._threads, size_of(visible))
         space = self._space
-        y, warm, cr, cb = space.full
-        unit = np.float32(1 / (256**visible.itemsize - 1))
-        drive_kernels.to_ycrcb(_read_only(visible), unit, y.ravel(), cr.ravel(), cb.ravel())
-        level, spread = _thermal_statistics(thermal)
-        cv2.LUT(thermal, np.arcsinh((_LEVELS - level) / (WARMTH_UNIT * spread**0.5)), warm)
+        bgr, thermal, unit = _rows(visible), _rows(thermal), np.float32(1 / (256**visible.itemsize - 1))
+        level, deviation = drive_kernels.level_and_deviation(thermal)
+        level, spread = level / 255, deviation / 255 + MIN_SPREAD
+        warmths = np.arcsinh((_LEVELS - level) / (WARMTH_UNIT * spread**0.5))
+        drive_kernels.shrink_warmth(thermal, warmths, space.thumbnails[1])
+        drive_kernels.shrink_colour(bgr, unit, space.thumbnails)
+        if space.half is not space.thumbnails:
+            drive_kernels.shrink_colour(bgr, unit, space.half)
+        self._plan(level, spread)
+        images = np.empty((1 + enhanced, *visible.shape), np.uint8)
+        drive_kernels.apply_plan(bgr, unit, thermal, warmths, space.half, space.maps, images.reshape(-1, *bgr.shape))
+        return Rendered(images[0], images[1] if enhanced else None)
 
-        maps, colour = self._plan(level, spread)
-        drive_kernels.fuse_luma(y, warm, _scale(maps, space.wide_maps))
-        crcb = space.thumbnails[2:]
-        if crcb.shape != space.half.shape:
-            crcb = _scale(space.full[2:], space.half)
-        extra = _scale(colour, space.half_extra)
-        crcb += extra[:2]
-        lifted = self._colourise(y, crcb) if enhanced else None
-        crcb *= extra[2]
-        return Rendered(self._colourise(warm, crcb), lifted)
-
-    def _plan(self, level: float, spread: float) -> tuple[list[Array], list[Array]]:
-        """The six maps for Y; and tint and saturation."""
+    def _plan(self, level: float, spread: float) -> None:
+        """From the workspace's thumbnails to its maps."""
         space = self._space
-        thumbnails = _scale(space.full, space.thumbnails)
-        grid = _scale(thumbnails, space.grid)
+        grid, darkness = space.grid, space.maps[0]
+        cv2.resize(_stacked(space.thumbnails), size_of(_stacked(grid)), _stacked(grid))
         coarse = cv2.resize(grid[0], None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA)
         brightness = cv2.mean(coarse)[0]
         mean = min(max(brightness, 1e-3), MID_GREY)
         lift = math.log(min(MID_GREY / (1 - MID_GREY) * (1 - mean) / mean, MAX_GAIN))
         context = np.array([brightness, level, math.log(spread) + 3, lift], np.float32).reshape(1, 4, 1, 1)
         coarse = run_session(space.llenet, coarse=coarse[None, None], lift=context[:, 3:])[0, 0]
-        darkness = cv2.resize(coarse, size_of(grid[0]))
+        cv2.resize(coarse, size_of(darkness), darkness)
 
-        light = formulas.illumination(thumbnails[0], cv2.resize(darkness, size_of(thumbnails[0])))
-        np.divide(thumbnails, light, out=space.enhanced_thumbnails)
-        space.enhanced_thumbnails[1] = thumbnails[1]
+        drive_kernels.brighten(space.thumbnails, darkness, space.enhanced_thumbnails)
         head = run_session(space.ixnet, thumbnails=space.enhanced_thumbnails[None], context=context)[0]
         if not np.isfinite(head).all():
             raise ModelError(NOT_FINITE)
 
         gain = 1 / formulas.illumination(grid[0], darkness)
-        *maps, saturation = formulas.read_maps(head, grid[0] * gain, grid[1], _sigmoid)
-        extra = grid[2:] * (gain**COLOUR_POWER - 1)
-        tint = [cv2.blur(plane, (3, 3), borderType=cv2.BORDER_CONSTANT) for plane in extra]
-        return [darkness, *maps], [*tint, saturation]
-
-    def _colourise(self, y: Array, crcb: Array) -> Array:
-        bgr = np.empty((*y.shape, 3), np.uint8)
-        drive_kernels.to_bgr(y, _scale(crcb, self._space.wide_colour), bgr.reshape(len(y), -1))
-        return bgr
+        np.stack(formulas.read_maps(head, grid[0] * gain, grid[1], _sigmoid), out=space.maps[1:7])
+        for extra, tint in zip(grid[2:] * (gain**COLOUR_POWER - 1), space.maps[7:], strict=True):
+            cv2.blur(extra, (3, 3), tint, borderType=cv2.BORDER_CONSTANT)
 
 
-def _read_only(image: Array) -> Array:
-    """Numba would compile once more for an array that can be written to."""
-    flat = image.reshape(-1)
-    flat.flags.writeable = False
-    return flat
+def _stacked(planes: Array) -> Array:
+    return planes.reshape(-1, planes.shape[2])
 
 
-def _thermal_statistics(thermal: Array) -> tuple[float, float]:
-    """The mean and the spread. Pixels are whole, so the mean deviation is linear between whole levels."""
-    level = cv2.mean(thermal)[0]
-    below, above = (cv2.mean(cv2.absdiff(thermal, (float(whole),) * 4))[0] for whole in (int(level), int(level) + 1))
-    return level / 255, (below + (above - below) * (level % 1)) / 255 + MIN_SPREAD
+def _rows(image: Array) -> Array:
+    """Packed and read-only, because Numba would compile once more for any other kind of array."""
+    rows = np.ascontiguousarray(image).reshape(len(image), -1)
+    rows.flags.writeable = False
+    return rows

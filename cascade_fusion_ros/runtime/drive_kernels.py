@@ -1,98 +1,160 @@
-"""The pixel arithmetic of networks/drive.py, compiled so that each image is passed over once.
+"""The pixel arithmetic of networks/drive.py, compiled to work on a few rows at a time.
 
-A chain of OpenCV or ONNX operations spends its time moving whole planes through memory. Numba
-compiles these on their first use, and keeps the result on disk.
+A chain of OpenCV or ONNX operations spends its time moving whole planes through memory, and between
+two frames those planes drop out of the cache. Here no plane of floats has the image's size.
+
+A BGR image is (H, 3 * W). Planes of four are Y, warmth, Cr and Cb.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 
 from cascade_fusion_ros.constants import BGR_TO_YCRCB, YCRCB_TO_BGR
 from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.runtime.row_kernels import between, blend_rows, kernel, scale_row
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract", "arcp", "nsz"}, "error_model": "numpy"}
 _ZERO, _HALF, _ONE, _WHITE = (np.float32(value) for value in (0, 0.5, 1, 255))
 
 
-def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # nowhere to write, as on a vehicle's read-only disk
-        return numba.njit(**_OPTIONS)(function)
+@kernel
+def level_and_deviation(thermal: Array) -> tuple[float, float]:
+    """The mean, and the mean distance from it, in grey levels."""
+    total = 0
+    for row in range(len(thermal)):
+        part = np.uint32(0)
+        for x in range(thermal.shape[1]):
+            part = np.uint32(part + thermal[row, x])
+        total += np.int64(part)
+    level = total / thermal.size
+    # The pixels above the mean carry half of the distance.
+    whole, count, total = np.uint8(level), 0, 0
+    for row in range(len(thermal)):
+        part, above = np.uint32(0), np.uint32(0)
+        for x in range(thermal.shape[1]):
+            part = np.uint32(part + (thermal[row, x] if thermal[row, x] > whole else np.uint8(0)))
+            above = np.uint32(above + (thermal[row, x] > whole))
+        total, count = total + np.int64(part), count + np.int64(above)
+    return level, 2 * (total - count * level) / thermal.size
 
 
-@_kernel
-def to_ycrcb(bgr: Array, unit: np.float32, y: Array, cr: Array, cb: Array) -> None:
-    """All arrays are flat."""
-    m = BGR_TO_YCRCB
-    for i in range(y.size):
-        b, g, r = np.float32(bgr[3 * i]) * unit, np.float32(bgr[3 * i + 1]) * unit, np.float32(bgr[3 * i + 2]) * unit
-        y[i] = m[0, 0] * b + m[0, 1] * g + m[0, 2] * r
-        cr[i] = m[1, 0] * b + m[1, 1] * g + m[1, 2] * r
-        cb[i] = m[2, 0] * b + m[2, 1] * g + m[2, 2] * r
+@kernel
+def shrink_colour(bgr: Array, unit: np.float32, planes: Array) -> None:
+    """Fills in Y, Cr and Cb. `unit` scales white to 1."""
+    m, width = BGR_TO_YCRCB, bgr.shape[1] // 3
+    pixels, y, cr, cb = np.empty(3 * width, np.float32), *_three_rows(width)
+    for row in range(planes.shape[1]):
+        above, below, t = between(row, planes.shape[1], len(bgr))
+        upper, lower = (_ONE - t) * unit, t * unit
+        for x in range(3 * width):
+            pixels[x] = upper * np.float32(bgr[above, x]) + lower * np.float32(bgr[below, x])
+        for x in range(width):
+            b, g, r = pixels[3 * x], pixels[3 * x + 1], pixels[3 * x + 2]
+            y[x] = m[0, 0] * b + m[0, 1] * g + m[0, 2] * r
+            cr[x] = m[1, 0] * b + m[1, 1] * g + m[1, 2] * r
+            cb[x] = m[2, 0] * b + m[2, 1] * g + m[2, 2] * r
+        scale_row(y, planes[0, row])
+        scale_row(cr, planes[2, row])
+        scale_row(cb, planes[3, row])
 
 
-@_kernel
-def _between(row: int, rows: int, source_rows: int) -> tuple[int, int, np.float32]:
-    """The two source rows of a bilinear scaling, and the second one's share."""
-    place = max((row + 0.5) * source_rows / rows - 0.5, 0.0)
-    above = int(place)
-    return above, min(above + 1, source_rows - 1), np.float32(place - above)
+@kernel
+def _three_rows(width: int) -> tuple[Array, Array, Array]:
+    return np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
 
 
-@_kernel
-def fuse_luma(y: Array, warm: Array, maps: Array) -> None:
-    """Turns `y` into enhanced Y, and `warm` into fused Y. The plan's maps are already at full width."""
-    for row in range(y.shape[0]):
-        a, b, t = _between(row, y.shape[0], maps.shape[1])
-        s = _ONE - t
-        light, heat = y[row], warm[row]
-        for x in range(y.shape[1]):
-            darkness = s * maps[0, a, x] + t * maps[0, b, x]
-            light[x] /= darkness + (_ONE - darkness) * light[x]
-        for x in range(y.shape[1]):
-            excess = max(heat[x] - (s * maps[5, a, x] + t * maps[5, b, x]), _ZERO)
+@kernel
+def shrink_warmth(thermal: Array, warmths: Array, plane: Array) -> None:
+    """`warmths` holds the warmth of each grey level."""
+    wide = np.empty(thermal.shape[1], np.float32)
+    for row in range(len(plane)):
+        above, below, t = between(row, len(plane), len(thermal))
+        for x in range(wide.size):
+            wide[x] = (_ONE - t) * warmths[thermal[above, x]] + t * warmths[thermal[below, x]]
+        scale_row(wide, plane[row])
+
+
+@kernel
+def brighten(thumbnails: Array, darkness: Array, enhanced: Array) -> None:
+    narrow, gain = np.empty(darkness.shape[1], np.float32), np.empty(thumbnails.shape[2], np.float32)
+    for row in range(thumbnails.shape[1]):
+        blend_rows(darkness, row, thumbnails.shape[1], narrow)
+        scale_row(narrow, gain)
+        for x in range(gain.size):
+            gain[x] = _ONE / (gain[x] + (_ONE - gain[x]) * thumbnails[0, row, x])
+        for plane in range(4):
+            for x in range(gain.size):
+                enhanced[plane, row, x] = thumbnails[plane, row, x] * (_ONE if plane == 1 else gain[x])
+
+
+@kernel
+def _colour_row(half: Array, maps: Array, row: int, rows: Array, wide: Array) -> None:
+    """One half-resolution row at full width: fused Cr and Cb, and then, if there is room, the enhanced ones."""
+    narrow, saturation, colour = rows[0, : maps.shape[2]], rows[1, : half.shape[2]], rows[2, : half.shape[2]]
+    blend_rows(maps[6], row, half.shape[1], narrow)
+    scale_row(narrow, saturation)
+    for plane in range(2):
+        blend_rows(maps[7 + plane], row, half.shape[1], narrow)
+        scale_row(narrow, colour)
+        for x in range(colour.size):
+            colour[x] += half[2 + plane, row, x]
+        if len(wide) > 2:
+            scale_row(colour, wide[2 + plane])
+        for x in range(colour.size):
+            colour[x] *= saturation[x]
+        scale_row(colour, wide[plane])
+
+
+@kernel
+def _to_bgr(y: Array, upper: Array, lower: Array, t: np.float32, pixels: Array) -> None:
+    """Cr and Cb lie a share `t` of the way from `upper` to `lower`."""
+    m, s = YCRCB_TO_BGR, _ONE - t
+    for x in range(y.size):
+        cr, cb = s * upper[0, x] + t * lower[0, x], s * upper[1, x] + t * lower[1, x]
+        for channel in range(3):
+            value = (y[x] + m[channel, 1] * cr + m[channel, 2] * cb) * _WHITE + _HALF
+            pixels[3 * x + channel] = np.int32(min(max(value, _ZERO), _WHITE))
+
+
+@kernel
+def apply_plan(
+    bgr: Array, unit: np.float32, thermal: Array, warmths: Array, half: Array, maps: Array, images: Array
+) -> None:
+    """Draws the fused image and, if `images` holds two, the enhanced one. `maps` are those of networks.drive.Plan."""
+    m, (height, width) = BGR_TO_YCRCB, thermal.shape
+    # The two rows that the present one lies between, at full width. Row r is kept at r % 2.
+    wide, colour = np.empty((2, 6, width), np.float32), np.empty((2, 2 * len(images), width), np.float32)
+    wide_rows = colour_rows = 0
+    light, heat, _ = _three_rows(width)
+    spare = np.empty((3, max(width, maps.shape[2])), np.float32)
+    for row in range(height):
+        above, below, t = between(row, height, maps.shape[1])
+        while wide_rows <= below:
+            for plane in range(6):
+                scale_row(maps[plane, wide_rows], wide[wide_rows % 2, plane])
+            wide_rows += 1
+        a, b, s, pixels = wide[above % 2], wide[below % 2], _ONE - t, bgr[row]
+        for x in range(width):
+            y = unit * (
+                m[0, 0] * np.float32(pixels[3 * x])
+                + m[0, 1] * np.float32(pixels[3 * x + 1])
+                + m[0, 2] * np.float32(pixels[3 * x + 2])
+            )
+            darkness = s * a[0, x] + t * b[0, x]
+            light[x] = y / (darkness + (_ONE - darkness) * y)
+        for x in range(width):
+            heat[x] = warmths[thermal[row, x]]
+        for x in range(width):
+            excess = max(heat[x] - (s * a[5, x] + t * b[5, x]), _ZERO)
             heat[x] = (
-                (s * maps[1, a, x] + t * maps[1, b, x]) * light[x]
-                + (s * maps[2, a, x] + t * maps[2, b, x]) * heat[x]
-                + (s * maps[3, a, x] + t * maps[3, b, x])
-                + (s * maps[4, a, x] + t * maps[4, b, x]) * excess
+                (s * a[1, x] + t * b[1, x]) * light[x]
+                + (s * a[2, x] + t * b[2, x]) * heat[x]
+                + (s * a[3, x] + t * b[3, x])
+                + (s * a[4, x] + t * b[4, x]) * excess
             )
 
-
-@_kernel
-def to_bgr(y: Array, crcb: Array, bgr: Array) -> None:
-    """`crcb` is already at full width, and `bgr` is (H, 3 * W)."""
-    m = YCRCB_TO_BGR
-    for row in range(y.shape[0]):
-        a, b, t = _between(row, y.shape[0], crcb.shape[1])
-        s = _ONE - t
-        light, pixels = y[row], bgr[row]
-        for x in range(y.shape[1]):
-            cr, cb = s * crcb[0, a, x] + t * crcb[0, b, x], s * crcb[1, a, x] + t * crcb[1, b, x]
-            for channel in range(3):
-                value = (light[x] + m[channel, 1] * cr + m[channel, 2] * cb) * _WHITE + _HALF
-                pixels[3 * x + channel] = np.int32(min(max(value, _ZERO), _WHITE))
-
-
-@numba.njit(inline="always")
-def _widen_row(source: Array, target: Array, factor: int) -> None:
-    for x in range(source.size - 1):
-        left, step = source[x], source[x + 1] - source[x]
-        for phase in range(factor):
-            target[factor * x + factor // 2 + phase] = left + step * np.float32((phase + 0.5) / factor)
-    for x in range(factor // 2):
-        target[x], target[target.size - 1 - x] = source[0], source[source.size - 1]
-
-
-@_kernel
-def widen(plane: Array, wide: Array) -> None:
-    """Bilinear scaling of each row to exactly 2 or 4 times its width, which OpenCV does not vectorise."""
-    for row in range(len(plane)):
-        if wide.shape[1] == 2 * plane.shape[1]:
-            _widen_row(plane[row], wide[row], 2)
-        else:
-            _widen_row(plane[row], wide[row], 4)
+        above, below, t = between(row, height, half.shape[1])
+        while colour_rows <= below:
+            _colour_row(half, maps, colour_rows, spare, colour[colour_rows % 2])
+            colour_rows += 1
+        _to_bgr(heat, colour[above % 2], colour[below % 2], t, images[0, row])
+        if len(images) > 1:
+            _to_bgr(light, colour[above % 2, 2:], colour[below % 2, 2:], t, images[1, row])
