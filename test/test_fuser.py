@@ -31,7 +31,11 @@ def test_any_size(model, size):
 
 
 @pytest.mark.parametrize(
-    ("model", "size"), [("drive", (640, 480)), ("drive", (533, 311)), ("drive", (1280, 1024)), ("paper", (401, 333))]
+    ("model", "size"),
+    [
+        *(("drive", size) for size in [(640, 480), (533, 311), (1280, 1024), (320, 240), (61, 97), (2, 3)]),
+        ("paper", (401, 333)),
+    ],
 )
 @pytest.mark.parametrize("deep", [False, True])
 def test_the_cpu_path_matches_float32_pytorch(model, size, deep, night_pair):

@@ -3,19 +3,78 @@
 A chain of OpenCV or ONNX operations spends its time moving whole planes through memory, and between
 two frames those planes drop out of the cache. Here no plane of floats has the image's size.
 
+The kernels share one file because Numba's cache notices changes in a kernel's own file only.
+Scaling is bilinear, with the pixel centres of OpenCV and ONNX.
 A BGR image is (H, 3 * W). Planes of four are Y, warmth, Cr and Cb.
 """
 
+from collections.abc import Callable
+from typing import Any
+
+import numba
 import numpy as np
 
 from cascade_fusion_ros.constants import BGR_TO_YCRCB, YCRCB_TO_BGR
 from cascade_fusion_ros.images import Array
-from cascade_fusion_ros.runtime.row_kernels import between, blend_rows, kernel, scale_row
 
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract", "arcp", "nsz"}, "error_model": "numpy"}
 _ZERO, _HALF, _ONE, _WHITE = (np.float32(value) for value in (0, 0.5, 1, 255))
 
 
-@kernel
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled on its first use, and then kept on disk."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # nowhere to write, as on a vehicle's read-only disk
+        return numba.njit(**_OPTIONS)(function)
+
+
+@_kernel
+def _between(row: int, rows: int, source_rows: int) -> tuple[int, int, np.float32]:
+    """The two source rows of a scaled row, and the second one's share."""
+    place = max((row + 0.5) * source_rows / rows - 0.5, 0.0)
+    above = int(place)
+    return above, min(above + 1, source_rows - 1), np.float32(place - above)
+
+
+@numba.njit(inline="always")
+def _widen(source: Array, target: Array, factor: int) -> None:
+    for x in range(source.size - 1):
+        left, step = source[x], source[x + 1] - source[x]
+        for phase in range(factor):
+            target[factor * x + factor // 2 + phase] = left + step * np.float32((phase + 0.5) / factor)
+    for x in range(factor // 2):
+        target[x], target[target.size - 1 - x] = source[0], source[source.size - 1]
+
+
+@_kernel
+def _scale_row(source: Array, target: Array) -> None:
+    """The factors of a 640-pixel image have loops of their own, which need no look-ups."""
+    if target.size == 2 * source.size:
+        _widen(source, target, 2)
+    elif target.size == 4 * source.size:
+        _widen(source, target, 4)
+    elif source.size == 2 * target.size:
+        for x in range(target.size):
+            target[x] = _HALF * (source[2 * x] + source[2 * x + 1])
+    else:
+        step, last = np.float32(source.size / target.size), np.int32(source.size - 1)
+        for x in range(target.size):
+            place = max((np.float32(np.int32(x)) + _HALF) * step - _HALF, _ZERO)
+            left = np.int32(place)
+            a, b = source[np.uint32(left)], source[np.uint32(min(np.int32(left + 1), last))]
+            target[x] = a + (b - a) * (place - np.float32(left))
+
+
+@_kernel
+def _blend_rows(plane: Array, row: int, rows: int, target: Array) -> None:
+    """One row of the plane, scaled to a height of `rows`."""
+    a, b, t = _between(row, rows, len(plane))
+    for x in range(target.size):
+        target[x] = plane[a, x] + t * (plane[b, x] - plane[a, x])
+
+
+@_kernel
 def level_and_deviation(thermal: Array) -> tuple[float, float]:
     """The mean, and the mean distance from it, in grey levels."""
     total = 0
@@ -36,13 +95,14 @@ def level_and_deviation(thermal: Array) -> tuple[float, float]:
     return level, 2 * (total - count * level) / thermal.size
 
 
-@kernel
+@_kernel
 def shrink_colour(bgr: Array, unit: np.float32, planes: Array) -> None:
     """Fills in Y, Cr and Cb. `unit` scales white to 1."""
     m, width = BGR_TO_YCRCB, bgr.shape[1] // 3
-    pixels, y, cr, cb = np.empty(3 * width, np.float32), *_three_rows(width)
+    pixels, wide = np.empty(3 * width, np.float32), np.empty((3, width), np.float32)
+    y, cr, cb = wide[0], wide[1], wide[2]
     for row in range(planes.shape[1]):
-        above, below, t = between(row, planes.shape[1], len(bgr))
+        above, below, t = _between(row, planes.shape[1], len(bgr))
         upper, lower = (_ONE - t) * unit, t * unit
         for x in range(3 * width):
             pixels[x] = upper * np.float32(bgr[above, x]) + lower * np.float32(bgr[below, x])
@@ -51,33 +111,28 @@ def shrink_colour(bgr: Array, unit: np.float32, planes: Array) -> None:
             y[x] = m[0, 0] * b + m[0, 1] * g + m[0, 2] * r
             cr[x] = m[1, 0] * b + m[1, 1] * g + m[1, 2] * r
             cb[x] = m[2, 0] * b + m[2, 1] * g + m[2, 2] * r
-        scale_row(y, planes[0, row])
-        scale_row(cr, planes[2, row])
-        scale_row(cb, planes[3, row])
+        _scale_row(y, planes[0, row])
+        _scale_row(cr, planes[2, row])
+        _scale_row(cb, planes[3, row])
 
 
-@kernel
-def _three_rows(width: int) -> tuple[Array, Array, Array]:
-    return np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
-
-
-@kernel
+@_kernel
 def shrink_warmth(thermal: Array, warmths: Array, plane: Array) -> None:
     """`warmths` holds the warmth of each grey level."""
     wide = np.empty(thermal.shape[1], np.float32)
     for row in range(len(plane)):
-        above, below, t = between(row, len(plane), len(thermal))
+        above, below, t = _between(row, len(plane), len(thermal))
         for x in range(wide.size):
             wide[x] = (_ONE - t) * warmths[thermal[above, x]] + t * warmths[thermal[below, x]]
-        scale_row(wide, plane[row])
+        _scale_row(wide, plane[row])
 
 
-@kernel
+@_kernel
 def brighten(thumbnails: Array, darkness: Array, enhanced: Array) -> None:
     narrow, gain = np.empty(darkness.shape[1], np.float32), np.empty(thumbnails.shape[2], np.float32)
     for row in range(thumbnails.shape[1]):
-        blend_rows(darkness, row, thumbnails.shape[1], narrow)
-        scale_row(narrow, gain)
+        _blend_rows(darkness, row, thumbnails.shape[1], narrow)
+        _scale_row(narrow, gain)
         for x in range(gain.size):
             gain[x] = _ONE / (gain[x] + (_ONE - gain[x]) * thumbnails[0, row, x])
         for plane in range(4):
@@ -85,25 +140,25 @@ def brighten(thumbnails: Array, darkness: Array, enhanced: Array) -> None:
                 enhanced[plane, row, x] = thumbnails[plane, row, x] * (_ONE if plane == 1 else gain[x])
 
 
-@kernel
+@_kernel
 def _colour_row(half: Array, maps: Array, row: int, rows: Array, wide: Array) -> None:
     """One half-resolution row at full width: fused Cr and Cb, and then, if there is room, the enhanced ones."""
     narrow, saturation, colour = rows[0, : maps.shape[2]], rows[1, : half.shape[2]], rows[2, : half.shape[2]]
-    blend_rows(maps[6], row, half.shape[1], narrow)
-    scale_row(narrow, saturation)
+    _blend_rows(maps[6], row, half.shape[1], narrow)
+    _scale_row(narrow, saturation)
     for plane in range(2):
-        blend_rows(maps[7 + plane], row, half.shape[1], narrow)
-        scale_row(narrow, colour)
+        _blend_rows(maps[7 + plane], row, half.shape[1], narrow)
+        _scale_row(narrow, colour)
         for x in range(colour.size):
             colour[x] += half[2 + plane, row, x]
         if len(wide) > 2:
-            scale_row(colour, wide[2 + plane])
+            _scale_row(colour, wide[2 + plane])
         for x in range(colour.size):
             colour[x] *= saturation[x]
-        scale_row(colour, wide[plane])
+        _scale_row(colour, wide[plane])
 
 
-@kernel
+@_kernel
 def _to_bgr(y: Array, upper: Array, lower: Array, t: np.float32, pixels: Array) -> None:
     """Cr and Cb lie a share `t` of the way from `upper` to `lower`."""
     m, s = YCRCB_TO_BGR, _ONE - t
@@ -114,7 +169,7 @@ def _to_bgr(y: Array, upper: Array, lower: Array, t: np.float32, pixels: Array) 
             pixels[3 * x + channel] = np.int32(min(max(value, _ZERO), _WHITE))
 
 
-@kernel
+@_kernel
 def apply_plan(
     bgr: Array, unit: np.float32, thermal: Array, warmths: Array, half: Array, maps: Array, images: Array
 ) -> None:
@@ -123,13 +178,13 @@ def apply_plan(
     # The two rows that the present one lies between, at full width. Row r is kept at r % 2.
     wide, colour = np.empty((2, 6, width), np.float32), np.empty((2, 2 * len(images), width), np.float32)
     wide_rows = colour_rows = 0
-    light, heat, _ = _three_rows(width)
+    light, heat = np.empty(width, np.float32), np.empty(width, np.float32)
     spare = np.empty((3, max(width, maps.shape[2])), np.float32)
     for row in range(height):
-        above, below, t = between(row, height, maps.shape[1])
+        above, below, t = _between(row, height, maps.shape[1])
         while wide_rows <= below:
             for plane in range(6):
-                scale_row(maps[plane, wide_rows], wide[wide_rows % 2, plane])
+                _scale_row(maps[plane, wide_rows], wide[wide_rows % 2, plane])
             wide_rows += 1
         a, b, s, pixels = wide[above % 2], wide[below % 2], _ONE - t, bgr[row]
         for x in range(width):
@@ -151,7 +206,7 @@ def apply_plan(
                 + (s * a[4, x] + t * b[4, x]) * excess
             )
 
-        above, below, t = between(row, height, half.shape[1])
+        above, below, t = _between(row, height, half.shape[1])
         while colour_rows <= below:
             _colour_row(half, maps, colour_rows, spare, colour[colour_rows % 2])
             colour_rows += 1
