@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import psutil
 import pytest
@@ -52,6 +53,15 @@ def test_our_dds_profile_yields_to_the_users_and_keeps_a_localhost_limit():
     assert large_image_profile({PROFILE: "mine.xml"}) == {}
     for limit in ({"ROS_LOCALHOST_ONLY": "1"}, {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}):
         assert large_image_profile(limit)[PROFILE].endswith("fastdds_localhost.xml")
+
+
+def test_the_two_dds_profiles_differ_only_in_their_interfaces():
+    wide, local = (
+        ElementTree.canonicalize(from_file=ROOT / "config" / name, strip_text=True)
+        for name in ("fastdds.xml", "fastdds_localhost.xml")
+    )
+    assert re.sub("<interfaceWhiteList>.*</interfaceWhiteList>", "", local) == wide != local
+    assert "<leaseAnnouncement><sec>0</sec>" in wide
 
 
 def test_tests_run_in_a_domain_of_their_own(rig):
