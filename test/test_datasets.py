@@ -71,8 +71,9 @@ def test_label_files_as_people_save_them(tmp_path, name, text):
     assert (box.name, box[1:5]) == ("person", pytest.approx((80, 25, 120, 75)))
 
 
-def test_a_class_list_renames_the_numbers(tmp_path):
-    (tmp_path / "classes.txt").write_text("Car\r\nPedestrian\r\n")
+@pytest.mark.parametrize("name", ["classes.txt", "Classes.TXT"])
+def test_a_class_list_renames_the_numbers(tmp_path, name):
+    (tmp_path / name).write_text("Car\r\nPedestrian\r\n")
     (tmp_path / "a.txt").write_text("1 .5 .5 .1 .1\n0 .5 .5 .1 .1")
     assert [box.name for box in read_labels(tmp_path / "a.txt", (9, 9))] == ["person", "car"]
 

@@ -1,6 +1,7 @@
 """Reading boxes from YOLO text and Pascal VOC XML."""
 
 import math
+from functools import lru_cache
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -27,9 +28,18 @@ def split_fields(line: str) -> list[str]:
     return line.partition("#")[0].replace(";", " ").replace(",", " ").split()
 
 
+@lru_cache
+def _class_list(folder: Path, _changed_ns: int) -> Path | None:
+    """classes.txt in any letter case. Remembered, because a folder may hold a label file for every frame."""
+    found = [path for path in folder.iterdir() if path.name.lower() == "classes.txt"]
+    if len(found) > 1:
+        raise ValueError(f"{found[0]} and {found[1]} both list the classes; remove one")
+    return found[0] if found else None
+
+
 def _class_names(folder: Path) -> list[str]:
     for place in (folder, folder.parent):
-        if (listing := place / "classes.txt").is_file():
+        if listing := _class_list(place, place.stat().st_mtime_ns):
             return [class_key(line) for line in listing.read_text("utf-8-sig").splitlines() if line.strip()]
     return list(DEFAULT_CLASSES)
 
