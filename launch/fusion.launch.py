@@ -9,6 +9,7 @@ from launch.actions import Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
+from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.nodes.launching import PACKAGE, describe, process_options
 
 ARGUMENTS = {
@@ -48,11 +49,10 @@ def start(given: dict[str, Any]) -> list[Node]:
             **options,
         )
 
-    beside = given["visible"].removesuffix("/compressed").rpartition("/")
     remappings = [
         ("visible/image_raw", given["visible"]),
         ("thermal/image_raw", given["thermal"]),
-        ("visible/camera_info", given["camera_info"] or f"{beside[0]}{beside[1]}camera_info"),
+        ("visible/camera_info", given["camera_info"] or info_topic(given["visible"])),
     ]
     nodes = [node("fusion_node", ["model", "device", "calibration"], remappings=remappings)]
     if detect:

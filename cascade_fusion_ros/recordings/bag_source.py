@@ -9,6 +9,7 @@ from typing import Any
 from rosbags.serde import SerdeError
 
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, Frame, frame_of, other
+from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.recordings.bag_files import BagFiles
 from cascade_fusion_ros.recordings.message_types import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, as_cdr, standard_types
@@ -35,7 +36,7 @@ class BagSource(Source):
                 self._images[topic.name] += count
         self.names = self._choose({"visible": visible, "thermal": thermal})
         self.frames = sum(self._images[name] for name in self.names.values())
-        sibling = self.names["visible"].removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
+        sibling = info_topic(self.names["visible"])
         self.info_topic = sibling if any(x[:2] == (sibling, CAMERA_INFO) for x in self.files.counts) else None
 
     def _choose(self, given: dict[Camera, str | None]) -> dict[Camera, str]:

@@ -1,0 +1,7 @@
+"""image_transport's names for a camera's topics. Launch files import this, so it needs the standard library only."""
+
+
+def info_topic(image_topic: str) -> str:
+    """The CameraInfo topic beside a raw or compressed image topic."""
+    namespace, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
+    return f"{namespace}{slash}camera_info"
