@@ -2,9 +2,13 @@
 
 import math
 
+import cv2
+import numpy as np
 import pytest
 import torch
 
+from cascade_fusion_ros import Fuser
+from cascade_fusion_ros.images import to_bgr, to_grey
 from cascade_fusion_ros.model_file import load_model
 from cascade_fusion_ros.networks.operators import chroma, colourise, luma
 from cascade_fusion_ros.networks.paper import PaperCascade
@@ -17,9 +21,16 @@ from cascade_fusion_ros.training.paper import (
     smoothness_loss,
 )
 
+from support import scene
+
 
 def image(rows, channels=1):
     return torch.tensor(rows, dtype=torch.float32).expand(1, channels, -1, -1)
+
+
+def batch():
+    visible = torch.rand(2, 3, 16, 16) * torch.tensor([0.1, 0.4, 0.2]).view(3, 1, 1)
+    return {"visible": visible, "night": visible / 2, "thermal": torch.rand(2, 1, 16, 16)}
 
 
 def test_size():
@@ -69,6 +80,32 @@ def test_three_stages_share_one_estimator_and_every_weight_learns():
     torch.manual_seed(0)
     objective, calls = PaperObjective(PaperCascade()), []
     objective.network.llenet.register_forward_hook(lambda *_: calls.append(1))
-    sum(objective({"visible": torch.rand(2, 3, 16, 16) / 4, "thermal": torch.rand(2, 1, 16, 16)}).values()).backward()
-    assert len(calls) == 3
+    sum(objective(batch()).values()).backward()
+    assert len(calls) == 3 + 1  # and once for the image that is fused
     assert all(parameter.grad.abs().sum() > 0 for parameter in objective.parameters())
+
+
+def test_training_on_tinted_images_keeps_grey_grey():
+    torch.manual_seed(0)
+    objective = PaperObjective(PaperCascade())
+    optimizer = torch.optim.Adam(objective.parameters(), 0.02)
+    for _ in range(5):
+        optimizer.zero_grad()
+        sum(objective(batch()).values()).backward()
+        optimizer.step()
+    illumination = objective.network.llenet(torch.rand(1, 1, 16, 16).expand(-1, 3, -1, -1) / 4)
+    assert illumination.std(1).max() < 1e-5
+
+
+def test_the_shipped_model_adds_no_colour():
+    visible, thermal = scene()
+    fused = Fuser("paper", "cpu").fuse(to_bgr(to_grey(visible)) // 3, thermal)
+    assert np.ptp(fused, axis=2).max() <= 1
+
+
+def test_the_shipped_model_shows_a_warm_figure_in_the_dark():
+    visible = np.random.default_rng(0).integers(7, 10, (96, 96), np.uint8)
+    thermal = np.full((96, 96), 40, np.uint8)
+    thermal[28:68, 42:54] = 220
+    fused = to_grey(Fuser("paper", "cpu").fuse(visible, cv2.GaussianBlur(thermal, (0, 0), 1)))
+    assert fused[32:64, 45:51].mean() > fused[:, :30].mean() + 80

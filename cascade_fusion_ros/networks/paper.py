@@ -20,13 +20,13 @@ class LLENet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.first, self.middle, self.last = (nn.Conv2d(3, 3, 3, padding=1, padding_mode="replicate") for _ in range(3))
-        # Start as a smoother that treats the colours alike. From a random start, training ends with a
-        # colour cast, or with the illumination equal to the image, which turns everything white.
+        # Start as a smoother that treats the colours alike. From a random start, training can end with
+        # the illumination equal to the image, which turns everything white.
         smoother = torch.full((3, 3), 0.5)
         smoother[1, 1] = -4
         with torch.no_grad():
             nn.init.dirac_(self.first.weight)
-            nn.init.normal_(self.middle.weight, std=0.005)
+            nn.init.zeros_(self.middle.weight)
             self.last.weight.copy_(torch.eye(3)[..., None, None] * smoother)
             for layer, bias in ((self.first, 0.0), (self.middle, 0.05), (self.last, -1.5)):
                 assert layer.bias is not None
@@ -93,6 +93,21 @@ class IXNet(nn.Module):
         widths = (96, 64, 32, 16)
         self.decoder = nn.ModuleList(nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise(widths))
         self.last = nn.Conv2d(16, 1, 3, padding=1)
+        self._start_pointwise()
+
+    @torch.no_grad()
+    def _start_pointwise(self) -> None:
+        """Start with no blur, so that training does not have to undo any."""
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Conv2d):
+                assert layer.bias is not None
+                middle = layer.kernel_size[0] // 2
+                centre = nn.init.kaiming_normal_(torch.empty(layer.weight.shape[:2]), LEAKY_SLOPE)
+                layer.weight.zero_()
+                layer.weight[..., middle, middle] = centre * (0.05 if name.endswith(("edges", "last")) else 1)
+                layer.bias.zero_()
+                if layer.in_channels == 1:  # the bends are spread over the grey scale
+                    layer.bias.copy_(-centre[:, 0] * torch.rand(len(centre)))
 
     def forward(self, y: Tensor, thermal: Tensor) -> Tensor:
         features = torch.cat([self.visible(y), self.thermal(thermal)], dim=1)

@@ -29,7 +29,7 @@ class TrainingConfig(Settings):
     validation_share: float = Field(gt=0, le=0.5)
     thermal_contrast: float = Field(default=0.26, gt=0, le=1)  # drive: in the blend that the picture is held to
     losses: dict[str, NonNegativeFloat]
-    delays: dict[str, NonNegativeInt] = Field(default_factory=dict)  # steps before a loss joins in
+    delays: dict[str, NonNegativeInt] = Field(default_factory=dict)  # steps before a loss fades in
 
     @model_validator(mode="after")
     def _losses_exist(self) -> "TrainingConfig":

@@ -63,6 +63,13 @@ def _learning_rate(config: TrainingConfig, step: int, steps: int) -> float:
     return config.learning_rate * min(1, (step + 1) / _WARM_UP_STEPS) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
+def _share(step: float, delay: int) -> float:
+    """A delayed loss fades in over as many steps again: a sudden one would throw Adam off what was learnt."""
+    if step >= 2 * delay:
+        return 1.0
+    return 0.0 if step < delay else float(0.01 ** (2 - step / delay))
+
+
 def _losses(
     objective: nn.Module, batch: Batch, config: TrainingConfig, device: torch.device, step: float = math.inf
 ) -> dict[str, Tensor]:
@@ -70,7 +77,9 @@ def _losses(
     native = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
     with torch.autocast(device.type, torch.bfloat16, enabled=config.mixed_precision and native):
         terms = objective({name: value.to(device) for name, value in batch.items()})
-    weights = {name: weight * (step >= config.delays.get(name, 0)) for name, weight in config.losses.items() if weight}
+    weights = {
+        name: weight * _share(step, config.delays.get(name, 0)) for name, weight in config.losses.items() if weight
+    }
     return {"loss": sum(weight * terms[name] for name, weight in weights.items()), **terms}
 
 

@@ -1,14 +1,14 @@
 """The paper's joint training: equations 5 to 11."""
 
-import numpy as np
+from itertools import permutations
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cascade_fusion_ros.datasets.folders import PairFiles
-from cascade_fusion_ros.networks.operators import chroma, from_image, luma, sobel_kernels, sobel_magnitude
+from cascade_fusion_ros.networks.operators import chroma, luma, sobel_kernels, sobel_magnitude
 from cascade_fusion_ros.networks.paper import Calibrator, PaperCascade, retinex
-from cascade_fusion_ros.training.data import Batch, cached_pair
+from cascade_fusion_ros.training.data import Batch
 
 STAGES = 3
 SIGMA = 0.1
@@ -45,11 +45,22 @@ def gradient_loss(fused: Tensor, y: Tensor, thermal: Tensor) -> Tensor:
     return functional.l1_loss(edges[:, 0], torch.maximum(edges[:, 1], edges[:, 2]))
 
 
+def colours_alike(gradient: Tensor) -> Tensor:
+    """The mean of an LLENet layer's gradient over every order of the three colours."""
+    orders = [list(order) for order in permutations(range(3))]
+    views = [gradient[order] if gradient.ndim == 1 else gradient[order][:, order] for order in orders]
+    # Sorted, so that the sums round alike.
+    return torch.stack(views).sort(0).values.mean(0)
+
+
 class PaperObjective(nn.Module):
     def __init__(self, network: PaperCascade) -> None:
         super().__init__()
         self.network = network
         self.calibrator = Calibrator()
+        # No loss of the paper's keeps grey grey, and a free LLENet drifts to a colour cast.
+        for parameter in network.llenet.parameters():
+            parameter.register_hook(colours_alike)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         visible, thermal = batch["visible"], batch["thermal"]
@@ -61,7 +72,7 @@ class PaperObjective(nn.Module):
             stages.append(retinex(visible, illumination))
             fidelity = fidelity + fidelity_loss(illumination, source)
             smoothness = smoothness + smoothness_loss(illumination, source)
-        y = luma(stages[0])
+        y = luma(retinex(batch["night"], self.network.llenet(batch["night"])))
         fused = self.network.ixnet(y, thermal)
         # With a live target, the enhancer would be rewarded for flattening the image.
         target = y.detach()
@@ -71,20 +82,3 @@ class PaperObjective(nn.Module):
             "intensity": intensity_loss(fused, target, thermal),
             "gradient": gradient_loss(fused, target, thermal),
         }
-
-
-class PaperSampler:
-    """Random crops. A dark thermal image is brightened, or it would hardly ever win equation 10's maximum."""
-
-    def __init__(self, pairs: list[PairFiles], crop: int) -> None:
-        self._pairs, self._crop = pairs, crop
-
-    def __call__(self, rng: np.random.Generator) -> Batch:
-        pair = cached_pair(self._pairs[rng.integers(len(self._pairs))])
-        top, left = (rng.integers(max(1, side - self._crop + 1)) for side in pair.thermal.shape)
-        window = np.dstack([x[top : top + self._crop, left : left + self._crop] for x in pair[:2]])
-        window[..., :3] = window[..., rng.permutation(3)]  # or one camera's tint would be learnt as the night's
-        missing = [(0, self._crop - side) for side in window.shape[:2]]
-        image = from_image(np.pad(window, [*missing, (0, 0)], mode="symmetric"))
-        level = max(float(np.mean(pair.thermal[::8, ::8])) / 255, 1e-3)
-        return {"visible": image[:3], "thermal": (image[3:] * max(1, rng.uniform(0.1, 0.45) / level)).clamp(max=1)}

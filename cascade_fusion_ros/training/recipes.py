@@ -21,7 +21,8 @@ from cascade_fusion_ros.training.data import Split, cached_pair
 from cascade_fusion_ros.training.drive import DriveObjective
 from cascade_fusion_ros.training.drive_data import CLASSES, DETECTOR_SIDE, DriveSampler
 from cascade_fusion_ros.training.loop import Recipe
-from cascade_fusion_ros.training.paper import PaperObjective, PaperSampler
+from cascade_fusion_ros.training.paper import PaperObjective
+from cascade_fusion_ros.training.paper_data import PaperSampler
 
 _GUESS_SCORE = 0.35
 _MAX_SCORED_PAIRS = 200
