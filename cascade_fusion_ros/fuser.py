@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from cascade_fusion_ros.cameras.frames import Camera
@@ -108,13 +107,13 @@ class Fuser:
         heat = aligned.thermal if aligned and "thermal" not in blind else np.zeros(shape, np.uint8)
         lost = "visible" in blind and aligned is not None and "thermal" not in blind
         colour = np.zeros((*shape, 3), np.uint8) if visible is None or lost else visible
-        coverage = aligned.coverage if aligned else None
+        partial = aligned if aligned and aligned.coverage is not None else None
 
         prepared = time.perf_counter()
-        fused, lifted = self.engine.run(colour, heat, enhanced=enhanced or coverage is not None)
+        fused, lifted = self.engine.run(colour, heat, enhanced=enhanced or partial is not None)
         ran = time.perf_counter()
-        if coverage is not None and lifted is not None:
-            fused = cv2.blendLinear(fused, lifted, coverage, 1 - coverage)
+        if partial and lifted is not None:
+            fused = partial.blend(fused, lifted)
         stages = {"prepare": prepared - started, "model": ran - prepared, "blend": time.perf_counter() - ran}
         return Views(fused, lifted, visible, aligned, blind, {name: 1000 * s for name, s in stages.items()})
 

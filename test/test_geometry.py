@@ -6,7 +6,7 @@ from cascade_fusion_ros import Fuser, FusionError
 from cascade_fusion_ros.cameras.alignment import AlignmentCheck
 from cascade_fusion_ros.cameras.calibration import disagreement
 from cascade_fusion_ros.cameras.frames import SECOND
-from cascade_fusion_ros.cameras.registration import Aligned, Calibration, scaling
+from cascade_fusion_ros.cameras.registration import Aligned, Calibration, Registration, scaling
 from cascade_fusion_ros.images import read_image, write_image
 
 from support import EPOCH, cli, difference, read_pairs, scene, write_bag, write_pairs
@@ -58,6 +58,18 @@ def test_a_known_homography_is_found(road, tmp_path, size, zoom, degrees, shift)
     assert (found.visible_size, found.thermal_size) == (VGA, size)
     assert disagreement(found.matrix, truth, VGA, size) < 3
     assert read_image(tmp_path / "rig_overlay.png").shape == (4 * 480, 640, 3)
+
+
+@pytest.mark.parametrize(("zoom", "degrees", "shift"), [(0.2, 0, (0, 0)), (0.7, 3, (90, -60)), (1.5, -2, (-40, 70))])
+def test_thermal_is_mirrored_beyond_its_view_and_faded_out(zoom, degrees, shift):
+    matrix, thermal = homography((96, 64), zoom, degrees, shift), scene()[1]
+    aligned = Registration(Calibration.from_matrix(matrix, VGA, (96, 64))).align(thermal, VGA)
+    expected = cv2.warpPerspective(thermal, matrix, VGA, borderMode=cv2.BORDER_REFLECT)
+    assert np.percentile(difference(aligned.thermal, expected), 99.9) <= 1
+    if aligned.coverage is not None:
+        inside, outside = (scene(seed, size=VGA)[0] for seed in (0, 1))
+        exact = cv2.blendLinear(inside, outside, aligned.coverage, 1 - aligned.coverage)
+        assert difference(aligned.blend(inside, outside), exact).max() <= 1
 
 
 def test_from_a_bag(road, tmp_path):

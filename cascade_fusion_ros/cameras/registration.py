@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from cascade_fusion_ros.errors import FrameError, InputError
 from cascade_fusion_ros.files import read_yaml, staged
-from cascade_fusion_ros.images import MAX_SIDE, Array, Size, resize, size_of
+from cascade_fusion_ros.images import MAX_SIDE, Array, Size, resize, size_of, to_bgr
 from cascade_fusion_ros.settings import Settings, build
 
 FORMAT_VERSION = 1
@@ -92,6 +92,15 @@ class Calibration(Settings):
 class Aligned(NamedTuple):
     thermal: Array  # mirrored beyond its view, so that the network meets no false edge there
     coverage: Array | None  # float32: 1 inside the view, fading to 0 at its edge. None is all 1.
+    weights: tuple[Array, Array] | None = None  # the coverage and its rest, as BGR uint8
+
+    def blend(self, inside: Array, outside: Array) -> Array:
+        """One BGR image within the thermal view, fading into the other."""
+        assert self.weights
+        # Three times as fast as blendLinear.
+        return cv2.add(
+            *(cv2.multiply(*part, scale=1 / 255) for part in zip((inside, outside), self.weights, strict=True))
+        )
 
     def masked(self) -> Array:
         """The thermal image for display: black outside its view."""
@@ -115,10 +124,30 @@ class Registration:
                 )
             return Aligned(resize(thermal, size), None)
         if self._sizes != (own, size):
-            self._matrix = self.calibration.for_sizes(own, size)
-            self._coverage = _coverage(self._matrix, own, size)
-            self._sizes = (own, size)
-        return Aligned(cv2.warpPerspective(thermal, self._matrix, size, borderMode=cv2.BORDER_REFLECT), self._coverage)
+            self._warp, self._sizes = _Warp(self.calibration.for_sizes(own, size), own, size), (own, size)
+        return self._warp(thermal)
+
+
+class _Warp:
+    """OpenCV is five times slower where it mirrors as it warps, so the rim is mirrored first."""
+
+    def __init__(self, matrix: Array, thermal: Size, visible: Size) -> None:
+        view = np.array([[[0.0, 0], [1, 0], [1, 1], [0, 1]]]) * visible
+        corners = cv2.perspectiveTransform(view, np.linalg.inv(matrix))[0]
+        overhang = np.array([-corners.min(0), corners.max(0) - thermal]) + 2
+        (left, top), (right, bottom) = np.clip(overhang, 0, thermal).astype(int).tolist()
+        self._rim, self._size = (top, bottom, left, right), visible
+        self._matrix = matrix @ np.array([[1, 0, -left], [0, 1, -top], [0, 0, 1]])
+        self._coverage = _coverage(matrix, thermal, visible)
+        self._weights = None
+        if self._coverage is not None:
+            weight = to_bgr(cv2.convertScaleAbs(self._coverage, alpha=255))
+            self._weights = weight, 255 - weight
+
+    def __call__(self, thermal: Array) -> Aligned:
+        mirrored = cv2.copyMakeBorder(thermal, *self._rim, cv2.BORDER_REFLECT)
+        warped = cv2.warpPerspective(mirrored, self._matrix, self._size, borderMode=cv2.BORDER_REFLECT)
+        return Aligned(warped, self._coverage, self._weights)
 
 
 def _coverage(matrix: Array, thermal: Size, visible: Size) -> Array | None:

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.evaluation.speed import DETECTOR, EAGER, Row, time_subjects
+from cascade_fusion_ros.evaluation.speed import DETECTOR, EAGER, RIG, Row, time_subjects
 from cascade_fusion_ros.model_file import DEFAULT_MODEL, SHIPPED
 from cascade_fusion_ros.runtime.devices import choose_device, thread_count
 
@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     models, sizes = arguments.model or SHIPPED, arguments.size or _SIZES
     devices = list(dict.fromkeys(map(choose_device, arguments.device or ["cpu", "auto"])))
-    names = [*models, *[DETECTOR] * bool(arguments.weights)]
+    names = [*models, *[RIG] * ("drive" in models), *[DETECTOR] * bool(arguments.weights)]
     if "paper" in models and find_spec("torch"):
         names.append(EAGER)
     elif "paper" in models:

@@ -11,17 +11,19 @@ from typing import Any
 import cv2
 import numpy as np
 
+from cascade_fusion_ros.cameras.registration import Calibration, scaling
 from cascade_fusion_ros.cameras.tonemap import ToneMapper
 from cascade_fusion_ros.detection.detector import Detector
 from cascade_fusion_ros.fuser import Fuser, Views
-from cascade_fusion_ros.images import Array, Size
+from cascade_fusion_ros.images import Array, Size, size_of
 from cascade_fusion_ros.model_file import load_model
 from cascade_fusion_ros.recordings.synthetic import night_drive
 from cascade_fusion_ros.runtime.devices import keep_freed_memory
 from cascade_fusion_ros.settings import DetectorSettings, ThermalSettings
 
 Row = dict[str, Any]
-FLOOR, EAGER, DETECTOR = "floor", "paper, eager float32", "detector"
+FLOOR, EAGER, DETECTOR, RIG = "floor", "paper, eager float32", "detector", "drive, raw and calibrated"
+_RAW_SIZE = (640, 512)
 _LEAST_RUNS = 3
 
 
@@ -52,6 +54,14 @@ def peak_memory_mb(pid: int) -> float:
     return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
+def _rig(visible: Array, device: str) -> Callable[[], Views]:
+    """As on a vehicle: a 16-bit core, whose view is narrower than the visible camera's."""
+    counts, size = next(night_drive(1, _RAW_SIZE))[1], size_of(visible)
+    matrix = scaling(_RAW_SIZE, size) @ np.array([[0.8, 0.01, 60], [-0.01, 0.8, 50], [0, 0, 1]])
+    fuser = Fuser("drive", device, Calibration.from_matrix(matrix, size, _RAW_SIZE))
+    return lambda: fuser.render(visible, counts)
+
+
 def _subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) -> Callable[[], object]:
     """A function that does one frame's work."""
     if name == FLOOR:
@@ -59,6 +69,8 @@ def _subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) ->
     if name == DETECTOR:
         detector = Detector(DetectorSettings(weights=weights, device=device))
         return lambda: detector.detect(pair[0])
+    if name == RIG:
+        return _rig(pair[0], device)
     fuser = Fuser("paper" if name == EAGER else name, device)
     if name == EAGER:
         from cascade_fusion_ros.runtime.torch_engine import TorchEngine
