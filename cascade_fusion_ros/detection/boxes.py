@@ -59,8 +59,8 @@ class Letterbox:
         return cv2.copyMakeBorder(bgr, top, bottom, left, right, cv2.BORDER_CONSTANT, value=_PADDING_GREY)
 
     def undo(self, corners: Array) -> Array:
-        scaled = (corners - np.tile(self.corner, 2)) * np.tile(np.divide(self.image, self.inner), 2)
-        return np.clip(scaled, 0, np.tile(self.image, 2))
+        scaled = (corners.reshape(-1, 2) - self.corner) * np.divide(self.image, self.inner)
+        return np.minimum(np.maximum(scaled, 0), self.image).reshape(-1, 4)
 
 
 def select(rows: Array, classes: Mapping[int, str], letterbox: Letterbox, score: float, overlap: float) -> list[Box]:
@@ -70,9 +70,12 @@ def select(rows: Array, classes: Mapping[int, str], letterbox: Letterbox, score:
     for column, name in classes.items():
         scores = rows[:, 4] * rows[:, 5 + column]
         best = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
-        xywh = np.hstack([rows[best, :2] - rows[best, 2:4] / 2, rows[best, 2:4]])
+        xywh = rows[best, :4]
+        xywh[:, :2] -= xywh[:, 2:] / 2
         kept = np.array(cv2.dnn.NMSBoxes(xywh.tolist(), scores[best].tolist(), score, overlap), int).ravel()
-        corners = letterbox.undo(np.hstack([xywh[kept, :2], xywh[kept, :2] + xywh[kept, 2:]]))
+        corners = xywh[kept]
+        corners[:, 2:] += corners[:, :2]
+        corners = letterbox.undo(corners)
         for (left, top, right, bottom), value in zip(corners.tolist(), scores[best][kept].tolist(), strict=True):
             if right > left and bottom > top:
                 boxes.append(Box(name, left, top, right, bottom, value))

@@ -38,8 +38,8 @@ class ImageNode(Node, Generic[Model]):
     def output(self, kind: Any, topic: str, settings: OutputSettings) -> Publisher:
         return self.create_publisher(kind, topic, **publisher_options(settings.reliability))
 
-    def start(self, work: Callable[[Any], None], model: str, device: str) -> None:
-        self.worker = Worker(work, self.monitor)
+    def start(self, work: Callable[[Any], None], model: str, device: str, head_start_s: float = 0) -> None:
+        self.worker = Worker(work, self.monitor, head_start_s)
         self._identity = {"model": model, "device": device}
         self._reporter = Reporter(self)
         self._started = self._flowing_since = time.monotonic()

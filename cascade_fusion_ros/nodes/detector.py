@@ -21,6 +21,7 @@ from cascade_fusion_ros.nodes.messages import image_message, message_type
 from cascade_fusion_ros.settings import DetectorNodeSettings, build
 
 _LIVE = ("score_threshold", "nms_threshold")
+_HEAD_START_S = 0.02
 
 
 class DetectorNode(ImageNode[DetectorNodeSettings]):
@@ -32,7 +33,7 @@ class DetectorNode(ImageNode[DetectorNodeSettings]):
         self._detections = self.output(Detection2DArray, "detections", self.settings.output)
         self._drawn = self.output(Image, "detections/image", self.settings.output)
         self.inputs["input"] = Input(self, "fused/image", self._on_image, self.settings.input, "input")
-        self.start(self._detect, self._detector.weights.name, self._detector.backend.description)
+        self.start(self._detect, self._detector.weights.name, self._detector.backend.description, _HEAD_START_S)
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
         changes = {parameter.name: parameter.value for parameter in parameters if parameter.name in _LIVE}

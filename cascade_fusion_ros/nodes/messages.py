@@ -1,5 +1,6 @@
 """Filling ROS messages."""
 
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -34,6 +35,7 @@ def image_message(image: Array, header: Header) -> Image:
     return payload_message(encode(image), header)
 
 
+@cache
 def message_type(name: str) -> Any:
     """The class for a name such as 'std_msgs/msg/Header'."""
     package, _, kind = name.split("/")

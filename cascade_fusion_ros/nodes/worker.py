@@ -14,8 +14,13 @@ _STOP_TIMEOUT_S = 20.0
 
 
 class Worker(Generic[Job]):
-    def __init__(self, work: Callable[[Job], None], monitor: Monitor) -> None:
-        self._work, self._monitor = work, monitor
+    """An offer to an idle worker returns when the work is done, or after `head_start_s`.
+
+    The executor would otherwise go on to build its next wait set, and keep the GIL and a core from the frame.
+    """
+
+    def __init__(self, work: Callable[[Job], None], monitor: Monitor, head_start_s: float) -> None:
+        self._work, self._monitor, self._head_start_s = work, monitor, head_start_s
         self._changed = threading.Condition()
         self._jobs: list[Job] = []
         self._stopping = False
@@ -28,11 +33,17 @@ class Worker(Generic[Job]):
         if not jobs:
             return
         with self._changed:
+            was_idle = self._idle()
             for _ in range(len(self._jobs) + max(0, len(jobs) - _MOST_JOBS)):
                 self._monitor.drop("busy")
                 self._monitor.record("busy")
             self._jobs = list(jobs[-_MOST_JOBS:])
             self._changed.notify()
+            if was_idle:
+                self._changed.wait_for(self._idle, self._head_start_s)
+
+    def _idle(self) -> bool:
+        return not self._jobs and self._started is None
 
     @property
     def busy_s(self) -> float:
@@ -49,13 +60,13 @@ class Worker(Generic[Job]):
     def _run(self) -> None:
         while True:
             with self._changed:
+                self._started = None
+                self._changed.notify()
                 self._changed.wait_for(lambda: self._jobs or self._stopping)
                 if self._stopping:
                     return
-                job = self._jobs.pop(0)
-            self._started = time.monotonic()
+                job, self._started = self._jobs.pop(0), time.monotonic()
             try:
                 self._work(job)
             except Exception as error:  # whatever it was, the next frame may succeed
                 self._monitor.drop("model_error", f"the model failed: {one_line(error)}", Level.ERROR)
-            self._started = None

@@ -82,7 +82,7 @@ def level_and_deviation(thermal: Array) -> tuple[float, float]:
         part = np.uint32(0)
         for x in range(thermal.shape[1]):
             part = np.uint32(part + thermal[row, x])
-        total += np.int64(part)
+        total += int(part)
     level = total / thermal.size
     # The pixels above the mean carry half of the distance.
     whole, count, total = np.uint8(level), 0, 0
@@ -91,7 +91,7 @@ def level_and_deviation(thermal: Array) -> tuple[float, float]:
         for x in range(thermal.shape[1]):
             part = np.uint32(part + (thermal[row, x] if thermal[row, x] > whole else np.uint8(0)))
             above = np.uint32(above + (thermal[row, x] > whole))
-        total, count = total + np.int64(part), count + np.int64(above)
+        total, count = total + int(part), count + int(above)
     return level, 2 * (total - count * level) / thermal.size
 
 
