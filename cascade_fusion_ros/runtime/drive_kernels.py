@@ -177,7 +177,7 @@ def apply_plan(
     m, (height, width) = BGR_TO_YCRCB, thermal.shape
     # The two rows that the present one lies between, at full width. Row r is kept at r % 2.
     wide, colour = np.empty((2, 6, width), np.float32), np.empty((2, 2 * len(images), width), np.float32)
-    wide_rows = colour_rows = 0
+    wide_rows = colour_rows = np.int64(0)  # for a plain 0, the helpers would be compiled twice
     light, heat = np.empty(width, np.float32), np.empty(width, np.float32)
     spare = np.empty((3, max(width, maps.shape[2])), np.float32)
     for row in range(height):
