@@ -38,7 +38,7 @@ class ImageNode(Node, Generic[Model]):
     def output(self, kind: Any, topic: str, settings: OutputSettings) -> Publisher:
         return self.create_publisher(kind, topic, **publisher_options(settings.reliability))
 
-    def start(self, work: Callable[[Any], None], model: str, device: str, head_start_s: float = 0) -> None:
+    def start(self, work: Callable[[Any], None], model: str, device: str, head_start_s: float) -> None:
         self.worker = Worker(work, self.monitor, head_start_s)
         self._identity = {"model": model, "device": device}
         self._reporter = Reporter(self)

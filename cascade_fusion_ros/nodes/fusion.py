@@ -20,6 +20,8 @@ from cascade_fusion_ros.nodes.preview import Preview
 from cascade_fusion_ros.renderer import Renderer
 from cascade_fusion_ros.settings import FusionNodeSettings, InputSettings
 
+_HEAD_START_S = 0.005  # short, because the executor also notes when frames arrive
+
 
 class FusionNode(ImageNode[FusionNodeSettings]):
     def __init__(self) -> None:
@@ -40,7 +42,7 @@ class FusionNode(ImageNode[FusionNodeSettings]):
             self.inputs[camera] = Input(
                 self, f"{camera}/image_raw", partial(self._on_image, camera), getattr(settings, camera), camera
             )
-        self.start(self._fuse, settings.model, self._renderer.fuser.engine.description)
+        self.start(self._fuse, settings.model, self._renderer.fuser.engine.description, _HEAD_START_S)
 
     def _on_info(self, message: CameraInfo) -> None:
         self._info = message
