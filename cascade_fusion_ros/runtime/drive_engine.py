@@ -102,6 +102,7 @@ class DriveEngine:
 
 
 def _stacked(planes: Array) -> Array:
+    """One tall plane. Halving it exactly mixes no rows of two planes."""
     return planes.reshape(-1, planes.shape[2])
 
 
