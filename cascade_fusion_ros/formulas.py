@@ -9,7 +9,7 @@ def illumination(y: Any, darkness: Any) -> Any:
     return darkness + (1 - darkness) * y
 
 
-def read_maps(head: Any, enhanced: Any, warm: Any, sigmoid: Callable[[Any], Any]) -> list[Any]:
+def read_maps(head: Any, enhanced: Any, warm: Any, sigmoid: Callable[[Any], Any]) -> tuple[Any, ...]:
     """IXNet's eight outputs as the plan's visible, thermal, offset, hot, threshold and saturation.
 
     Fine detail has weights of its own, so that noise can be left out and edges kept. The offset
@@ -18,4 +18,4 @@ def read_maps(head: Any, enhanced: Any, warm: Any, sigmoid: Callable[[Any], Any]
     keep, keep_detail = 1.2 * sigmoid(head[0] + 0.5), 2 * sigmoid(head[0] + head[1] - 0.5)
     heat_detail = 0.1 + 0.2 * (head[2] + head[3])
     offset = 0.4 * (1 - keep) + 0.2 * (head[4] - head[3] * warm) + (keep - keep_detail) * enhanced
-    return [keep_detail, heat_detail, offset, 0.3 * head[5], 0.4 + 0.5 * head[6], 1.25 * sigmoid(head[7] + 1.4)]
+    return keep_detail, heat_detail, offset, 0.3 * head[5], 0.4 + 0.5 * head[6], 1.25 * sigmoid(head[7] + 1.4)

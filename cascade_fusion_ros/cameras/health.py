@@ -26,7 +26,7 @@ class _Record:
 
 
 def _same(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and np.array_equal(a[::61], b[::61]) and np.array_equal(a, b)
+    return a.shape == b.shape and a[::61].tobytes() == b[::61].tobytes() and np.array_equal(a, b)
 
 
 class Health:

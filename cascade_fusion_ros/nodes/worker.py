@@ -11,12 +11,14 @@ from cascade_fusion_ros.monitor import Level, Monitor
 Job = TypeVar("Job")
 _MOST_JOBS = 2  # the last pair before a bag loops comes together with the first one after
 _STOP_TIMEOUT_S = 20.0
+_DELIVERY_S = 0.001
 
 
 class Worker(Generic[Job]):
-    """An offer to an idle worker returns when the work is done, or after `head_start_s`.
+    """An offer to an idle worker returns just after the work is done, or after `head_start_s`.
 
-    The executor would otherwise go on to build its next wait set, and keep the GIL and a core from the frame.
+    The executor would otherwise go on to build its next wait set. That keeps the GIL and a core from the frame,
+    and then a core from whoever receives the result.
     """
 
     def __init__(self, work: Callable[[Job], None], monitor: Monitor, head_start_s: float) -> None:
@@ -39,8 +41,9 @@ class Worker(Generic[Job]):
                 self._monitor.record("busy")
             self._jobs = list(jobs[-_MOST_JOBS:])
             self._changed.notify()
-            if was_idle:
-                self._changed.wait_for(self._idle, self._head_start_s)
+            done = was_idle and self._changed.wait_for(self._idle, self._head_start_s)
+        if done:
+            time.sleep(_DELIVERY_S)
 
     def _idle(self) -> bool:
         return not self._jobs and self._started is None

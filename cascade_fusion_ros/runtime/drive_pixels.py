@@ -3,33 +3,22 @@
 A chain of OpenCV or ONNX operations spends its time moving whole planes through memory, and between
 two frames those planes drop out of the cache. Here no plane of floats has the image's size.
 
-The kernels share one file because Numba's cache notices changes in a kernel's own file only.
 Scaling is bilinear, with the pixel centres of OpenCV and ONNX.
 A BGR image is (H, 3 * W). Planes of four are Y, warmth, Cr and Cb.
 """
 
-from collections.abc import Callable
-from typing import Any
+import math
 
-import numba
 import numpy as np
 
-from cascade_fusion_ros.constants import BGR_TO_YCRCB, YCRCB_TO_BGR
+from cascade_fusion_ros.constants import BGR_TO_YCRCB, MIN_SPREAD, WARMTH_UNIT, YCRCB_TO_BGR
 from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.runtime.jit import inlined, kernel
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract", "arcp", "nsz"}, "error_model": "numpy"}
 _ZERO, _HALF, _ONE, _WHITE = (np.float32(value) for value in (0, 0.5, 1, 255))
 
 
-def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiled on its first use, and then kept on disk."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # nowhere to write, as on a vehicle's read-only disk
-        return numba.njit(**_OPTIONS)(function)
-
-
-@_kernel
+@kernel
 def _between(row: int, rows: int, source_rows: int) -> tuple[int, int, np.float32]:
     """The two source rows of a scaled row, and the second one's share."""
     place = max((row + 0.5) * source_rows / rows - 0.5, 0.0)
@@ -37,7 +26,7 @@ def _between(row: int, rows: int, source_rows: int) -> tuple[int, int, np.float3
     return above, min(above + 1, source_rows - 1), np.float32(place - above)
 
 
-@numba.njit(inline="always")
+@inlined
 def _widen(source: Array, target: Array, factor: int) -> None:
     for x in range(source.size - 1):
         left, step = source[x], source[x + 1] - source[x]
@@ -47,7 +36,7 @@ def _widen(source: Array, target: Array, factor: int) -> None:
         target[x], target[target.size - 1 - x] = source[0], source[source.size - 1]
 
 
-@_kernel
+@kernel
 def _scale_row(source: Array, target: Array) -> None:
     """The factors of a 640-pixel image have loops of their own, which need no look-ups."""
     if target.size == 2 * source.size:
@@ -66,7 +55,7 @@ def _scale_row(source: Array, target: Array) -> None:
             target[x] = a + (b - a) * (place - np.float32(left))
 
 
-@_kernel
+@kernel
 def _blend_rows(plane: Array, row: int, rows: int, target: Array) -> None:
     """One row of the plane, scaled to a height of `rows`."""
     a, b, t = _between(row, rows, len(plane))
@@ -74,9 +63,9 @@ def _blend_rows(plane: Array, row: int, rows: int, target: Array) -> None:
         target[x] = plane[a, x] + t * (plane[b, x] - plane[a, x])
 
 
-@_kernel
-def level_and_deviation(thermal: Array) -> tuple[float, float]:
-    """The mean, and the mean distance from it, in grey levels."""
+@kernel
+def measure_thermal(thermal: Array, warmths: Array) -> tuple[float, float]:
+    """Its level and spread. Fills in the warmth of each grey level."""
     total = 0
     for row in range(len(thermal)):
         part = np.uint32(0)
@@ -92,13 +81,16 @@ def level_and_deviation(thermal: Array) -> tuple[float, float]:
             part = np.uint32(part + (thermal[row, x] if thermal[row, x] > whole else np.uint8(0)))
             above = np.uint32(above + (thermal[row, x] > whole))
         total, count = total + int(part), count + int(above)
-    return level, 2 * (total - count * level) / thermal.size
+    level, spread = level / 255, 2 * (total - count * level) / thermal.size / 255 + MIN_SPREAD
+    for grey in range(256):
+        warmths[grey] = math.asinh((grey / 255 - level) / (WARMTH_UNIT * math.sqrt(spread)))
+    return level, spread
 
 
-@_kernel
-def shrink_colour(bgr: Array, unit: np.float32, planes: Array) -> None:
-    """Fills in Y, Cr and Cb. `unit` scales white to 1."""
-    m, width = BGR_TO_YCRCB, bgr.shape[1] // 3
+@kernel
+def shrink_colour(bgr: Array, white: int, planes: Array) -> None:
+    """Fills in Y, Cr and Cb."""
+    m, width, unit = BGR_TO_YCRCB, bgr.shape[1] // 3, np.float32(1 / white)
     pixels, wide = np.empty(3 * width, np.float32), np.empty((3, width), np.float32)
     y, cr, cb = wide[0], wide[1], wide[2]
     for row in range(planes.shape[1]):
@@ -116,9 +108,8 @@ def shrink_colour(bgr: Array, unit: np.float32, planes: Array) -> None:
         _scale_row(cb, planes[3, row])
 
 
-@_kernel
+@kernel
 def shrink_warmth(thermal: Array, warmths: Array, plane: Array) -> None:
-    """`warmths` holds the warmth of each grey level."""
     wide = np.empty(thermal.shape[1], np.float32)
     for row in range(len(plane)):
         above, below, t = _between(row, len(plane), len(thermal))
@@ -127,8 +118,13 @@ def shrink_warmth(thermal: Array, warmths: Array, plane: Array) -> None:
         _scale_row(wide, plane[row])
 
 
-@_kernel
-def brighten(thumbnails: Array, darkness: Array, enhanced: Array) -> None:
+@kernel
+def brighten(thumbnails: Array, coarse: Array, darkness: Array, enhanced: Array) -> None:
+    """Scales LLENet's `coarse` darkness to the grid, and lifts the thumbnails with it."""
+    few = np.empty(coarse.shape[1], np.float32)
+    for row in range(len(darkness)):
+        _blend_rows(coarse, row, len(darkness), few)
+        _scale_row(few, darkness[row])
     narrow, gain = np.empty(darkness.shape[1], np.float32), np.empty(thumbnails.shape[2], np.float32)
     for row in range(thumbnails.shape[1]):
         _blend_rows(darkness, row, thumbnails.shape[1], narrow)
@@ -140,7 +136,7 @@ def brighten(thumbnails: Array, darkness: Array, enhanced: Array) -> None:
                 enhanced[plane, row, x] = thumbnails[plane, row, x] * (_ONE if plane == 1 else gain[x])
 
 
-@_kernel
+@kernel
 def _colour_row(half: Array, maps: Array, row: int, rows: Array, wide: Array) -> None:
     """One half-resolution row at full width: fused Cr and Cb, and then, if there is room, the enhanced ones."""
     narrow, saturation, colour = rows[0, : maps.shape[2]], rows[1, : half.shape[2]], rows[2, : half.shape[2]]
@@ -158,7 +154,7 @@ def _colour_row(half: Array, maps: Array, row: int, rows: Array, wide: Array) ->
         _scale_row(colour, wide[plane])
 
 
-@_kernel
+@kernel
 def _to_bgr(y: Array, upper: Array, lower: Array, t: np.float32, pixels: Array) -> None:
     """Cr and Cb lie a share `t` of the way from `upper` to `lower`."""
     m, s = YCRCB_TO_BGR, _ONE - t
@@ -169,12 +165,12 @@ def _to_bgr(y: Array, upper: Array, lower: Array, t: np.float32, pixels: Array) 
             pixels[3 * x + channel] = np.int32(min(max(value, _ZERO), _WHITE))
 
 
-@_kernel
+@kernel
 def apply_plan(
-    bgr: Array, unit: np.float32, thermal: Array, warmths: Array, half: Array, maps: Array, images: Array
+    bgr: Array, white: int, thermal: Array, warmths: Array, half: Array, maps: Array, images: Array
 ) -> None:
     """Draws the fused image and, if `images` holds two, the enhanced one. `maps` are those of networks.drive.Plan."""
-    m, (height, width) = BGR_TO_YCRCB, thermal.shape
+    m, (height, width), unit = BGR_TO_YCRCB, thermal.shape, np.float32(1 / white)
     # The two rows that the present one lies between, at full width. Row r is kept at r % 2.
     wide, colour = np.empty((2, 6, width), np.float32), np.empty((2, 2 * len(images), width), np.float32)
     wide_rows = colour_rows = np.int64(0)  # for a plain 0, the helpers would be compiled twice
