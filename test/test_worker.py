@@ -1,3 +1,4 @@
+import os
 import threading
 
 import pytest
@@ -13,6 +14,26 @@ def test_a_head_start_lasts_until_the_work_is_done():
         worker.offer([job])
         assert done[-1] == job
     worker.stop()
+
+
+def test_work_runs_with_all_the_cores_that_the_worker_was_given():
+    seen = []
+    worker = Worker(lambda _: seen.append(os.sched_getaffinity(0)), Monitor(), head_start_s=60)
+    for job in range(20):
+        worker.offer([job])
+    worker.stop()
+    assert seen == [os.sched_getaffinity(0)] * 20
+
+
+def test_a_worker_that_someone_has_pinned_stays_there():
+    for core in sorted(os.sched_getaffinity(0))[:2]:
+        seen = []
+        worker = Worker(lambda job: job(), Monitor(), head_start_s=60)
+        worker.offer([lambda core=core: os.sched_setaffinity(0, {core})])
+        for _ in range(5):
+            worker.offer([lambda seen=seen: seen.append(os.sched_getaffinity(0))])
+        worker.stop()
+        assert seen == [{core}] * 5
 
 
 @pytest.mark.parametrize("head_start_s", [0, 0.01])

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from cascade_fusion_ros.errors import one_line
 from cascade_fusion_ros.monitor import Level, Monitor
+from cascade_fusion_ros.nodes.cores import set_free, wake_here
 
 Job = TypeVar("Job")
 _MOST_JOBS = 2  # the last pair before a bag loops comes together with the first one after
@@ -27,6 +28,7 @@ class Worker(Generic[Job]):
         self._jobs: list[Job] = []
         self._stopping = False
         self._started: float | None = None
+        self._cores: set[int] | None = None
         self._thread = threading.Thread(target=self._run, name="inference", daemon=True)
         self._thread.start()
 
@@ -40,6 +42,8 @@ class Worker(Generic[Job]):
                 self._monitor.drop("busy")
                 self._monitor.record("busy")
             self._jobs = list(jobs[-_MOST_JOBS:])
+            if was_idle:
+                self._cores = wake_here(self._thread.native_id or 0)
             self._changed.notify()
             done = was_idle and self._changed.wait_for(self._idle, self._head_start_s)
         if done:
@@ -69,6 +73,8 @@ class Worker(Generic[Job]):
                 if self._stopping:
                     return
                 job, self._started = self._jobs.pop(0), time.monotonic()
+                set_free(self._cores)
+                self._cores = None
             try:
                 self._work(job)
             except Exception as error:  # whatever it was, the next frame may succeed
