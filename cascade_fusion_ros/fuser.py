@@ -35,7 +35,8 @@ class Fuser:
     """Fuses one pair of camera streams. It is not for use by several threads at once.
 
     `model` is 'drive', 'paper' or a file. `device` is 'auto', 'cpu', 'cuda' or 'cuda:N'.
-    `calibration` is a file from `cascade-fusion calibrate`.
+    `calibration` is a file from `cascade-fusion calibrate`. With `live`, frames are fused on a slower path
+    while the fast one is compiled, instead of waiting for it.
     """
 
     def __init__(
@@ -46,19 +47,25 @@ class Fuser:
         *,
         thermal: ThermalSettings | None = None,
         threads: int = 0,
+        live: bool = False,
     ) -> None:
         if isinstance(calibration, str | Path):
             calibration = Calibration.load(calibration) if calibration else None
         self._registration = Registration(calibration)
         self._tone_map = ToneMapper(thermal or ThermalSettings())
         self.device = choose_device(device)
-        self.engine = open_engine(load_model(model), self.device, threads)
+        self.engine = open_engine(load_model(model), self.device, threads, live=live)
         self.reset()
 
     @classmethod
-    def from_settings(cls, settings: PipelineSettings) -> "Fuser":
+    def from_settings(cls, settings: PipelineSettings, *, live: bool = False) -> "Fuser":
         return cls(
-            settings.model, settings.device, settings.calibration, thermal=settings.thermal, threads=settings.threads
+            settings.model,
+            settings.device,
+            settings.calibration,
+            thermal=settings.thermal,
+            threads=settings.threads,
+            live=live,
         )
 
     def reset(self) -> None:

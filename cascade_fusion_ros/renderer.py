@@ -21,7 +21,9 @@ class Output(NamedTuple):
 
 
 class Renderer:
-    def __init__(self, settings: PipelineSettings, monitor: Monitor, names: Mapping[Camera, str]) -> None:
+    def __init__(
+        self, settings: PipelineSettings, monitor: Monitor, names: Mapping[Camera, str], *, live: bool = False
+    ) -> None:
         self._settings, self._monitor, self._names = settings, monitor, names
         self._encodings: dict[Camera, str] = {
             "visible": settings.visible.encoding,
@@ -32,7 +34,7 @@ class Renderer:
                 find_layout(encoding or "mono8")
             except FrameError as error:
                 raise InputError(f"bad setting: {camera}.encoding: {error}") from error
-        self.fuser = Fuser.from_settings(settings)
+        self.fuser = Fuser.from_settings(settings, live=live)
         self._alignment = AlignmentCheck()
         self._unreadable_since: dict[Camera, int] = {}
         self._blind: dict[Camera, str] = {}
@@ -99,6 +101,9 @@ class Renderer:
             )
             for camera, state in self._blind.items()
         ]
+        if self.fuser.engine.compiling:
+            message = "the model is being compiled for this machine; for some seconds frames are late or skipped"
+            faults.append(Fault("compiling", Level.WARN, message))
         if verdict := self._alignment.verdict:
             faults.append(
                 Fault(

@@ -1,5 +1,7 @@
 import json
 import pickle
+import threading
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -11,6 +13,8 @@ import safetensors.numpy
 from cascade_fusion_ros import Fuser, FusionError
 from cascade_fusion_ros.images import read_image, write_image
 from cascade_fusion_ros.model_file import SHIPPED, load_model
+from cascade_fusion_ros.runtime.engine import open_engine
+from cascade_fusion_ros.runtime.live_drive import LiveDriveEngine
 from cascade_fusion_ros.runtime.torch_engine import TorchEngine
 
 from support import cli, difference, read_pair, scene, shared, write_pairs
@@ -44,6 +48,40 @@ def test_the_cpu_path_matches_float32_pytorch(model, size, deep, night_pair):
     expected = TorchEngine(load_model(model), "cpu", half=False).run(visible, thermal, enhanced=True)
     for ours, theirs in zip(Fuser(model, "cpu").engine.run(visible, thermal, enhanced=True), expected, strict=True):
         assert difference(ours, theirs).max() <= 1
+
+
+@pytest.mark.parametrize("size", [(640, 480), (61, 97), (700, 9)])
+def test_the_cpu_path_follows_other_weights_too(size, night_pair):
+    """The shipped networks keep to a small part of their activations' range."""
+    shipped, random = load_model("drive"), np.random.default_rng(0)
+    changed = {
+        name: value + random.normal(0, 0.3, value.shape).astype(np.float32)
+        for name, value in shipped.weights.items()
+        if name.startswith(("llenet", "ixnet.head"))
+    }
+    model, pair = replace(shipped, weights=shipped.weights | changed), [cv2.resize(x, size) for x in night_pair]
+    expected = TorchEngine(model, "cpu", half=False).run(*pair, enhanced=True)
+    for ours, theirs in zip(open_engine(model, "cpu", 0).run(*pair, enhanced=True), expected, strict=True):
+        assert difference(ours, theirs).max() <= 1
+
+
+@pytest.mark.parametrize("deep", [False, True])
+def test_a_live_fuser_gives_the_same_picture_while_it_compiles(deep, night_pair, fuser, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(LiveDriveEngine, "_compile", lambda *_: release.wait(60))
+    live = Fuser(device="cpu", live=True)
+    for size in [(1, 1), (97, 65), (640, 480)]:
+        visible, thermal = (cv2.resize(image, size) for image in night_pair)
+        visible = visible.astype(np.uint16) * 40 if deep else visible
+        ours, expected = (x.render(visible, thermal, enhanced=True) for x in (live, fuser))
+        assert live.engine.compiling
+        assert (
+            max(difference(ours.fused, expected.fused).max(), difference(ours.enhanced, expected.enhanced).max()) <= 1
+        )
+    release.set()
+    while live.engine.compiling:
+        fused = live.fuse(visible, thermal)
+    assert np.array_equal(fused, Fuser(device="cpu").fuse(visible, thermal))
 
 
 @pytest.mark.parametrize("model", SHIPPED)
@@ -134,6 +172,14 @@ def test_bad_model_files_are_refused(tmp_path):
         "NaN": safetensors.numpy.save(weights | {"ixnet.mix.bias": np.full(16, np.nan)}, metadata),
         "do not fit": safetensors.numpy.save(weights | {"ixnet.mix.weight": np.ones((16, 5, 1, 1))}, metadata),
     }
+    short_head = {name: weights[name][:5] for name in ("ixnet.head.weight", "ixnet.head.bias")}
+    for cause, changes in {
+        "llenet.middle.weight has shape": {"llenet.middle.weight": np.ones((16, 99, 3, 3))},
+        "llenet.last.bias has shape": {"llenet.last.bias": np.ones(0)},
+        "do not fit it": short_head,
+        "returned NaN or infinity": {"ixnet.mix.bias": np.full(16, 3e38), "ixnet.head.weight": np.ones((8, 16, 1, 1))},
+    }.items():
+        files[cause] = safetensors.numpy.save(weights | changes, metadata)
     for cause, data in files.items():
         path.write_bytes(data)
         with pytest.raises(FusionError, match=cause):

@@ -19,7 +19,7 @@ from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.nodes.processes import cli_command, node_command
 from cascade_fusion_ros.settings import FusionNodeSettings, leaves
 
-from rig import OK, pixels, refusal
+from rig import OK, WARN, pixels, refusal
 from support import EPOCH, K, difference, read_pairs, scene, write_pairs
 
 
@@ -33,6 +33,26 @@ def test_real_night_pairs_come_out_as_fuser_makes_them(rig, model, count):
         assert difference(pixels(message), fuser.fuse(visible, thermal)).max() <= 1
     assert len(fused) == count
     assert f"ready: {model} on " in rig.log
+
+
+def test_a_first_start_gives_pictures_while_it_compiles_and_says_so(rig, tmp_path, monkeypatch, fuser):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "empty"))
+    fused = rig.fusion(device="cpu")
+    rig.stream(lambda: fused and rig.says(WARN, "being compiled")())
+    rig.stream(rig.says(OK))
+    rig.stream(rig.more(fused))
+    for message in (fused[0], fused[-1]):
+        pair = scene(round((stamp_of(message) - EPOCH) * 30 / SECOND))
+        assert difference(pixels(message), fuser.fuse(*pair)).max() <= 1
+
+
+def test_a_stop_while_it_compiles_is_clean(rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "empty"))
+    process = rig.start(device="cpu")
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 0
+    assert "Traceback" not in rig.log
+    assert list(tmp_path.glob("empty/*/*apply_plan*"))
 
 
 def test_play_feeds_the_node_from_a_folder(rig, tmp_path, fuser):

@@ -78,5 +78,9 @@ def test_the_benchmark_reports_every_figure():
     floor, drive = report["models"][:2]
     assert drive["times_floor"] == pytest.approx(drive["median_ms"] / floor["median_ms"])
     assert set(drive["stages_ms"]) == {"prepare", "model", "blend"}
-    assert [(row["name"], row["sent"]) for row in report["ros"]] == [("pass-through", 30), ("fusion", 30)]
+    assert [(row["name"], row["sent"]) for row in report["ros"]] == [
+        ("pass-through", 30),
+        ("fusion", 30),
+        ("fusion, first start", 30),
+    ]
     assert all(0 < row["median_ms"] <= row["p99_ms"] for row in report["models"] + report["ros"])

@@ -17,6 +17,7 @@ from cascade_fusion_ros.runtime.devices import choose_device, thread_count
 log = logging.getLogger(__name__)
 
 _SIZES = [(640, 480), (1280, 1024), (1920, 1080)]
+_FIRST_START_S = 10.0
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -68,4 +69,6 @@ def _time_ros(arguments: Namespace, device: str) -> list[Row]:
     if arguments.weights:
         chains["fusion and detector"] = fusion | {"detector_node": {"weights": arguments.weights, "device": device}}
     runs = [(name, nodes, size) for size in arguments.size or _SIZES[:2] for name, nodes in chains.items()]
-    return [time_nodes(*run, arguments.ros_seconds) for run in tqdm(runs, leave=False)]
+    rows = [time_nodes(*run, arguments.ros_seconds) for run in tqdm(runs, leave=False)]
+    seconds = min(arguments.ros_seconds, _FIRST_START_S)
+    return [*rows, time_nodes("fusion, first start", fusion, runs[0][2], seconds, first_start=True)]

@@ -75,7 +75,7 @@ class CheckpointBackend:
 
             self._session = open_session(yolo_graph(self._network, size_of(bgr)), self._threads)
             self._size = size_of(bgr)
-        return run_session(self._session, images=self._planes(bgr))[0]
+        return run_session(self._session, images=self._planes(bgr))[0][0]
 
     def run_eager(self, bgr: Array) -> Array:
         import torch
@@ -127,7 +127,7 @@ class OnnxBackend:
 
     def run(self, bgr: Array) -> Array:
         planes = self._planes(bgr).astype(np.float16 if "float16" in self._input.type else np.float32, copy=False)
-        return run_session(self._session, **{self._input.name: planes})[0].astype(np.float32, copy=False)
+        return run_session(self._session, **{self._input.name: planes})[0][0].astype(np.float32, copy=False)
 
 
 def _other_kind(session: Any, metadata: dict[str, str]) -> str | None:

@@ -29,7 +29,7 @@ class FusionNode(ImageNode[FusionNodeSettings]):
         settings = self.settings
         names = {camera: self.resolve_topic_name(f"{camera}/image_raw") for camera in CAMERAS}
         self._intake = Intake(settings, self.monitor, names, matcher_for(settings.sync.policy))
-        self._renderer = Renderer(settings, self.monitor, names)
+        self._renderer = Renderer(settings, self.monitor, names, live=True)
         self._renderer.fuser.warm_up()
 
         self._fused = self.output(Image, "fused/image", settings.output)

@@ -51,16 +51,23 @@ class _Probe(Node):
         return stamps
 
 
-def time_nodes(name: str, nodes: dict[str, dict[str, str]], size: Size, seconds: float) -> Row:
-    """`nodes` gives each node's parameters. Memory and idle load are those of the first."""
+def time_nodes(
+    name: str, nodes: dict[str, dict[str, str]], size: Size, seconds: float, *, first_start: bool = False
+) -> Row:
+    """`nodes` gives each node's parameters. Memory and idle load are those of the first.
+
+    On a first start they find no compiled kernels.
+    """
     isolate()
     topic, kind = ("detections", message_type(DETECTIONS)) if "detector_node" in nodes else ("fused/image", Image)
     with ros_context(), ExitStack() as stack:
         probe = _Probe(size, topic, kind)
         stack.enter_context(spinning(probe))
         log = stack.enter_context(tempfile.TemporaryFile())
+        prefix = ["env", f"NUMBA_CACHE_DIR={stack.enter_context(tempfile.TemporaryDirectory())}"] if first_start else []
+        commands = [prefix + node_command(node, **values) for node, values in nodes.items()]
         started = time.monotonic()
-        processes = [stack.enter_context(running(node_command(node, **values), log)) for node, values in nodes.items()]
+        processes = [stack.enter_context(running(command, log)) for command in commands]
         while not probe.latencies_ms:
             probe.send(1)
             if time.monotonic() - started > _START_TIMEOUT_S or any(

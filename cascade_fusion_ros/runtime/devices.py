@@ -63,10 +63,9 @@ def onnx_has_cuda() -> bool:
     return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
 
 
-def run_session(session: Any, **inputs: Array) -> Array:
-    """The first output."""
+def run_session(session: Any, **inputs: Array) -> list[Array]:
     try:
-        return session.run(None, inputs)[0]
+        return session.run(None, inputs)
     except Exception as error:
         raise ModelError(
             f"the model cannot run; its weights do not fit it, or memory ran out: {one_line(error)[:200]}"
@@ -77,6 +76,7 @@ def open_session(model: bytes | str, threads: int, device: str = "cpu") -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count(threads)
     options.log_severity_level = 4  # failures are raised
+    options.enable_mem_pattern = False  # it gains no time here, and holds a second set of buffers
     # Spin between the layers of a frame, but not between frames: other nodes need the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]

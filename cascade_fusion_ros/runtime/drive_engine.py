@@ -33,7 +33,7 @@ class _Workspace:
         self.thumbnails, self.enhanced_thumbnails = (_planes((2 * width, 2 * height), 4) for _ in range(2))
         self.half = self.thumbnails if half == (2 * width, 2 * height) else _planes(half, 4)
 
-        # With fixed shapes, ONNX Runtime settles layouts and memory once.
+        # With fixed shapes, ONNX Runtime settles layouts once.
         graph = Graph(model.weights)
         inputs = graph.input("thumbnails", [1, 4, 2 * height, 2 * width]), graph.input("context", [1, 4, 1, 1])
         graph.output("maps", drive_graph.ixnet(*inputs), [1, 8, height, width])
@@ -42,6 +42,7 @@ class _Workspace:
 
 class DriveEngine:
     description = "cpu (ONNX Runtime)"
+    compiling = False
 
     def __init__(self, model: ModelFile, threads: int) -> None:
         keep_freed_memory()
@@ -67,18 +68,19 @@ class DriveEngine:
 
     def _plan(self, level: float, spread: float) -> None:
         """From the workspace's thumbnails to its maps."""
-        space = self._space
+        space, darkness = self._space, self._space.maps[0]
         brightness = drive_grid.pool(space.thumbnails, space.grid, space.coarse)
         mean = min(max(brightness, 1e-3), MID_GREY)
         lift = math.log(min(MID_GREY / (1 - MID_GREY) * (1 - mean) / mean, MAX_GAIN))
         drive_grid.llenet(space.coarse, lift, *self._llenet)
-        drive_pixels.brighten(space.thumbnails, space.coarse, space.maps[0], space.enhanced_thumbnails)
+        drive_pixels.brighten(space.thumbnails, space.coarse, darkness, space.enhanced_thumbnails)
+        drive_grid.tint(space.grid, darkness, space.maps[7:])
 
         context = np.array([brightness, level, math.log(spread) + 3, lift], np.float32).reshape(1, 4, 1, 1)
-        head = run_session(space.ixnet, thumbnails=space.enhanced_thumbnails[None], context=context)[0]
+        head = run_session(space.ixnet, thumbnails=space.enhanced_thumbnails[None], context=context)[0][0]
         if head.shape != (8, *space.grid.shape[1:]):
             raise ModelError(_misfit("IXNet's output", head))
-        if not drive_grid.read_plan(head, space.grid, space.maps):
+        if not drive_grid.read_head(head, space.grid, darkness, space.maps[1:7]):
             raise ModelError(NOT_FINITE)
 
 

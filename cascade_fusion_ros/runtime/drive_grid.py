@@ -45,7 +45,7 @@ def pool(thumbnails: Array, grid: Array, coarse: Array) -> float:
             for place in range(64):
                 part += grid[0, 8 * row + place // 8, 8 * column + place % 8]
             coarse[row, column] = part / 64
-            total += part / 64
+            total += float(part) / 64
     return total / coarse.size
 
 
@@ -104,34 +104,40 @@ def _at(a: Array, y: int, x: int) -> tuple[float, ...]:
 
 
 @kernel
-def read_plan(head: Array, grid: Array, maps: Array) -> bool:
-    """Fills in the maps after the first, which is darkness. False if IXNet's output is not all finite."""
+def read_head(head: Array, grid: Array, darkness: Array, maps: Array) -> bool:
+    """Fills in the six maps that IXNet steers. False if its output is not all finite."""
     _, height, width = grid.shape
     # One row of each map, at a fixed distance. The compiler vectorises only what it knows not to overlap.
     rows = np.empty(6 * GRID_LONG_SIDE, _f32)
-    gain, extra = np.empty(width, _f32), np.zeros((2, height + 2, width + 2), _f32)
     finite = True
     for row in range(height):
         for plane in range(8):
             for x in range(width):
                 finite &= abs(head[plane, row, x]) < _f32(np.inf)
         for x in range(width):
-            gain[x] = 1 / _illumination(grid[0, row, x], maps[0, row, x])
-        for x in range(width):
-            values = _read_maps(_at(head, row, x), grid[0, row, x] * gain[x], grid[1, row, x], _sigmoid)
+            enhanced = grid[0, row, x] / _f32(_illumination(grid[0, row, x], darkness[row, x]))
+            values = _read_maps(_at(head, row, x), enhanced, grid[1, row, x], _sigmoid)
             for plane in range(6):
                 rows[plane * GRID_LONG_SIDE + x] = values[plane]
         for plane in range(6):
             for x in range(width):
-                maps[1 + plane, row, x] = rows[plane * GRID_LONG_SIDE + x]
-        for plane in range(2):
-            for x in range(width):
-                extra[plane, row + 1, x + 1] = grid[2 + plane, row, x] * (gain[x] ** _f32(COLOUR_POWER) - _f32(1))
+                maps[plane, row, x] = rows[plane * GRID_LONG_SIDE + x]
+    return finite
+
+
+@kernel
+def tint(grid: Array, darkness: Array, maps: Array) -> None:
+    """Fills in the Cr and Cb that brightening adds, blurred over 3x3."""
+    _, height, width = grid.shape
+    extra = np.zeros((height + 2, width + 2), _f32)
     for plane in range(2):
+        for row in range(height):
+            for x in range(width):
+                gain = _f32(1) / _f32(_illumination(grid[0, row, x], darkness[row, x]))
+                extra[row + 1, x + 1] = grid[2 + plane, row, x] * (gain ** _f32(COLOUR_POWER) - _f32(1))
         for row in range(height):
             for x in range(width):
                 total = _f32(0)
                 for place in range(9):
-                    total += extra[plane, row + place // 3, x + place % 3]
-                maps[7 + plane, row, x] = total * _f32(1 / 9)
-    return finite
+                    total += extra[row + place // 3, x + place % 3]
+                maps[plane, row, x] = total * _f32(1 / 9)

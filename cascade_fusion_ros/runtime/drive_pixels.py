@@ -166,9 +166,7 @@ def _to_bgr(y: Array, upper: Array, lower: Array, t: np.float32, pixels: Array) 
 
 
 @kernel
-def apply_plan(
-    bgr: Array, white: int, thermal: Array, warmths: Array, half: Array, maps: Array, images: Array
-) -> None:
+def apply_plan(bgr: Array, white: int, thermal: Array, warmths: Array, half: Array, maps: Array, images: Array) -> None:
     """Draws the fused image and, if `images` holds two, the enhanced one. `maps` are those of networks.drive.Plan."""
     m, (height, width), unit = BGR_TO_YCRCB, thermal.shape, np.float32(1 / white)
     # The two rows that the present one lies between, at full width. Row r is kept at r % 2.

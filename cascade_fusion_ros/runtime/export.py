@@ -1,6 +1,8 @@
 """A whole cascade as one ONNX file, for TensorRT and C++."""
 
 import numpy as np
+from numpy.typing import DTypeLike
+from onnx.helper import np_dtype_to_tensor_dtype
 
 from cascade_fusion_ros.constants import GRID_LONG_SIDE, grid_size, half_size
 from cascade_fusion_ros.images import Size
@@ -9,14 +11,16 @@ from cascade_fusion_ros.runtime import drive_graph, paper_graph
 from cascade_fusion_ros.runtime.graph import FLOAT, UINT8, Graph, Value
 
 
-def export_graph(model: ModelFile, size: Size | None) -> bytes:
-    """uint8 'visible' (1, H, W, 3) and 'thermal' (1, H, W, 1) to uint8 'fused' and 'enhanced'."""
+def export_graph(model: ModelFile, size: Size | None, visible_type: DTypeLike = np.uint8) -> bytes:
+    """'visible' (1, H, W, 3) and uint8 'thermal' (1, H, W, 1) to uint8 'fused' and 'enhanced'."""
     graph = Graph(model.weights)
     sides: list[int | str] = list(size[::-1]) if size else ["height", "width"]
-    visible, thermal = (
-        graph.input(name, [1, *sides, channels], UINT8).op("Cast", to=FLOAT).op("Transpose", perm=[0, 3, 1, 2]) / 255
-        for name, channels in (("visible", 3), ("thermal", 1))
-    )
+
+    def read(name: str, channels: int, kind: DTypeLike) -> Value:
+        pixels = graph.input(name, [1, *sides, channels], np_dtype_to_tensor_dtype(np.dtype(kind)))
+        return pixels.op("Cast", to=FLOAT).op("Transpose", perm=[0, 3, 1, 2]) / (256 ** np.dtype(kind).itemsize - 1)
+
+    visible, thermal = read("visible", 3, visible_type), read("thermal", 1, np.uint8)
     if model.architecture == "paper":
         results = paper_graph.cascade(visible, thermal)
     elif size:

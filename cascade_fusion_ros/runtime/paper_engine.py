@@ -18,6 +18,7 @@ _TILE_PX = 320
 
 class PaperEngine:
     description = "cpu (ONNX Runtime)"
+    compiling = False
 
     def __init__(self, model: ModelFile, threads: int) -> None:
         graph = Graph(model.weights)
@@ -38,7 +39,7 @@ class PaperEngine:
                 "visible": visible[window].transpose(2, 0, 1)[None] / np.float32(np.iinfo(visible.dtype).max),
                 "thermal": thermal[window][None, None] / np.float32(255),
             }
-            tile = run_session(self._session, **inputs)[..., above : above + _TILE_PX, beside : beside + _TILE_PX]
+            tile = run_session(self._session, **inputs)[0][..., above : above + _TILE_PX, beside : beside + _TILE_PX]
             if not np.isfinite(tile).all():
                 raise ModelError(NOT_FINITE)
             both[:, top : top + _TILE_PX, left : left + _TILE_PX] = tile.transpose(0, 2, 3, 1)

@@ -12,6 +12,8 @@ from cascade_fusion_ros.runtime.transfer import Transfer
 
 
 class TorchEngine:
+    compiling = False
+
     def __init__(self, model: ModelFile, device: str, *, half: bool) -> None:
         self._device, self._half = torch.device(device), half
         self._network = to_module(model).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
