@@ -17,7 +17,7 @@ from cascade_fusion_ros.drawing import draw_boxes
 from cascade_fusion_ros.errors import FrameError, InputError
 from cascade_fusion_ros.nodes.base import ImageNode
 from cascade_fusion_ros.nodes.inputs import Input
-from cascade_fusion_ros.nodes.messages import image_message, message_type
+from cascade_fusion_ros.nodes.messages import image_message, make_header, message_type
 from cascade_fusion_ros.settings import DetectorNodeSettings, build
 
 _LIVE = ("score_threshold", "nms_threshold")
@@ -32,7 +32,7 @@ class DetectorNode(ImageNode[DetectorNodeSettings]):
         self.add_on_set_parameters_callback(self._on_parameters)
         self._detections = self.output(Detection2DArray, "detections", self.settings.output)
         self._drawn = self.output(Image, "detections/image", self.settings.output)
-        self.inputs["input"] = Input(self, "fused/image", self._on_image, self.settings.input, "input")
+        self.inputs["input"] = Input(self, self.monitor, "fused/image", self._on_image, self.settings.input, "input")
         self.start(self._detect, self._detector.weights.name, self._detector.backend.description, _HEAD_START_S)
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
@@ -56,8 +56,8 @@ class DetectorNode(ImageNode[DetectorNodeSettings]):
         except FrameError as error:
             self.monitor.drop(f"input_{error.cause}", f"dropped a frame of {self.inputs['input'].topic}: {error}")
             return
-        boxes = self._detector.detect(image)
-        self._detections.publish(detections_message(message_type, message.header, boxes))
+        boxes, header = self._detector.detect(image), make_header(stamp_of(message), message.header.frame_id)
+        self._detections.publish(detections_message(message_type, header, boxes))
         self.published(arrival_ns, stamp_of(message))
         if self._drawn.get_subscription_count():
-            self._drawn.publish(image_message(draw_boxes(image, boxes), message.header))
+            self._drawn.publish(image_message(draw_boxes(image, boxes), header))

@@ -15,8 +15,9 @@ from cascade_fusion_ros.monitor import Fault
 from cascade_fusion_ros.nodes.base import ImageNode
 from cascade_fusion_ros.nodes.filters import matcher_for
 from cascade_fusion_ros.nodes.inputs import Input
-from cascade_fusion_ros.nodes.messages import image_message, make_header
+from cascade_fusion_ros.nodes.messages import make_header
 from cascade_fusion_ros.nodes.preview import Preview
+from cascade_fusion_ros.nodes.wire import image_bytes
 from cascade_fusion_ros.renderer import Renderer
 from cascade_fusion_ros.settings import FusionNodeSettings, InputSettings
 
@@ -37,11 +38,12 @@ class FusionNode(ImageNode[FusionNodeSettings]):
         self._enhanced = self.output(Image, "enhanced/image", settings.output)
         self._preview = Preview(self, partial(self.output, settings=settings.output))
         self._info: CameraInfo | None = None
-        self._info_input = Input(self, "visible/camera_info", self._on_info, InputSettings(), "visible", CameraInfo)
+        self._info_input = Input(
+            self, self.monitor, "visible/camera_info", self._on_info, InputSettings(), "visible", CameraInfo
+        )
         for camera in CAMERAS:
-            self.inputs[camera] = Input(
-                self, f"{camera}/image_raw", partial(self._on_image, camera), getattr(settings, camera), camera
-            )
+            topic, callback = f"{camera}/image_raw", partial(self._on_image, camera)
+            self.inputs[camera] = Input(self, self.monitor, topic, callback, getattr(settings, camera), camera)
         self.start(self._fuse, settings.model, self._renderer.fuser.engine.description, _HEAD_START_S)
 
     def _on_info(self, message: CameraInfo) -> None:
@@ -54,13 +56,14 @@ class FusionNode(ImageNode[FusionNodeSettings]):
         output = self._renderer.render(frames, enhanced=self._enhanced.get_subscription_count() > 0)
         if output is None:
             return
-        views, header = output.views, make_header(output.stamp_ns, output.frame_id)
-        self._fused.publish(image_message(views.fused, header))
-        self.published(frames.arrival_ns, output.stamp_ns)
+        views, stamp_ns, frame_id = output
+        self._fused.publish(image_bytes(views.fused, stamp_ns, frame_id))
+        self.published(frames.arrival_ns, stamp_ns)
+        header = make_header(stamp_ns, frame_id)
         if self._info:
             self._fused_info.publish(fit_camera_info(copy.copy(self._info), header, size_of(views.fused)))
         if views.enhanced is not None and views.visible is not None and self._enhanced.get_subscription_count():
-            self._enhanced.publish(image_message(views.enhanced, header))
+            self._enhanced.publish(image_bytes(views.enhanced, stamp_ns, frame_id))
         self._preview.publish(views, header)
         self._renderer.inspect(output, frames.arrival_ns)
 

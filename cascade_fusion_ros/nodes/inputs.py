@@ -1,13 +1,17 @@
 """A subscription that follows its publisher's type and reliability, and can say why it is silent."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
+from cascade_fusion_ros.errors import FrameError
+from cascade_fusion_ros.monitor import Monitor
 from cascade_fusion_ros.nodes.qos import subscription_options
+from cascade_fusion_ros.nodes.wire import read_message
 from cascade_fusion_ros.settings import InputSettings
 
 _TYPES = {
@@ -19,9 +23,12 @@ _TRANSPORTS = {"auto": [Image, CompressedImage], "raw": [Image], "compressed": [
 
 
 class Input:
+    """Images reach the callback as `wire` reads them, and any other `kind` as a ROS message."""
+
     def __init__(
         self,
         node: Node,
+        monitor: Monitor,
         topic: str,
         callback: Callable[[Any], None],
         settings: InputSettings,
@@ -29,6 +36,7 @@ class Input:
         kind: Any = None,
     ) -> None:
         self._node, self._callback, self._settings, self._group = node, callback, settings, group
+        self._monitor, self._raw = monitor, kind is None
         self._kinds = [kind] if kind else _TRANSPORTS[settings.transport]
         self._declared, self.topic = topic, node.resolve_topic_name(topic)
         self._subscription: Any = None
@@ -68,10 +76,19 @@ class Input:
         self._subscription = self._node.create_subscription(
             kind,
             self._declared if topic == self.topic else topic,
-            self._callback,
+            partial(self._on_bytes, f"sensor_msgs/msg/{kind.__name__}") if self._raw else self._callback,
+            raw=self._raw,
             **subscription_options(reliability),
         )
         self._state = topic, kind, reliability
+
+    def _on_bytes(self, type_name: str, data: bytes) -> None:
+        try:
+            message = read_message(data, type_name)
+        except FrameError as error:
+            self._monitor.drop(f"{self._group}_{error.cause}", f"dropped a frame of {self.topic}: {error}")
+        else:
+            self._callback(message)
 
     def explain_silence(self) -> tuple[str, str]:
         """A cause, and a message with the remedy."""
