@@ -19,7 +19,7 @@ RUN source "/opt/ros/$ROS_DISTRO/setup.bash" \
     && src/cascade_fusion_ros/.venv/bin/python -m colcon build
 ENV PATH=/ws/src/cascade_fusion_ros/.venv/bin:$PATH
 
-# So that no container has to compile the kernels when it starts.
+# So that no container on this kind of processor has to compile the kernels when it starts.
 RUN source install/setup.bash && python -c "from cascade_fusion_ros import Fuser; Fuser().warm_up()"
 
 ENTRYPOINT ["/bin/bash", "-c", "source /ws/install/setup.bash && exec \"$@\"", "--"]

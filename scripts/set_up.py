@@ -70,7 +70,7 @@ def main() -> None:
         "requirements/develop.txt",
         *(["numpy<2", "opencv-python-headless<4.12"] if sourced else []),
     )
-    # This compiles the kernels, so that the first node starts as quickly as later ones.
+    # This compiles the kernels, so that the first node runs at full speed from its start.
     subprocess.run([PYTHON, "-c", "from cascade_fusion_ros import Fuser; Fuser(device='cpu').warm_up()"], check=True)
     if sourced:
         return
