@@ -1,4 +1,4 @@
-"""Numbers that define the networks, shared by their PyTorch, ONNX and OpenCV forms."""
+"""Numbers that define the networks, shared by their PyTorch, ONNX and Numba forms."""
 
 import numpy as np
 

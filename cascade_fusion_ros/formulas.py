@@ -1,4 +1,4 @@
-"""The parts of `drive` that are plain arithmetic, written once for PyTorch, NumPy and ONNX values."""
+"""The parts of `drive` that are plain arithmetic, written once for PyTorch, Numba and ONNX values."""
 
 from collections.abc import Callable
 from typing import Any

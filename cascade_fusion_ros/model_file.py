@@ -24,6 +24,11 @@ class ModelFile:
     weights: dict[str, Array]
     config: dict[str, Any]
 
+    def weight(self, name: str) -> Array:
+        if name not in self.weights:
+            raise ModelError(f"the model file is incomplete: it lacks {name}")
+        return self.weights[name]
+
     def save(self, path: Path) -> None:
         metadata = {
             "format_version": str(FORMAT_VERSION),

@@ -6,16 +6,14 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import Image
 
-from cascade_fusion_ros.cameras.encodings import decode
+from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, frame_of
 from cascade_fusion_ros.errors import FrameError
-from cascade_fusion_ros.nodes.messages import image_message, make_header
-from cascade_fusion_ros.nodes.wire import image_bytes, read_message
+from cascade_fusion_ros.nodes.messages import make_header, payload_message
+from cascade_fusion_ros.wire import IMAGE, image_bytes, read_message
 
 from rig import OK, WARN
 from support import EPOCH, scene
-
-IMAGE = "sensor_msgs/msg/Image"
 
 
 @pytest.mark.parametrize("frame_id", ["", "a", "ab", "abc", "kamera_vorn_\u00fc"])
@@ -23,7 +21,7 @@ IMAGE = "sensor_msgs/msg/Image"
 def test_both_ways_agree_with_rclpy(frame_id, stamp_ns):
     visible, thermal = scene(size=(7, 5))
     for image in (visible, visible[:1, :1], thermal.astype(np.uint16) * 99, thermal / 3):
-        message = image_message(image, make_header(stamp_ns, frame_id))
+        message = payload_message(encode(image), make_header(stamp_ns, frame_id))
         assert deserialize_message(image_bytes(image, stamp_ns, frame_id), Image) == message
         frame = frame_of("visible", read_message(serialize_message(message), IMAGE), 0)
         assert (frame.stamp_ns, frame.frame_id) == (stamp_ns, frame_id)

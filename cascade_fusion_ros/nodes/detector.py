@@ -17,8 +17,9 @@ from cascade_fusion_ros.drawing import draw_boxes
 from cascade_fusion_ros.errors import FrameError, InputError
 from cascade_fusion_ros.nodes.base import ImageNode
 from cascade_fusion_ros.nodes.inputs import Input
-from cascade_fusion_ros.nodes.messages import image_message, make_header, message_type
+from cascade_fusion_ros.nodes.messages import make_header, message_type
 from cascade_fusion_ros.settings import DetectorNodeSettings, build
+from cascade_fusion_ros.wire import image_bytes
 
 _LIVE = ("score_threshold", "nms_threshold")
 _HEAD_START_S = 0.02
@@ -56,8 +57,8 @@ class DetectorNode(ImageNode[DetectorNodeSettings]):
         except FrameError as error:
             self.monitor.drop(f"input_{error.cause}", f"dropped a frame of {self.inputs['input'].topic}: {error}")
             return
-        boxes, header = self._detector.detect(image), make_header(stamp_of(message), message.header.frame_id)
-        self._detections.publish(detections_message(message_type, header, boxes))
-        self.published(arrival_ns, stamp_of(message))
+        boxes, stamp_ns, frame_id = self._detector.detect(image), stamp_of(message), message.header.frame_id
+        self._detections.publish(detections_message(message_type, make_header(stamp_ns, frame_id), boxes))
+        self.published(arrival_ns, stamp_ns)
         if self._drawn.get_subscription_count():
-            self._drawn.publish(image_message(draw_boxes(image, boxes), header))
+            self._drawn.publish(image_bytes(draw_boxes(image, boxes), stamp_ns, frame_id))

@@ -17,9 +17,9 @@ from cascade_fusion_ros.nodes.filters import matcher_for
 from cascade_fusion_ros.nodes.inputs import Input
 from cascade_fusion_ros.nodes.messages import make_header
 from cascade_fusion_ros.nodes.preview import Preview
-from cascade_fusion_ros.nodes.wire import image_bytes
 from cascade_fusion_ros.renderer import Renderer
 from cascade_fusion_ros.settings import FusionNodeSettings, InputSettings
+from cascade_fusion_ros.wire import image_bytes
 
 _HEAD_START_S = 0.005  # short, because the executor also notes when frames arrive
 
@@ -59,12 +59,12 @@ class FusionNode(ImageNode[FusionNodeSettings]):
         views, stamp_ns, frame_id = output
         self._fused.publish(image_bytes(views.fused, stamp_ns, frame_id))
         self.published(frames.arrival_ns, stamp_ns)
-        header = make_header(stamp_ns, frame_id)
         if self._info:
+            header = make_header(stamp_ns, frame_id)
             self._fused_info.publish(fit_camera_info(copy.copy(self._info), header, size_of(views.fused)))
         if views.enhanced is not None and views.visible is not None and self._enhanced.get_subscription_count():
             self._enhanced.publish(image_bytes(views.enhanced, stamp_ns, frame_id))
-        self._preview.publish(views, header)
+        self._preview.publish(views, stamp_ns, frame_id)
         self._renderer.inspect(output, frames.arrival_ns)
 
     def tick(self) -> None:

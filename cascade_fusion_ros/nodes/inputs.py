@@ -11,14 +11,10 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from cascade_fusion_ros.errors import FrameError
 from cascade_fusion_ros.monitor import Monitor
 from cascade_fusion_ros.nodes.qos import subscription_options
-from cascade_fusion_ros.nodes.wire import read_message
 from cascade_fusion_ros.settings import InputSettings
+from cascade_fusion_ros.wire import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, read_message
 
-_TYPES = {
-    "sensor_msgs/msg/Image": Image,
-    "sensor_msgs/msg/CompressedImage": CompressedImage,
-    "sensor_msgs/msg/CameraInfo": CameraInfo,
-}
+_TYPES = {IMAGE: Image, COMPRESSED_IMAGE: CompressedImage, CAMERA_INFO: CameraInfo}
 _TRANSPORTS = {"auto": [Image, CompressedImage], "raw": [Image], "compressed": [CompressedImage]}
 
 

@@ -9,6 +9,7 @@ import psutil
 from rclpy.node import Node
 from sensor_msgs.msg import Image
 
+from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, stamp_of
 from cascade_fusion_ros.detection.interface import DETECTIONS
 from cascade_fusion_ros.errors import FusionError
@@ -16,7 +17,7 @@ from cascade_fusion_ros.evaluation.speed import Row, peak_memory_mb, percentiles
 from cascade_fusion_ros.images import Size
 from cascade_fusion_ros.nodes.context import ros_context, spinning
 from cascade_fusion_ros.nodes.environment import isolate
-from cascade_fusion_ros.nodes.messages import image_message, make_header, message_type
+from cascade_fusion_ros.nodes.messages import make_header, message_type, payload_message
 from cascade_fusion_ros.nodes.processes import node_command, running
 
 _PERIOD_NS = SECOND // 30
@@ -30,7 +31,7 @@ class _Probe(Node):
 
     def __init__(self, size: Size, topic: str, kind: Any) -> None:
         super().__init__("latency_probe")
-        self._messages = [image_message(image, make_header(0, "probe")) for image in sample_pair(size)]
+        self._messages = [payload_message(encode(image), make_header(0, "probe")) for image in sample_pair(size)]
         self._cameras = [self.create_publisher(Image, f"{camera}/image_raw", 5) for camera in CAMERAS]
         self.latencies_ms: dict[int, float] = {}
         self.create_subscription(kind, topic, self._on_result, 30)

@@ -8,9 +8,7 @@ from builtin_interfaces.msg import Time
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import Header
 
-from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND, Payload, RawImage
-from cascade_fusion_ros.images import Array
 
 
 def make_header(stamp_ns: int, frame_id: str) -> Header:
@@ -29,10 +27,6 @@ def payload_message(payload: Payload, header: Header) -> Any:
     # Assigning to `data` would check every byte in Python, for hundreds of milliseconds.
     message.data.frombytes(payload.data.data)
     return message
-
-
-def image_message(image: Array, header: Header) -> Image:
-    return payload_message(encode(image), header)
 
 
 @cache

@@ -9,15 +9,15 @@ import numpy as np
 from rclpy.node import Node
 from rclpy.publisher import Publisher
 from sensor_msgs.msg import CompressedImage, Image
-from std_msgs.msg import Header
 
 from cascade_fusion_ros.cameras import frames
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.drawing import camera_views, side_by_side
 from cascade_fusion_ros.fuser import Views
 from cascade_fusion_ros.images import compress, fit, size_of, to_uint8
-from cascade_fusion_ros.nodes.messages import image_message, payload_message
+from cascade_fusion_ros.nodes.messages import make_header, payload_message
 from cascade_fusion_ros.nodes.qos import subscription_options
+from cascade_fusion_ros.wire import image_bytes
 
 _PANEL_SIDE = 320
 _JPEG_QUALITY = 70
@@ -46,7 +46,7 @@ class Preview:
     def _on_detections(self, message: Image) -> None:
         self._detections = time.monotonic(), message
 
-    def publish(self, views: Views, header: Header) -> None:
+    def publish(self, views: Views, stamp_ns: int, frame_id: str) -> None:
         listened = [camera for camera, publisher in self._cameras.items() if publisher.get_subscription_count()]
         watched = self._mosaic.get_subscription_count()
         if not listened and not watched:
@@ -56,11 +56,12 @@ class Preview:
             # A viewer keeps the last picture, so a failed camera must be painted over.
             view = panels[camera]
             picture = side_by_side({camera: None}, size_of(views.fused)) if view is None else to_uint8(view)
-            self._cameras[camera].publish(image_message(picture, header))
+            self._cameras[camera].publish(image_bytes(picture, stamp_ns, frame_id))
         if watched:
             if latest := self._detections:
                 fresh = time.monotonic() - latest[0] < _FRESH_S
                 panels["detections"] = decode(frames.payload_of(latest[1])) if fresh else None
             mosaic = side_by_side(panels, fit(size_of(views.fused), _PANEL_SIDE))
             data = np.frombuffer(compress(mosaic, ".jpg", cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY), np.uint8)
-            self._mosaic.publish(payload_message(frames.CompressedImage("bgr8; jpeg compressed bgr8", data), header))
+            payload = frames.CompressedImage("bgr8; jpeg compressed bgr8", data)
+            self._mosaic.publish(payload_message(payload, make_header(stamp_ns, frame_id)))

@@ -13,15 +13,14 @@ from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLi
 from rosbags.rosbag2 import Writer
 
 from cascade_fusion_ros.cameras.camera_info import fit_camera_info
-from cascade_fusion_ros.cameras.encodings import encode
-from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.detection.interface import DETECTIONS, detections_message
 from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.images import size_of
 from cascade_fusion_ros.recordings.bag_source import BagSource
 from cascade_fusion_ros.recordings.conversion import Result, Sink
-from cascade_fusion_ros.recordings.message_types import CAMERA_INFO, IMAGE, UNSET_HASH, as_cdr, describe, standard_types
+from cascade_fusion_ros.recordings.message_types import UNSET_HASH, as_cdr, describe
 from cascade_fusion_ros.recordings.salvage import Record, Topic
+from cascade_fusion_ros.wire import CAMERA_INFO, IMAGE, image_bytes, standard_types, stored_header
 
 # Version 9 writes QoS in a form that Humble cannot parse, and Humble has no MCAP by default.
 _METADATA_VERSION: Final = 8
@@ -63,18 +62,14 @@ class _BagSink:
         self._writer.write(self._connection(topic), time_ns, standard_types().serialize_cdr(message, topic.type))
 
     def write(self, result: Result) -> None:
-        types: dict[str, Any] = standard_types().types
-        output = result.output
-        header = types["std_msgs/msg/Header"](
-            types["builtin_interfaces/msg/Time"](*divmod(output.stamp_ns, SECOND)), output.frame_id
-        )
-        self._write(_FUSED, result.time_ns, types[IMAGE](header=header, **encode(output.views.fused)._asdict()))
+        views, stamp_ns, frame_id = result.output
+        self._writer.write(self._connection(_FUSED), result.time_ns, image_bytes(views.fused, stamp_ns, frame_id))
+        header = stored_header(stamp_ns, frame_id)
         if result.info:
-            self._write(
-                _INFO, result.time_ns, fit_camera_info(copy.copy(result.info), header, size_of(output.views.fused))
-            )
+            self._write(_INFO, result.time_ns, fit_camera_info(copy.copy(result.info), header, size_of(views.fused)))
         if result.boxes is not None:
-            self._write(_DETECTIONS, result.time_ns, detections_message(types.__getitem__, header, result.boxes))
+            message = detections_message(standard_types().types.__getitem__, header, result.boxes)
+            self._write(_DETECTIONS, result.time_ns, message)
 
 
 @contextmanager

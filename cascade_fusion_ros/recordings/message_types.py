@@ -1,26 +1,14 @@
-"""Message definitions for bags: the standard ones, vision_msgs, and those that a ROS 1 bag brings."""
+"""Message definitions that a bag stores, among them those that a ROS 1 bag brings."""
 
 from functools import cache
 
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from cascade_fusion_ros.detection.interface import DEFINITIONS
 from cascade_fusion_ros.recordings.salvage import Record, Topic
+from cascade_fusion_ros.wire import HEADER, standard_types
 
-IMAGE, COMPRESSED_IMAGE, CAMERA_INFO = (
-    f"sensor_msgs/msg/{name}" for name in ("Image", "CompressedImage", "CameraInfo")
-)
-_HEADER = "std_msgs/msg/Header"
 UNSET_HASH = "RIHS01_" + "0" * 64
-
-
-@cache
-def standard_types() -> Typestore:
-    store = get_typestore(Stores.ROS2_HUMBLE)
-    for name, text in DEFINITIONS.items():
-        store.register(get_types_from_msg(text, f"vision_msgs/msg/{name}"))
-    return store
 
 
 @cache
@@ -31,7 +19,7 @@ def _ros1_types(topic: Topic) -> Typestore:
         for name, (constants, fields) in get_types_from_msg(topic.definition, topic.type).items()
     }
     store = get_typestore(Stores.EMPTY)
-    store.register({**definitions, _HEADER: standard_types().fielddefs[_HEADER]})
+    store.register({**definitions, HEADER: standard_types().fielddefs[HEADER]})
     return store
 
 

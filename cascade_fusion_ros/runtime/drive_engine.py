@@ -34,7 +34,7 @@ class _Workspace:
         self.half = self.thumbnails if half == (2 * width, 2 * height) else _planes(half, 4)
 
         # With fixed shapes, ONNX Runtime settles layouts once.
-        graph = Graph(model.weights)
+        graph = Graph(model)
         inputs = graph.input("thumbnails", [1, 4, 2 * height, 2 * width]), graph.input("context", [1, 4, 1, 1])
         graph.output("maps", drive_graph.ixnet(*inputs), [1, 8, height, width])
         self.ixnet = open_session(graph.serialise(), threads)
@@ -44,18 +44,19 @@ class DriveEngine:
     description = "cpu (ONNX Runtime)"
     compiling = False
 
-    def __init__(self, model: ModelFile, threads: int) -> None:
+    def __init__(self, model: ModelFile, threads: int, size: Size = (640, 480)) -> None:
+        """It is made ready for `size`, and follows the images from there."""
         keep_freed_memory()
         self._model, self._threads = model, threads
         self._llenet = _llenet_weights(model)
         self._warmths = np.empty(256, np.float32)
-        self._space = _Workspace(model, threads, (640, 480))
+        self._space = _Workspace(model, threads, size)
 
     def run(self, visible: Array, thermal: Array, *, enhanced: bool) -> Rendered:
         if size_of(visible) != self._space.size:
             self._space = _Workspace(self._model, self._threads, size_of(visible))
         space, warmths = self._space, self._warmths
-        bgr, thermal, white = _rows(visible), _rows(thermal), 256**visible.itemsize - 1
+        bgr, thermal, white = _rows(visible), _rows(thermal), np.iinfo(visible.dtype).max
         level, spread = drive_pixels.measure_thermal(thermal, warmths)
         drive_pixels.shrink_warmth(thermal, warmths, space.thumbnails[1])
         drive_pixels.shrink_colour(bgr, white, space.thumbnails)
@@ -90,10 +91,10 @@ def _misfit(name: str, array: Array) -> str:
 
 
 def _llenet_weights(model: ModelFile) -> list[Array]:
-    graph, weights = Graph(model.weights), []
+    weights = []
     for layer, shape in drive_grid.LLENET_SHAPES.items():
         for name, expected in ((f"llenet.{layer}.weight", shape), (f"llenet.{layer}.bias", shape[:1])):
-            weights.append(graph.weight(name))
+            weights.append(model.weight(name))
             if weights[-1].shape != expected:
                 raise ModelError(_misfit(name, weights[-1]))
     return weights

@@ -1,5 +1,7 @@
 """A whole cascade as one ONNX file, for TensorRT and C++."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 from onnx.helper import np_dtype_to_tensor_dtype
@@ -13,14 +15,14 @@ from cascade_fusion_ros.runtime.graph import FLOAT, UINT8, Graph, Value
 
 def export_graph(model: ModelFile, size: Size | None, visible_type: DTypeLike = np.uint8) -> bytes:
     """'visible' (1, H, W, 3) and uint8 'thermal' (1, H, W, 1) to uint8 'fused' and 'enhanced'."""
-    graph = Graph(model.weights)
+    graph = Graph(model)
     sides: list[int | str] = list(size[::-1]) if size else ["height", "width"]
 
-    def read(name: str, channels: int, kind: DTypeLike) -> Value:
-        pixels = graph.input(name, [1, *sides, channels], np_dtype_to_tensor_dtype(np.dtype(kind)))
-        return pixels.op("Cast", to=FLOAT).op("Transpose", perm=[0, 3, 1, 2]) / (256 ** np.dtype(kind).itemsize - 1)
+    def read(name: str, channels: int, kind: np.dtype[Any]) -> Value:
+        pixels = graph.input(name, [1, *sides, channels], np_dtype_to_tensor_dtype(kind))
+        return pixels.op("Cast", to=FLOAT).op("Transpose", perm=[0, 3, 1, 2]) / np.iinfo(kind).max
 
-    visible, thermal = read("visible", 3, visible_type), read("thermal", 1, np.uint8)
+    visible, thermal = read("visible", 3, np.dtype(visible_type)), read("thermal", 1, np.dtype(np.uint8))
     if model.architecture == "paper":
         results = paper_graph.cascade(visible, thermal)
     elif size:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from cascade_fusion_ros.errors import ModelError
 from cascade_fusion_ros.images import Array, Size
+from cascade_fusion_ros.model_file import ModelFile
 
 OPSET, IR_VERSION = 13, 7  # old enough for the TensorRT of every Jetson that runs Humble
 FLOAT, UINT8 = onnx.TensorProto.FLOAT, onnx.TensorProto.UINT8
@@ -87,7 +87,8 @@ class Value:
 
     def layer(self, name: str, stride: int = 1, *, replicate: bool = False) -> Value:
         """The trained convolution of this name, padded to keep the size."""
-        weight, bias = self.graph.weight(f"{name}.weight"), self.graph.weight(f"{name}.bias")
+        assert self.graph.model
+        weight, bias = self.graph.model.weight(f"{name}.weight"), self.graph.model.weight(f"{name}.bias")
         padding = (weight.shape[-1] - 1) // 2
         if replicate:
             return self.op("Pad", np.array([0, 0, padding, padding] * 2), mode="edge").convolve(weight, bias, stride)
@@ -98,15 +99,10 @@ Operand = Value | Array | float
 
 
 class Graph:
-    def __init__(self, weights: Mapping[str, Array] | None = None) -> None:
-        self._weights = weights or {}
+    def __init__(self, model: ModelFile | None = None) -> None:
+        self.model = model  # where named layers find their weights
         self._numbers = count()
         self._graph = helper.make_graph([], "cascade_fusion", [], [])
-
-    def weight(self, name: str) -> Array:
-        if name not in self._weights:
-            raise ModelError(f"the model file is incomplete: it lacks {name}")
-        return self._weights[name]
 
     def input(self, name: str, shape: Shape, kind: int = FLOAT) -> Value:
         self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))

@@ -21,7 +21,7 @@ class PaperEngine:
     compiling = False
 
     def __init__(self, model: ModelFile, threads: int) -> None:
-        graph = Graph(model.weights)
+        graph = Graph(model)
         results = paper_graph.cascade(
             graph.input("visible", [1, 3, "h", "w"]), graph.input("thermal", [1, 1, "h", "w"])
         )
