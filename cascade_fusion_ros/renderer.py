@@ -102,7 +102,7 @@ class Renderer:
             for camera, state in self._blind.items()
         ]
         if self.fuser.engine.compiling:
-            message = "the model is being compiled for this machine; for some seconds frames are late or skipped"
+            message = "the model is being compiled for this machine; for some seconds frames are late, soft or skipped"
             faults.append(Fault("compiling", Level.WARN, message))
         if verdict := self._alignment.verdict:
             faults.append(

@@ -78,6 +78,9 @@ def test_a_live_fuser_gives_the_same_picture_while_it_compiles(deep, night_pair,
         assert (
             max(difference(ours.fused, expected.fused).max(), difference(ours.enhanced, expected.enhanced).max()) <= 1
         )
+    large = [cv2.resize(image, (1283, 961)) for image in (visible, thermal)]
+    ours, expected = (x.render(*large, enhanced=True) for x in (live, fuser))
+    assert max(difference(ours.fused, expected.fused).mean(), difference(ours.enhanced, expected.enhanced).mean()) < 2
     release.set()
     while live.engine.compiling:
         fused = live.fuse(visible, thermal)

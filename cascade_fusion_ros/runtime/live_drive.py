@@ -1,7 +1,8 @@
 """`drive` for cameras that cannot wait while its kernels are compiled.
 
 That takes seconds: after an installation, on another processor, or on every start from a read-only disk.
-Meanwhile the exported graph stands in. It gives the same picture, several times more slowly.
+Meanwhile the exported graph stands in. It gives the same picture, but needs several times the time and
+memory, so it gets large images scaled down.
 """
 
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.images import Array, fit, resize, size_of
 from cascade_fusion_ros.model_file import ModelFile
 from cascade_fusion_ros.runtime.devices import open_session, run_session
 from cascade_fusion_ros.runtime.drive_engine import DriveEngine
@@ -17,6 +18,7 @@ from cascade_fusion_ros.runtime.engine import Rendered
 from cascade_fusion_ros.runtime.export import export_graph
 
 _LOADING_S = 0.4  # kernels that are on disk are loaded by then
+_STAND_IN_SIDE = 640  # what the detector sees
 
 
 class LiveDriveEngine(DriveEngine):
@@ -36,11 +38,17 @@ class LiveDriveEngine(DriveEngine):
         if not self.compiling:
             self._stand_ins.pop(kind, None)
             return super().run(visible, thermal, enhanced=enhanced)
+        return self._stand_in(visible, thermal, enhanced=enhanced)
+
+    def _stand_in(self, visible: Array, thermal: Array, *, enhanced: bool) -> Rendered:
+        kind, size = visible.dtype, size_of(visible)
         if kind not in self._stand_ins:
             self._stand_ins[kind] = open_session(export_graph(self._model, None, kind), 1)
+        visible, thermal = (resize(image, fit(size, min(max(size), _STAND_IN_SIDE))) for image in (visible, thermal))
         fused, lifted = run_session(self._stand_ins[kind], visible=visible[None], thermal=thermal[None, ..., None])
-        return Rendered(fused[0], lifted[0] if enhanced else None)
+        return Rendered(resize(fused[0], size), resize(lifted[0], size) if enhanced else None)
 
     def _compile(self, kind: np.dtype[Any]) -> None:
         """A thin image needs little memory. A failure here comes again, and is reported, with the next frame."""
-        DriveEngine(self._model, 1).run(np.zeros((2, 640, 3), kind), np.zeros((2, 640), np.uint8), enhanced=False)
+        visible, thermal = np.zeros((2, 640, 3), kind), np.zeros((2, 640), np.uint8)
+        DriveEngine(self._model, 1, size_of(visible)).run(visible, thermal, enhanced=False)
