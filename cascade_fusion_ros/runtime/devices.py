@@ -79,6 +79,9 @@ def open_session(model: bytes | str, threads: int, device: str = "cpu") -> Any:
     options.enable_mem_pattern = False  # it gains no time here, and holds a second set of buffers
     # Spin between the layers of a frame, but not between frames: other nodes need the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A longer wait means that another node has the partner's core, and spinning on would hold up both.
+    # Older runtimes ignore this.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
     providers: list[Any] = ["CPUExecutionProvider"]
     if device != "cpu":
         if not onnx_has_cuda():
