@@ -84,3 +84,4 @@ def test_the_benchmark_reports_every_figure():
         ("fusion, first start", 30),
     ]
     assert all(0 < row["median_ms"] <= row["p99_ms"] for row in report["models"] + report["ros"])
+    assert [row["name"] for row in report["turns"] if row["median_ms"] > 0] == ["drive", "pass-through", "fusion"]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import platform
 from argparse import ArgumentParser, Namespace
 from importlib.util import find_spec
@@ -10,7 +11,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.evaluation.speed import DETECTOR, EAGER, RIG, Row, time_subjects
+from cascade_fusion_ros.evaluation.speed import DETECTOR, EAGER, RIG, Row, sample_pair, subject, time_subjects
 from cascade_fusion_ros.model_file import DEFAULT_MODEL, SHIPPED
 from cascade_fusion_ros.runtime.devices import choose_device, thread_count
 
@@ -30,7 +31,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--seconds", type=options.positive, default=3.0, help="for each row (default: 3)")
     parser.add_argument("--ros", action="store_true", help="also time real nodes, at 30 Hz")
     parser.add_argument(
-        "--ros-seconds", type=options.positive, default=10.0, help="for each row of --ros (default: 10)"
+        "--ros-seconds",
+        type=options.positive,
+        default=10.0,
+        help="for each stream of --ros, and the number of turns (default: 10)",
     )
     parser.add_argument("--json", action="store_true")
 
@@ -52,7 +56,7 @@ def run(arguments: Namespace) -> None:
         ]
     }
     if arguments.ros:
-        tables["ros"] = _time_ros(arguments, devices[-1])
+        tables |= _time_ros(arguments, devices[-1])
     if arguments.json:
         print(json.dumps({"machine": platform.machine(), "threads": thread_count(0), **tables}, indent=1))
         return
@@ -61,14 +65,21 @@ def run(arguments: Namespace) -> None:
     print("\n\n".join(tabulate(rows, "keys", floatfmt=".2f") for rows in tables.values()))
 
 
-def _time_ros(arguments: Namespace, device: str) -> list[Row]:
-    from cascade_fusion_ros.nodes.latency import time_nodes
+def _time_ros(arguments: Namespace, device: str) -> dict[str, list[Row]]:
+    from cascade_fusion_ros.nodes.latency import Chain, time_in_turns, time_nodes
 
-    fusion = {"fusion_node": {"model": (arguments.model or [DEFAULT_MODEL])[0], "device": device}}
-    chains: dict[str, dict[str, dict[str, str]]] = {"pass-through": {"pass_through_node": {}}, "fusion": fusion}
+    model, sizes, seconds = (arguments.model or [DEFAULT_MODEL])[0], arguments.size or _SIZES[:2], arguments.ros_seconds
+    fusion = {"fusion_node": {"model": model, "device": device}}
+    chains: dict[str, Chain] = {"pass-through": {"pass_through_node": {}}, "fusion": fusion}
+    names = [model]
     if arguments.weights:
         chains["fusion and detector"] = fusion | {"detector_node": {"weights": arguments.weights, "device": device}}
-    runs = [(name, nodes, size) for size in arguments.size or _SIZES[:2] for name, nodes in chains.items()]
-    rows = [time_nodes(*run, arguments.ros_seconds) for run in tqdm(runs, leave=False)]
-    seconds = min(arguments.ros_seconds, _FIRST_START_S)
-    return [*rows, time_nodes("fusion, first start", fusion, runs[0][2], seconds, first_start=True)]
+        names.append(DETECTOR)
+    runs = [(name, nodes, size) for size in sizes for name, nodes in chains.items()]
+    streams = [time_nodes(*run, seconds) for run in tqdm(runs, leave=False)]
+    streams.append(time_nodes("fusion, first start", fusion, sizes[0], min(seconds, _FIRST_START_S), first_start=True))
+    turns = []
+    for size in tqdm(sizes, leave=False):
+        models = {name: subject(name, device, arguments.weights, sample_pair(size)) for name in names}
+        turns += time_in_turns(chains, models, size, math.ceil(seconds))
+    return {"ros": streams, "turns": turns}

@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -62,7 +62,7 @@ def _rig(visible: Array, device: str) -> Callable[[], Views]:
     return lambda: fuser.render(visible, counts)
 
 
-def _subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) -> Callable[[], object]:
+def subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) -> Callable[[], object]:
     """A function that does one frame's work."""
     if name == FLOOR:
         return opencv_floor(*pair)
@@ -79,18 +79,23 @@ def _subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) ->
     return lambda: fuser.render(*pair)
 
 
-def _time(name: str, device: str, weights: str, pair: tuple[Array, Array], seconds: float) -> Row:
-    work = _subject(name, device, weights, pair)
+def time_runs(work: Callable[[], object], seconds: float) -> Iterator[tuple[float, object]]:
+    """The milliseconds and the result of each run in a tight loop, after a warm-up."""
     warm = time.perf_counter() + seconds / 10
     while time.perf_counter() < warm:
         work()
-    times: list[float] = []
-    stages = []
-    deadline = time.perf_counter() + seconds
-    while len(times) < _LEAST_RUNS or time.perf_counter() < deadline:
+    runs, deadline = 0, time.perf_counter() + seconds
+    while runs < _LEAST_RUNS or time.perf_counter() < deadline:
         started = time.perf_counter()
         result = work()
-        times.append(1000 * (time.perf_counter() - started))
+        yield 1000 * (time.perf_counter() - started), result
+        runs += 1
+
+
+def _time(name: str, device: str, weights: str, pair: tuple[Array, Array], seconds: float) -> Row:
+    times, stages = [], []
+    for ms, result in time_runs(subject(name, device, weights, pair), seconds):
+        times.append(ms)
         stages.append(result.stage_ms if isinstance(result, Views) else {})
     stage_ms = {stage: float(np.median([run[stage] for run in stages])) for stage in stages[0]}
     return {"runs": len(times), **percentiles(times), "stages_ms": stage_ms, "peak_mb": peak_memory_mb(os.getpid())}

@@ -1,9 +1,12 @@
 """Timing real nodes in separate processes, from the cameras' publish to the result's receipt."""
 
+import math
 import tempfile
 import time
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from statistics import median
+from typing import Any, NamedTuple
 
 import psutil
 from rclpy.node import Node
@@ -13,24 +16,27 @@ from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, stamp_of
 from cascade_fusion_ros.detection.interface import DETECTIONS
 from cascade_fusion_ros.errors import FusionError
-from cascade_fusion_ros.evaluation.speed import Row, peak_memory_mb, percentiles, sample_pair
+from cascade_fusion_ros.evaluation.speed import Row, peak_memory_mb, percentiles, sample_pair, time_runs
 from cascade_fusion_ros.images import Size
 from cascade_fusion_ros.nodes.context import ros_context, spinning
 from cascade_fusion_ros.nodes.environment import isolate
 from cascade_fusion_ros.nodes.messages import make_header, message_type, payload_message
 from cascade_fusion_ros.nodes.processes import node_command, running
 
-_PERIOD_NS = SECOND // 30
+Chain = Mapping[str, Mapping[str, str]]  # each node's parameters
+_RATE_HZ = 30
+_PERIOD_NS = SECOND // _RATE_HZ
 _START_TIMEOUT_S = 60.0
 _SETTLE_FRAMES = 30
 _DRAIN_S, _IDLE_S = 2.0, 5.0
+_TURN_FRAMES, _TURN_SETTLE_FRAMES, _MODEL_TURN_S = 15, 3, 0.15
 
 
 class _Probe(Node):
     """Both cameras, and the receiver. A frame's stamp is the steady time at which it was sent."""
 
-    def __init__(self, size: Size, topic: str, kind: Any) -> None:
-        super().__init__("latency_probe")
+    def __init__(self, namespace: str, size: Size, topic: str, kind: Any) -> None:
+        super().__init__("latency_probe", namespace=namespace)
         self._messages = [payload_message(encode(image), make_header(0, "probe")) for image in sample_pair(size)]
         self._cameras = [self.create_publisher(Image, f"{camera}/image_raw", 5) for camera in CAMERAS]
         self.latencies_ms: dict[int, float] = {}
@@ -51,22 +57,34 @@ class _Probe(Node):
         time.sleep(_PERIOD_NS / SECOND)
         return stamps
 
+    def measure(self, frames: int, settle_frames: int) -> list[float]:
+        """The latency of each frame that comes through."""
+        stamps = self.send(settle_frames + frames)[settle_frames:]
+        deadline = time.monotonic() + _DRAIN_S
+        while stamps[-1] not in self.latencies_ms and time.monotonic() < deadline:
+            time.sleep(_PERIOD_NS / SECOND)
+        return [self.latencies_ms[stamp] for stamp in stamps if stamp in self.latencies_ms]
 
-def time_nodes(
-    name: str, nodes: dict[str, dict[str, str]], size: Size, seconds: float, *, first_start: bool = False
-) -> Row:
-    """`nodes` gives each node's parameters. Memory and idle load are those of the first.
 
-    On a first start they find no compiled kernels.
-    """
-    isolate()
+class _Started(NamedTuple):
+    probe: _Probe
+    pid: int  # of the first node
+    first_frame_s: float
+
+
+@contextmanager
+def _started(name: str, nodes: Chain, size: Size, *, first_start: bool = False) -> Iterator[_Started]:
+    """The nodes and their probe, in a namespace of their own, once a frame has come through."""
+    namespace = "/" + "_".join(nodes)
     topic, kind = ("detections", message_type(DETECTIONS)) if "detector_node" in nodes else ("fused/image", Image)
-    with ros_context(), ExitStack() as stack:
-        probe = _Probe(size, topic, kind)
+    with ExitStack() as stack:
+        probe = _Probe(namespace, size, topic, kind)
         stack.enter_context(spinning(probe))
         log = stack.enter_context(tempfile.TemporaryFile())
         prefix = ["env", f"NUMBA_CACHE_DIR={stack.enter_context(tempfile.TemporaryDirectory())}"] if first_start else []
-        commands = [prefix + node_command(node, **values) for node, values in nodes.items()]
+        commands = [
+            [*prefix, *node_command(node, **values), "-r", f"__ns:={namespace}"] for node, values in nodes.items()
+        ]
         started = time.monotonic()
         processes = [stack.enter_context(running(command, log)) for command in commands]
         while not probe.latencies_ms:
@@ -76,19 +94,43 @@ def time_nodes(
             ):
                 log.seek(0)
                 raise FusionError(f"{name} gave no output: {log.read().decode(errors='replace')[-500:]}")
-        first_s = time.monotonic() - started
+        yield _Started(probe, processes[0].pid, time.monotonic() - started)
 
-        stamps = probe.send(_SETTLE_FRAMES + round(seconds * SECOND / _PERIOD_NS))[_SETTLE_FRAMES:]
+
+def time_nodes(name: str, nodes: Chain, size: Size, seconds: float, *, first_start: bool = False) -> Row:
+    """One unbroken stream. Memory and idle load are the first node's. A first start finds no compiled kernels."""
+    isolate()
+    frames = math.ceil(seconds * _RATE_HZ)
+    with ros_context(), _started(name, nodes, size, first_start=first_start) as (probe, pid, first_frame_s):
+        latencies = probe.measure(frames, _SETTLE_FRAMES)
         time.sleep(_DRAIN_S)
-        idle_percent = psutil.Process(processes[0].pid).cpu_percent(_IDLE_S)
-        latencies = [probe.latencies_ms[stamp] for stamp in stamps if stamp in probe.latencies_ms]
         return {
             "name": name,
             "size": f"{size[0]}x{size[1]}",
-            "sent": len(stamps),
+            "sent": frames,
             "received": len(latencies),
             **percentiles(latencies),
-            "first_frame_s": first_s,
-            "idle_cpu_percent": idle_percent,
-            "peak_mb": peak_memory_mb(processes[0].pid),
+            "first_frame_s": first_frame_s,
+            "idle_cpu_percent": psutil.Process(pid).cpu_percent(_IDLE_S),
+            "peak_mb": peak_memory_mb(pid),
         }
+
+
+def time_in_turns(
+    chains: Mapping[str, Chain], models: Mapping[str, Callable[[], object]], size: Size, turns: int
+) -> list[Row]:
+    """Chains and bare models in short turns, so that they can be compared on a machine whose speed drifts."""
+    isolate()
+    times: dict[str, list[float]] = {name: [] for name in (*models, *chains)}
+    with ros_context(), ExitStack() as stack:
+        probes = {name: stack.enter_context(_started(name, nodes, size)).probe for name, nodes in chains.items()}
+        for _ in range(turns):
+            for name, work in models.items():
+                # One figure for each turn, or the machine's fast spells would count for more.
+                times[name].append(median(ms for ms, _ in time_runs(work, _MODEL_TURN_S)))
+            for name, probe in probes.items():
+                times[name] += probe.measure(_TURN_FRAMES, _TURN_SETTLE_FRAMES)
+    return [
+        {"name": name, "size": f"{size[0]}x{size[1]}", "median_ms": percentiles(values)["median_ms"]}
+        for name, values in times.items()
+    ]
