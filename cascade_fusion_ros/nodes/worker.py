@@ -12,7 +12,7 @@ from cascade_fusion_ros.nodes.cores import set_free, wake_here
 Job = TypeVar("Job")
 _MOST_JOBS = 2  # the last pair before a bag loops comes together with the first one after
 _STOP_TIMEOUT_S = 20.0
-_DELIVERY_S = 0.001
+_DELIVERY_S = 0.00015  # for the receiver to take a core; any later, and our next turn interrupts its model
 
 
 class Worker(Generic[Job]):
