@@ -8,9 +8,10 @@ from sensor_msgs.msg import Image
 
 from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, frame_of
+from cascade_fusion_ros.detection.boxes import Box
 from cascade_fusion_ros.errors import FrameError
 from cascade_fusion_ros.nodes.messages import make_header, payload_message
-from cascade_fusion_ros.wire import IMAGE, image_bytes, read_message
+from cascade_fusion_ros.wire import IMAGE, detections_bytes, image_bytes, read_message
 
 from rig import OK, WARN
 from support import EPOCH, scene
@@ -26,6 +27,24 @@ def test_both_ways_agree_with_rclpy(frame_id, stamp_ns):
         frame = frame_of("visible", read_message(serialize_message(message), IMAGE), 0)
         assert (frame.stamp_ns, frame.frame_id) == (stamp_ns, frame_id)
         assert np.array_equal(decode(frame.payload), image)
+
+
+@pytest.mark.parametrize("count", [0, 1, 4])
+@pytest.mark.parametrize("frame_id", ["", "ab", "kamera_vorn_\u00fc"])
+def test_rclpy_reads_our_detections(frame_id, count):
+    messages = pytest.importorskip("vision_msgs.msg", reason="vision_msgs is not installed")
+    names = ["person", "a", "fu\u00dfg\u00e4nger", "traffic light"][:count]
+    data = detections_bytes([Box(name, 10, 20, 15, 50, 0.75) for name in names], EPOCH + 7, frame_id)
+
+    expected = messages.Detection2DArray(header=make_header(EPOCH + 7, frame_id))
+    for name in names:
+        detection, result = messages.Detection2D(header=expected.header), messages.ObjectHypothesisWithPose()
+        result.hypothesis.class_id, result.hypothesis.score = name, 0.75
+        detection.results.append(result)
+        detection.bbox.center.position.x, detection.bbox.center.position.y = 12.5, 35.0
+        detection.bbox.size_x, detection.bbox.size_y = 5.0, 30.0
+        expected.detections.append(detection)
+    assert deserialize_message(data, messages.Detection2DArray) == expected
 
 
 def test_a_message_cut_anywhere_is_refused():

@@ -12,14 +12,12 @@ from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import payload_of, stamp_of
 from cascade_fusion_ros.cameras.pixels import as_visible
 from cascade_fusion_ros.detection.detector import Detector
-from cascade_fusion_ros.detection.interface import detections_message
 from cascade_fusion_ros.drawing import draw_boxes
 from cascade_fusion_ros.errors import FrameError, InputError
 from cascade_fusion_ros.nodes.base import ImageNode
 from cascade_fusion_ros.nodes.inputs import Input
-from cascade_fusion_ros.nodes.messages import make_header, message_type
 from cascade_fusion_ros.settings import DetectorNodeSettings, build
-from cascade_fusion_ros.wire import image_bytes
+from cascade_fusion_ros.wire import detections_bytes, image_bytes
 
 _LIVE = ("score_threshold", "nms_threshold")
 _HEAD_START_S = 0.02
@@ -58,7 +56,7 @@ class DetectorNode(ImageNode[DetectorNodeSettings]):
             self.monitor.drop(f"input_{error.cause}", f"dropped a frame of {self.inputs['input'].topic}: {error}")
             return
         boxes, stamp_ns, frame_id = self._detector.detect(image), stamp_of(message), message.header.frame_id
-        self._detections.publish(detections_message(message_type, make_header(stamp_ns, frame_id), boxes))
+        self._detections.publish(detections_bytes(boxes, stamp_ns, frame_id))
         self.published(arrival_ns, stamp_ns)
         if self._drawn.get_subscription_count():
             self._drawn.publish(image_bytes(draw_boxes(image, boxes), stamp_ns, frame_id))

@@ -14,13 +14,12 @@ from sensor_msgs.msg import Image
 
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, stamp_of
-from cascade_fusion_ros.detection.interface import DETECTIONS
 from cascade_fusion_ros.errors import FusionError
 from cascade_fusion_ros.evaluation.speed import Row, peak_memory_mb, percentiles, sample_pair, time_runs
 from cascade_fusion_ros.images import Size
 from cascade_fusion_ros.nodes.context import ros_context, spinning
 from cascade_fusion_ros.nodes.environment import isolate
-from cascade_fusion_ros.nodes.messages import make_header, message_type, payload_message
+from cascade_fusion_ros.nodes.messages import make_header, payload_message
 from cascade_fusion_ros.nodes.processes import node_command, running
 
 Chain = Mapping[str, Mapping[str, str]]  # each node's parameters
@@ -35,12 +34,17 @@ _TURN_FRAMES, _TURN_SETTLE_FRAMES, _MODEL_TURN_S = 15, 3, 0.15
 class _Probe(Node):
     """Both cameras, and the receiver. A frame's stamp is the steady time at which it was sent."""
 
-    def __init__(self, namespace: str, size: Size, topic: str, kind: Any) -> None:
+    def __init__(self, namespace: str, size: Size, *, detections: bool) -> None:
         super().__init__("latency_probe", namespace=namespace)
         self._messages = [payload_message(encode(image), make_header(0, "probe")) for image in sample_pair(size)]
         self._cameras = [self.create_publisher(Image, f"{camera}/image_raw", 5) for camera in CAMERAS]
         self.latencies_ms: dict[int, float] = {}
-        self.create_subscription(kind, topic, self._on_result, 30)
+        if detections:
+            from vision_msgs.msg import Detection2DArray  # fusion alone does not need it
+
+            self.create_subscription(Detection2DArray, "detections", self._on_result, _RATE_HZ)
+        else:
+            self.create_subscription(Image, "fused/image", self._on_result, _RATE_HZ)
 
     def _on_result(self, message: Any) -> None:
         self.latencies_ms[stamp_of(message)] = (time.monotonic_ns() - stamp_of(message)) / 1e6
@@ -76,9 +80,8 @@ class _Started(NamedTuple):
 def _started(name: str, nodes: Chain, size: Size, *, first_start: bool = False) -> Iterator[_Started]:
     """The nodes and their probe, in a namespace of their own, once a frame has come through."""
     namespace = "/" + "_".join(nodes)
-    topic, kind = ("detections", message_type(DETECTIONS)) if "detector_node" in nodes else ("fused/image", Image)
     with ExitStack() as stack:
-        probe = _Probe(namespace, size, topic, kind)
+        probe = _Probe(namespace, size, detections="detector_node" in nodes)
         stack.enter_context(spinning(probe))
         log = stack.enter_context(tempfile.TemporaryFile())
         prefix = ["env", f"NUMBA_CACHE_DIR={stack.enter_context(tempfile.TemporaryDirectory())}"] if first_start else []

@@ -1,7 +1,5 @@
 """Filling ROS messages."""
 
-from functools import cache
-from importlib import import_module
 from typing import Any
 
 from builtin_interfaces.msg import Time
@@ -27,10 +25,3 @@ def payload_message(payload: Payload, header: Header) -> Any:
     # Assigning to `data` would check every byte in Python, for hundreds of milliseconds.
     message.data.frombytes(payload.data.data)
     return message
-
-
-@cache
-def message_type(name: str) -> Any:
-    """The class for a name such as 'std_msgs/msg/Header'."""
-    package, _, kind = name.split("/")
-    return getattr(import_module(f"{package}.msg"), kind)

@@ -7,20 +7,20 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
 from rosbags.rosbag2 import Writer
 
 from cascade_fusion_ros.cameras.camera_info import fit_camera_info
-from cascade_fusion_ros.detection.interface import DETECTIONS, detections_message
+from cascade_fusion_ros.detection.interface import DETECTIONS
 from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.images import size_of
 from cascade_fusion_ros.recordings.bag_source import BagSource
 from cascade_fusion_ros.recordings.conversion import Result, Sink
 from cascade_fusion_ros.recordings.message_types import UNSET_HASH, as_cdr, describe
 from cascade_fusion_ros.recordings.salvage import Record, Topic
-from cascade_fusion_ros.wire import CAMERA_INFO, IMAGE, image_bytes, standard_types, stored_header
+from cascade_fusion_ros.wire import CAMERA_INFO, IMAGE, detections_bytes, image_bytes, standard_types, stored_header
 
 # Version 9 writes QoS in a form that Humble cannot parse, and Humble has no MCAP by default.
 _METADATA_VERSION: Final = 8
@@ -58,18 +58,17 @@ class _BagSink:
     def carry(self, record: Record) -> None:
         self._writer.write(self._connection(record.topic), record.time_ns, as_cdr(record))
 
-    def _write(self, topic: Topic, time_ns: int, message: Any) -> None:
-        self._writer.write(self._connection(topic), time_ns, standard_types().serialize_cdr(message, topic.type))
+    def _write(self, topic: Topic, time_ns: int, data: bytes | memoryview) -> None:
+        self._writer.write(self._connection(topic), time_ns, data)
 
     def write(self, result: Result) -> None:
         views, stamp_ns, frame_id = result.output
-        self._writer.write(self._connection(_FUSED), result.time_ns, image_bytes(views.fused, stamp_ns, frame_id))
-        header = stored_header(stamp_ns, frame_id)
+        self._write(_FUSED, result.time_ns, image_bytes(views.fused, stamp_ns, frame_id))
         if result.info:
-            self._write(_INFO, result.time_ns, fit_camera_info(copy.copy(result.info), header, size_of(views.fused)))
+            info = fit_camera_info(copy.copy(result.info), stored_header(stamp_ns, frame_id), size_of(views.fused))
+            self._write(_INFO, result.time_ns, standard_types().serialize_cdr(info, CAMERA_INFO))
         if result.boxes is not None:
-            message = detections_message(standard_types().types.__getitem__, header, result.boxes)
-            self._write(_DETECTIONS, result.time_ns, message)
+            self._write(_DETECTIONS, result.time_ns, detections_bytes(result.boxes, stamp_ns, frame_id))
 
 
 @contextmanager
