@@ -72,11 +72,25 @@ def test_seeds_and_switched_off_losses_matter(paper, tmp_path, capsys):
     assert "no loss is named gradiant" in capsys.readouterr().err
 
 
+# The other order hangs only now and then, so the order itself is checked.
+FREED_BEFORE_THE_GROUP = """
+import gc, sys, torch
+from cascade_fusion_ros.cli.main import main
+
+def destroy(real=torch.distributed.destroy_process_group):
+    assert not any(type(x) is torch.nn.parallel.DistributedDataParallel for x in gc.get_objects())
+    real()
+
+torch.distributed.destroy_process_group = destroy
+sys.exit(main(sys.argv[1:]))
+"""
+
+
 def test_two_processes_under_torchrun(paper, tmp_path):
+    script = tmp_path / "checked.py"
+    script.write_text(FREED_BEFORE_THE_GROUP)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    subprocess.run(
-        [*torchrun, *COMMAND, *paper, "--epochs", "2", "--output", tmp_path / "run"], check=True, timeout=300
-    )
+    subprocess.run([*torchrun, script, *paper, "--epochs", "2", "--output", tmp_path / "run"], check=True, timeout=300)
     assert len(json.loads((tmp_path / "run/history.json").read_text())) == 2
 
 
