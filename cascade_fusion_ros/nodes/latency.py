@@ -27,6 +27,7 @@ _RATE_HZ = 30
 _PERIOD_NS = SECOND // _RATE_HZ
 _START_TIMEOUT_S = 60.0
 _SETTLE_FRAMES = 30
+_RESULT_QUEUE_DEPTH = 30
 _DRAIN_S, _IDLE_S = 2.0, 5.0
 _TURN_FRAMES, _TURN_SETTLE_FRAMES, _MODEL_TURN_S = 15, 3, 0.15
 
@@ -42,9 +43,9 @@ class _Probe(Node):
         if detections:
             from vision_msgs.msg import Detection2DArray  # fusion alone does not need it
 
-            self.create_subscription(Detection2DArray, "detections", self._on_result, _RATE_HZ)
+            self.create_subscription(Detection2DArray, "detections", self._on_result, _RESULT_QUEUE_DEPTH)
         else:
-            self.create_subscription(Image, "fused/image", self._on_result, _RATE_HZ)
+            self.create_subscription(Image, "fused/image", self._on_result, _RESULT_QUEUE_DEPTH)
 
     def _on_result(self, message: Any) -> None:
         self.latencies_ms[stamp_of(message)] = (time.monotonic_ns() - stamp_of(message)) / 1e6

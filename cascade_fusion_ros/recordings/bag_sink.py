@@ -56,7 +56,7 @@ class _BagSink:
         return self._connections[topic[:2]]
 
     def carry(self, record: Record) -> None:
-        self._writer.write(self._connection(record.topic), record.time_ns, as_cdr(record))
+        self._write(record.topic, record.time_ns, as_cdr(record))
 
     def _write(self, topic: Topic, time_ns: int, data: bytes | memoryview) -> None:
         self._writer.write(self._connection(topic), time_ns, data)

@@ -109,24 +109,23 @@ def train(recipe: Recipe, config: TrainingConfig, folder: Path, device: torch.de
         batches = Batches(recipe.training, config.batch_size, config.seed, rank)
         workers = min(8, (os.cpu_count() or 1) // processes) if device.type == "cuda" else 0
         loader = torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=workers)
+        progress = tqdm(loader, initial=steps.start, total=steps.stop, unit="step", disable=rank > 0, mininterval=1)
         try:
-            with tqdm(
-                loader, initial=steps.start, total=steps.stop, unit="step", disable=rank > 0, mininterval=1
-            ) as progress:
-                for step, batch in enumerate(progress, steps.start):
-                    optimizer.zero_grad()
-                    _losses(learner, batch, config, device, step)["loss"].backward()
-                    if not nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM).isfinite():
-                        raise ModelError(f"training diverged at step {step}; lower learning_rate")
-                    optimizer.update(_learning_rate(config, step, steps.stop))
-                    get_ema_multi_avg_fn(min(config.average, step / (step + 10)))(means, parameters, step)
+            for step, batch in enumerate(progress, steps.start):
+                optimizer.zero_grad()
+                _losses(learner, batch, config, device, step)["loss"].backward()
+                if not nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM).isfinite():
+                    raise ModelError(f"training diverged at step {step}; lower learning_rate")
+                optimizer.update(_learning_rate(config, step, steps.stop))
+                get_ema_multi_avg_fn(min(config.average, step / (step + 10)))(means, parameters, step)
 
-                    if (step + 1) % per_epoch == 0 and rank == 0:
-                        history.append(_validate(averaged, recipe, config, device))
-                        progress.set_postfix(epoch=len(history), validation=f"{history[-1]['loss']:.4f}")
-                        to_file(averaged.get_submodule("network"), config.model_dump()).save(folder / MODEL)
-                        checkpoint.save(history)
-                        (folder / HISTORY).write_text(json.dumps(history, indent=1))
+                if (step + 1) % per_epoch == 0 and rank == 0:
+                    history.append(_validate(averaged, recipe, config, device))
+                    progress.set_postfix(epoch=len(history), validation=f"{history[-1]['loss']:.4f}")
+                    to_file(averaged.get_submodule("network"), config.model_dump()).save(folder / MODEL)
+                    checkpoint.save(history)
+                    (folder / HISTORY).write_text(json.dumps(history, indent=1))
         finally:
+            progress.close()
             # If it outlived the group, it would stop gloo's threads while holding the GIL, which they may be awaiting.
             del learner
