@@ -23,11 +23,12 @@ test: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 # With the Python at hand, which needs PyTorch for CUDA, pytest and the requirements, but no ROS.
 gpu-check:
-	REQUIRE_GPU=1 $(PYTHON) -m pytest test/runtime/test_gpu.py
+	REQUIRE_GPU=1 $(PYTHON) -m pytest test/inference/test_gpu.py
 	$(PYTHON) -m cascade_fusion_ros.cli.main benchmark --compile $${GIVEN_WEIGHTS:+"--weights=$$GIVEN_WEIGHTS"}
 
 $(READY): setup.py $(wildcard requirements/*.txt scripts/*.py)

@@ -3,20 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cascade_fusion_ros.dependencies import explained_imports
+from cascade_fusion_ros.base.dependencies import explained_imports
 
 if TYPE_CHECKING:
-    from cascade_fusion_ros.errors import FusionError
+    from cascade_fusion_ros.base.errors import FusionError
+    from cascade_fusion_ros.base.settings import ThermalSettings
     from cascade_fusion_ros.pipeline.fuser import Fuser
     from cascade_fusion_ros.pipeline.pipeline import Pipeline
-    from cascade_fusion_ros.settings import ThermalSettings
 
 __all__ = ["Fuser", "FusionError", "Pipeline", "ThermalSettings"]
 _MODULES = {
     "Fuser": "pipeline.fuser",
-    "FusionError": "errors",
+    "FusionError": "base.errors",
     "Pipeline": "pipeline.pipeline",
-    "ThermalSettings": "settings",
+    "ThermalSettings": "base.settings",
 }
 
 

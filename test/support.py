@@ -11,10 +11,10 @@ import pytest
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
+from cascade_fusion_ros.base.images import write_image
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.cli.main import main
-from cascade_fusion_ros.images import write_image
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, IMAGE, standard_types
 from cascade_fusion_ros.recordings.synthetic import night_drive
 from cascade_fusion_ros.rig.registration import Calibration, scaling

@@ -7,8 +7,8 @@ import re
 import pytest
 import yaml
 
+from cascade_fusion_ros.base.settings import DetectorNodeSettings, FusionNodeSettings, leaves, limits
 from cascade_fusion_ros.cli.main import COMMANDS
-from cascade_fusion_ros.settings import DetectorNodeSettings, FusionNodeSettings, leaves, limits
 
 from support import ROOT
 

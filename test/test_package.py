@@ -34,8 +34,7 @@ def test_an_installed_wheel_runs_the_main_job(tmp_path):
 def test_only_the_nodes_import_ros():
     ros = re.compile(r"^\s*(from|import) (rclpy|\w+_msgs|\w+_interfaces|message_filters|cv_bridge)\b", re.M)
     assert {path.parent.name for path in ROOT.glob("cascade_fusion_ros/**/*.py") if ros.search(path.read_text())} == {
-        "nodes",
-        "live",
+        "nodes"
     }
 
 

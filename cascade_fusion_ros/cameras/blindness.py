@@ -9,8 +9,8 @@ import functools
 import cv2
 import numpy as np
 
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.depth import BitDepth, least_white
-from cascade_fusion_ros.images import Array
 
 _LEAST_SIDE = 48  # a smaller image is too small to tell
 _GRID = 20

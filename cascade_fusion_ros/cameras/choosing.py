@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other
 from cascade_fusion_ros.cameras.topics import THERMAL_TOPIC, without_transport
-from cascade_fusion_ros.errors import InputError
 
 _NOT_A_CAMERA = re.compile(r"depth|disparity|/(fused|enhanced|detections|preview)/")
 _COLOUR = re.compile(r"bgr|rgb|bayer|yu|uy|nv|jp")

@@ -5,7 +5,7 @@ from collections import deque
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 
 _FULL = 65535
 _WHITES = (1023, 4095, 16383, _FULL)

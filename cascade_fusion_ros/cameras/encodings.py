@@ -8,10 +8,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.formats.jpeg import is_jpeg
+from cascade_fusion_ros.base.images import Array, check_size, decompress
 from cascade_fusion_ros.cameras.frames import CompressedImage, Payload, RawImage
-from cascade_fusion_ros.errors import FrameError
-from cascade_fusion_ros.formats.jpeg import is_jpeg
-from cascade_fusion_ros.images import Array, check_size, decompress
 
 
 class _Layout(NamedTuple):
@@ -69,12 +70,12 @@ def find_layout(encoding: str) -> _Layout:
         return layout
     if generic := re.fullmatch(rf"(?:{'|'.join(_GENERIC)})c(\d{{1,3}})", encoding.lower()):
         raise FrameError(
-            "bad_encoding",
+            Cause.BAD_ENCODING,
             f"{encoding} does not say what its {generic[1]} channels mean; give the true encoding, "
             "such as yuyv, uyvy or mono16, in visible.encoding or thermal.encoding",
         )
     raise FrameError(
-        "bad_encoding",
+        Cause.BAD_ENCODING,
         f"unknown encoding {encoding[:40]!r}; use mono, bgr, rgb, bayer, yuv422, nv12 or a type such as 16UC1",
     )
 
@@ -95,16 +96,18 @@ def pixel_rows(image: RawImage, encoding: str = "") -> Array:
         or image.height % layout.cell[1]
         or min(image.width, image.height) < layout.least_side
     ):
-        raise FrameError("bad_size", f"{encoding} cannot have the size {size}")
+        raise FrameError(Cause.BAD_SIZE, f"{encoding} cannot have the size {size}")
     row_bytes = image.width * layout.channels * np.dtype(layout.dtype).itemsize
     rows, step = int(image.height * layout.planes), image.step
     if layout.planes > 1 and image.data.size == step * image.height >= rows * row_bytes:
         step = image.data.size // rows  # the driver has made step times height the size of all planes
     if step < row_bytes:
-        raise FrameError("bad_step", f"step is {step}, but a row of {size} {encoding} takes {row_bytes} bytes")
+        raise FrameError(Cause.BAD_STEP, f"step is {step}, but a row of {size} {encoding} takes {row_bytes} bytes")
     needed = rows * step
     if image.data.size < needed:
-        raise FrameError("truncated", f"the buffer holds {image.data.size} bytes, but {size} {encoding} needs {needed}")
+        raise FrameError(
+            Cause.TRUNCATED, f"the buffer holds {image.data.size} bytes, but {size} {encoding} needs {needed}"
+        )
     return image.data[:needed].reshape(rows, step)[:, :row_bytes]
 
 
@@ -145,15 +148,15 @@ def _decompressed(payload: CompressedImage) -> Array:
     original, codec, stored = _format_of(payload)
     if codec == "compresseddepth":
         raise FrameError(
-            "bad_encoding",
+            Cause.BAD_ENCODING,
             "compressedDepth is a transport for distances, and erases values past its depth_max; "
             "use the raw topic, or the compressed one as png",
         )
     if _VIDEO.match(codec):
-        raise FrameError("bad_encoding", f"the topic carries {codec[:20]} video; use a raw, JPEG or PNG topic")
+        raise FrameError(Cause.BAD_ENCODING, f"the topic carries {codec[:20]} video; use a raw, JPEG or PNG topic")
     if original and not payload.data.size:
         raise FrameError(
-            "bad_encoding",
+            Cause.BAD_ENCODING,
             f"the image is empty, as when image_transport cannot compress {original[:40]} as {codec[:20]}; "
             "use the raw topic, or set the publisher's format parameter to png or tiff",
         )
@@ -180,9 +183,11 @@ def _inflated(data: Array) -> RawImage:
         stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
         pixels = stream.decompress(data[start:].data, int(min(step, longest) * height * layout.planes) + 1)
     except (struct.error, UnicodeDecodeError, zlib.error) as error:
-        raise FrameError("corrupt", "the image is damaged, or not as image_transport's zstd plugin sends it") from error
+        raise FrameError(
+            Cause.CORRUPT, "the image is damaged, or not as image_transport's zstd plugin sends it"
+        ) from error
     if not stream.eof:
-        raise FrameError("corrupt", "the zstd image is truncated, or holds more than its size allows")
+        raise FrameError(Cause.CORRUPT, "the zstd image is truncated, or holds more than its size allows")
     return RawImage(encoding, width, height, step, big, np.frombuffer(pixels, np.uint8))
 
 

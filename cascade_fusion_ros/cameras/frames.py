@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 
 Camera = Literal["visible", "thermal"]
 CAMERAS: tuple[Camera, Camera] = ("visible", "thermal")

@@ -11,10 +11,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.blindness import blindness
 from cascade_fusion_ros.cameras.frames import CAMERAS, FROZEN, OK, SECOND, SILENT, UNREADABLE, Camera, States, other
 from cascade_fusion_ros.cameras.matching import Period
-from cascade_fusion_ros.images import Array
 
 SILENCE_S = 1.5  # for a camera that has never sent, or has no partner to be timed by
 _PERIODS = 2.2  # one lost frame is not a failure, and an 8.7 Hz core is still missed within 0.3 s

@@ -7,8 +7,8 @@ from itertools import pairwise
 from statistics import median
 from typing import Protocol
 
+from cascade_fusion_ros.base.settings import SyncSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, Frame, FrameSet, other
-from cascade_fusion_ros.settings import SyncSettings
 
 QUEUE_FRAMES = 48
 

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from statistics import median
 
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.settings import SyncSettings
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, FrameSet, other
 from cascade_fusion_ros.cameras.matching import Matcher
-from cascade_fusion_ros.errors import FrameError
-from cascade_fusion_ros.settings import SyncSettings
 
 _JUMP_NS = SECOND // 4  # a stamp that goes back further starts a new stretch; a nearer one is late
 _STRAGGLE_NS = SECOND // 2  # how long after one camera's jump the other may still be before it
@@ -71,11 +72,11 @@ class Pairer:
         if previous is None:
             return time_ns
         if frame.stamp_ns == 0 and not _JUMP_NS < previous - time_ns < _SIMULATED_NS:
-            raise FrameError("zero_stamp", "its stamps are zero; fix the driver, or set sync.policy to arrival")
+            raise FrameError(Cause.ZERO_STAMP, "its stamps are zero; fix the driver, or set sync.policy to arrival")
         if time_ns == previous:
-            raise FrameError("repeated_stamp", "it repeats a stamp; fix the driver, or set sync.policy to arrival")
+            raise FrameError(Cause.REPEATED_STAMP, "it repeats a stamp; fix the driver, or set sync.policy to arrival")
         if 0 < previous - time_ns <= _JUMP_NS:
-            raise FrameError("out_of_order", f"a frame came out of order, {(previous - time_ns) / 1e6:.0f} ms late")
+            raise FrameError(Cause.OUT_OF_ORDER, f"a frame came out of order, {(previous - time_ns) / 1e6:.0f} ms late")
         return time_ns
 
     def add(self, frame: Frame, time_ns: int) -> list[FrameSet]:

@@ -5,8 +5,9 @@ from itertools import permutations
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.errors import FrameError
-from cascade_fusion_ros.images import Array, check_size, to_bgr, to_grey, without_alpha
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.images import Array, check_size, to_bgr, to_grey, without_alpha
 
 _PALETTE_LEVELS = 24  # of 255: lossy compression leaves the channels of a grey image a few levels apart
 _PALETTE_SHARE = 0.02
@@ -15,9 +16,9 @@ _SAMPLE_SIDE = 48
 
 def _channels_checked(image: Array, camera: str) -> Array:
     if not isinstance(image, np.ndarray):
-        raise FrameError("bad_image", f"the {camera} image is {type(image).__name__}, not a NumPy array")
+        raise FrameError(Cause.BAD_IMAGE, f"the {camera} image is {type(image).__name__}, not a NumPy array")
     if image.ndim != 2 and (image.ndim != 3 or image.shape[2] not in (1, 3, 4)):
-        raise FrameError("bad_image", f"the {camera} image has shape {image.shape}, not (H, W) or (H, W, 3)")
+        raise FrameError(Cause.BAD_IMAGE, f"the {camera} image has shape {image.shape}, not (H, W) or (H, W, 3)")
     check_size(image.shape[1], image.shape[0])
     image = without_alpha(image)
     return np.ascontiguousarray(image, image.dtype.newbyteorder("="))
@@ -28,7 +29,7 @@ def as_visible(image: Array) -> Array:
     image = _channels_checked(image, "visible")
     if image.dtype not in (np.uint8, np.uint16):
         raise FrameError(
-            "bad_image",
+            Cause.BAD_IMAGE,
             f"the visible image is {image.dtype}, which does not say what value is white; it must be uint8 or uint16",
         )
     return to_bgr(image)
@@ -38,7 +39,7 @@ def as_thermal(image: Array) -> Array:
     """One channel, at the camera's own depth."""
     image = _channels_checked(image, "thermal")
     if image.dtype.kind not in "uif":
-        raise FrameError("bad_image", f"the thermal image is {image.dtype}; it must hold numbers")
+        raise FrameError(Cause.BAD_IMAGE, f"the thermal image is {image.dtype}; it must hold numbers")
     if image.ndim == 2:
         return image
     sample = image[:: 1 + image.shape[0] // _SAMPLE_SIDE, :: 1 + image.shape[1] // _SAMPLE_SIDE]
@@ -55,7 +56,7 @@ def as_thermal(image: Array) -> Array:
     if image.dtype == np.uint8 and (counts := _from_two_bytes(image)) is not None:
         return counts
     raise FrameError(
-        "palette",
+        Cause.PALETTE,
         "the thermal image is in colour, and a palette is no measure of heat; use the camera's "
         "raw or grey output, and check that the two inputs are not swapped",
     )

@@ -3,13 +3,13 @@
 import cv2
 import numpy as np
 
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.blindness import byte_swapped
 from cascade_fusion_ros.cameras.depth import BitDepth
 from cascade_fusion_ros.cameras.frames import Camera
 from cascade_fusion_ros.cameras.pixels import as_thermal, as_visible
 from cascade_fusion_ros.cameras.tonemap import ToneMapper, cropped
-from cascade_fusion_ros.images import Array
-from cascade_fusion_ros.settings import ThermalSettings
 
 
 def checked(camera: Camera, image: Array, settings: ThermalSettings) -> Array:

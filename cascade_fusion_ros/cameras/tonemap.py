@@ -6,6 +6,11 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.jit import kernel
+from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.tonecurve import (
     CONTRAST,
     HUGE,
@@ -15,10 +20,6 @@ from cascade_fusion_ros.cameras.tonecurve import (
     sample,
     sample_window,
 )
-from cascade_fusion_ros.errors import FrameError
-from cascade_fusion_ros.images import Array
-from cascade_fusion_ros.runtime.jit import kernel
-from cascade_fusion_ros.settings import ThermalSettings
 
 _UNCHANGED = [1, np.float32(HUGE), 1, 0, 255, 0, 255]
 _CUT_GREYS = 40  # a frame that the window so far would show this wrongly starts afresh
@@ -30,7 +31,7 @@ def cropped(thermal: Any, settings: ThermalSettings) -> Any:
     """Without the telemetry rows."""
     rows = int(thermal.shape[0])
     if settings.crop_top + settings.crop_bottom >= rows:
-        raise FrameError("bad_size", f"thermal.crop_top and crop_bottom leave none of {rows} rows")
+        raise FrameError(Cause.BAD_SIZE, f"thermal.crop_top and crop_bottom leave none of {rows} rows")
     return thermal[settings.crop_top : rows - settings.crop_bottom]
 
 
@@ -141,7 +142,7 @@ class ToneMapper:
                 return past.window.copy()
             own = sample_window(np, grids, counts=thermal.dtype.kind != "f", black_hot=settings.black_hot)
         if not abs(knots(own)[0][0]) < HUGE / 2:
-            raise FrameError("bad_image", "the thermal image holds only NaN or infinity")
+            raise FrameError(Cause.BAD_IMAGE, "the thermal image holds only NaN or infinity")
         self._last = self._smoothed(_Shown(own.astype(np.float32), time_s, form, level, spread))
         return self._last.window.copy()
 

@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import check_output
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.files import check_output
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.recordings.bag_source import BagSource
 from cascade_fusion_ros.recordings.conversion import Conversion, Sink

@@ -2,19 +2,16 @@
 
 import json
 import platform
-import tempfile
 from argparse import ArgumentParser, Namespace
-from itertools import chain
-from pathlib import Path
 
 from tabulate import tabulate
 from tqdm import tqdm
 
+from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.cli.speed.models import RIG, WHOLE, Row, time_subjects
+from cascade_fusion_ros.evaluation.speed import RIG, WHOLE, Row, time_subjects
+from cascade_fusion_ros.inference.devices import choose_device, thread_count
 from cascade_fusion_ros.networks.model_file import SHIPPED
-from cascade_fusion_ros.runtime.devices import choose_device, thread_count
-from cascade_fusion_ros.settings import DEFAULT_MODEL
 
 _SIZES = [(640, 480), (1280, 1024), (1920, 1080)]
 
@@ -27,15 +24,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--weights", default="", metavar="FILE", help="time this detector too")
     parser.add_argument("--seconds", type=options.positive, default=3.0, help="for each row (default: 3)")
-    parser.add_argument("--wide", action="store_true", help="also time each interface and command beside a baseline")
-    parser.add_argument(
-        "--frames",
-        type=int,
-        default=100,
-        choices=range(10, 1001),
-        metavar="N",
-        help="in the recording of --wide (default: 100)",
-    )
     parser.add_argument("--ros", action="store_true", help="also time real nodes, at 30 Hz")
     parser.add_argument(
         "--ros-seconds",
@@ -61,8 +49,6 @@ def run(arguments: Namespace) -> None:
         ]
     }
     device = devices[-1].partition(",")[0]
-    if arguments.wide:
-        tables["wide"] = _time_wide(arguments, device)
     if arguments.ros:
         tables |= _time_ros(arguments, device)
     if arguments.json:
@@ -71,18 +57,8 @@ def run(arguments: Namespace) -> None:
     print("\n\n".join(tabulate(rows, "keys", floatfmt=".2f") for rows in tables.values()))
 
 
-def _time_wide(arguments: Namespace, device: str) -> list[Row]:
-    from cascade_fusion_ros.cli.speed import calls, commands
-    from cascade_fusion_ros.cli.speed.turns import time_case
-
-    with tempfile.TemporaryDirectory() as scratch:
-        weights = arguments.weights
-        cases = chain(calls.cases(weights, device), commands.cases(Path(scratch), arguments.frames, weights, device))
-        return [time_case(case, arguments.seconds) for case in tqdm(cases, unit="case", leave=False)]
-
-
 def _time_ros(arguments: Namespace, device: str) -> dict[str, list[Row]]:
-    from cascade_fusion_ros.cli.live.latency import time_nodes
+    from cascade_fusion_ros.evaluation.latency import time_nodes
 
     fusion = {"model": (arguments.model or [DEFAULT_MODEL])[0], "device": device}
     chains = {"pass-through": ("pass_through_node", {}), "fusion": ("fusion_node", fusion)}

@@ -5,26 +5,26 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing
 from pathlib import Path
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import check_output
+from cascade_fusion_ros.base.images import Array, write_image
+from cascade_fusion_ros.base.settings import PipelineSettings
+from cascade_fusion_ros.calibration.fitting import fit_footage, fit_points
+from cascade_fusion_ros.calibration.footage import common_sizes
+from cascade_fusion_ros.calibration.overlay import alignment_overlay
+from cascade_fusion_ros.calibration.points import read_points
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, Frame, FrameSet
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.files import check_output
-from cascade_fusion_ros.images import Array, write_image
-from cascade_fusion_ros.perception.ground import camera_pose
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.recordings.conversion import Conversion
 from cascade_fusion_ros.recordings.opening import open_source
 from cascade_fusion_ros.recordings.source import Source
-from cascade_fusion_ros.rig.fitting import fit_footage, fit_points
-from cascade_fusion_ros.rig.footage import common_sizes
 from cascade_fusion_ros.rig.geometry import DEFAULT_DISTANCE_M
 from cascade_fusion_ros.rig.imports import read_camchain, read_camera_files
-from cascade_fusion_ros.rig.overlay import alignment_overlay
-from cascade_fusion_ros.rig.points import read_points
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.settings import PipelineSettings
+from cascade_fusion_ros.rig.view import camera_pose
 
 _MOST_PAIRS = 48
 

@@ -7,9 +7,9 @@ from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
+from cascade_fusion_ros.base.errors import InputError, ModelError
+from cascade_fusion_ros.base.files import check_output
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.errors import InputError, ModelError
-from cascade_fusion_ros.files import check_output
 from cascade_fusion_ros.networks.download import LICENCE, URL, cached_weights, download, find_weights
 from cascade_fusion_ros.recordings.demo_drive import DemoDrive
 from cascade_fusion_ros.recordings.opening import open_source
@@ -57,7 +57,7 @@ def _weights(arguments: Namespace) -> Path | None:
 
 
 def run(arguments: Namespace) -> None:
-    from cascade_fusion_ros.cli.live.demo import run_demo
+    from cascade_fusion_ros.nodes.demo import run_demo
 
     check_output(arguments.output, [arguments.data] if arguments.data else [], overwrite=arguments.overwrite)
     parameters = {name: value for name in ("model", "device", "calibration") if (value := getattr(arguments, name))}

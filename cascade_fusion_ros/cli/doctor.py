@@ -6,19 +6,19 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from cascade_fusion_ros.base.dependencies import explained_imports
+from cascade_fusion_ros.base.errors import FusionError, one_line
+from cascade_fusion_ros.base.settings import DetectorSettings, PipelineSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.dependencies import explained_imports
 from cascade_fusion_ros.doctor import findings
 from cascade_fusion_ros.doctor.advice import advice
 from cascade_fusion_ros.doctor.excerpt import Excerpt
 from cascade_fusion_ros.doctor.trial import changed, trials
-from cascade_fusion_ros.errors import FusionError, one_line
+from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.networks.download import cached_weights
-from cascade_fusion_ros.perception.detector import Detector
 from cascade_fusion_ros.pipeline.monitor import Fault, Level
 from cascade_fusion_ros.recordings.bag_source import BagSource
-from cascade_fusion_ros.settings import DetectorSettings, PipelineSettings
 
 
 class _Seen(NamedTuple):
@@ -47,8 +47,8 @@ def _read(arguments: Namespace) -> _Seen:
 
 
 def _listen(arguments: Namespace, settings: PipelineSettings) -> _Seen:
-    from cascade_fusion_ros.cli.live.listener import LiveSource
     from cascade_fusion_ros.nodes.context import ros_context
+    from cascade_fusion_ros.nodes.listener import LiveSource
 
     topics = {camera: getattr(arguments, f"{camera}_topic") for camera in CAMERAS}
     with ros_context(), closing(LiveSource(topics, settings, arguments.seconds)) as source:

@@ -10,22 +10,22 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import check_output
+from cascade_fusion_ros.base.settings import DEFAULT_MODEL, DetectorSettings, build
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.datasets.addresses import SPLITS
 from cascade_fusion_ros.datasets.folders import PairFiles, SampleFiles, find_sets
-from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.evaluation import methods
 from cascade_fusion_ros.evaluation.comparison import Comparison
 from cascade_fusion_ros.evaluation.methods import Row
 from cascade_fusion_ros.evaluation.precision import NMS_THRESHOLD
 from cascade_fusion_ros.evaluation.tables import make_tables
-from cascade_fusion_ros.files import check_output
+from cascade_fusion_ros.inference.detector import Detector, find_adapter
 from cascade_fusion_ros.networks.adapter_file import NIGHT
 from cascade_fusion_ros.networks.download import cached_weights
-from cascade_fusion_ros.perception.detector import Detector, find_adapter
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.settings import DEFAULT_MODEL, DetectorSettings, build
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import onnx
 
+from cascade_fusion_ros.base.files import check_output, staged
+from cascade_fusion_ros.base.settings import PipelineSettings
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.files import check_output, staged
+from cascade_fusion_ros.inference.detector import plan_looks, torch_network
 from cascade_fusion_ros.networks.model_file import load_model
-from cascade_fusion_ros.perception.detector import plan_looks, torch_network
 from cascade_fusion_ros.rig.registration import Calibration, Warp
-from cascade_fusion_ros.settings import PipelineSettings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -49,9 +49,9 @@ def run(arguments: Namespace) -> None:
 
 
 def _whole_frame(arguments: Namespace, settings: PipelineSettings) -> onnx.ModelProto:
+    from cascade_fusion_ros.inference.export import WholeFrame
+    from cascade_fusion_ros.inference.stages import DetectionStage, FusionStage
     from cascade_fusion_ros.networks.cascades import to_module
-    from cascade_fusion_ros.networks.export import WholeFrame
-    from cascade_fusion_ros.networks.stages import DetectionStage, FusionStage
 
     calibration = Calibration.load(settings.calibration) if settings.calibration else None
     size = arguments.size or (calibration.visible_size if calibration else (640, 480))

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from cascade_fusion_ros.base.files import check_output
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, FrameSet
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import convert
 from cascade_fusion_ros.datasets.writing import ANNOTATIONS, PICTURES, Novelty, write_set
-from cascade_fusion_ros.files import check_output
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.recordings.conversion import Conversion, Converted, Sink

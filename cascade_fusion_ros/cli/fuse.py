@@ -6,11 +6,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import FrameError, InputError
+from cascade_fusion_ros.base.files import check_output
+from cascade_fusion_ros.base.images import SUFFIXES, read_image, write_image
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import convert
-from cascade_fusion_ros.errors import FrameError, InputError
-from cascade_fusion_ros.files import check_output
-from cascade_fusion_ros.images import SUFFIXES, read_image, write_image
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.recordings.conversion import Conversion
 from cascade_fusion_ros.recordings.opening import is_video, open_source, still_pairs
@@ -53,7 +54,7 @@ def run(arguments: Namespace) -> int:
             result = pipeline.fuse(read_image(pair.visible), read_image(pair.thermal))
             blind = " and ".join(f"the {camera} image is {state}" for camera, state in result.failed.items())
             if result.fused is None:
-                raise FrameError("blind", blind)
+                raise FrameError(Cause.BLIND, blind)
             for notice in result.notices.values():
                 log.warning("%s: %s", pair.name, notice)
             if blind:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module, metadata
 
-from cascade_fusion_ros.dependencies import explained_imports
+from cascade_fusion_ros.base.dependencies import explained_imports
 
 COMMANDS = {
     "doctor": "check a bag or the running cameras, and print the launch line and parameters to use",
@@ -55,8 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
-    from cascade_fusion_ros.errors import FusionError, one_line
-    from cascade_fusion_ros.runtime.memory import keep_freed_memory
+    from cascade_fusion_ros.base.errors import FusionError, one_line
+    from cascade_fusion_ros.base.memory import keep_freed_memory
 
     keep_freed_memory()
     # Only the chosen command is imported: some need PyTorch, and some ROS.

@@ -6,10 +6,17 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.files import read_yaml
-from cascade_fusion_ros.images import MAX_SIDE, Size
-from cascade_fusion_ros.settings import DetectorSettings, FusionNodeSettings, PipelineSettings, build, flatten, leaves
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import read_yaml
+from cascade_fusion_ros.base.images import MAX_SIDE, Size
+from cascade_fusion_ros.base.settings import (
+    DetectorSettings,
+    FusionNodeSettings,
+    PipelineSettings,
+    build,
+    flatten,
+    leaves,
+)
 
 
 def assignment(text: str) -> tuple[str, str]:

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing, suppress
 from pathlib import Path
 
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.recordings.opening import open_source
 
 
@@ -28,8 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from cascade_fusion_ros.cli.live.player import Player
     from cascade_fusion_ros.nodes.context import ros_context
+    from cascade_fusion_ros.nodes.player import Player
 
     source = open_source(arguments.source, arguments.fps, (arguments.visible_topic, arguments.thermal_topic))
     with closing(source), ros_context(["--ros-args", *arguments.ros_args]), suppress(KeyboardInterrupt):

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.datasets.folders import find_sets
-from cascade_fusion_ros.errors import InputError
+from cascade_fusion_ros.inference.devices import choose_device
 from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile, is_adapter, load_adapter
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.runtime.devices import choose_device
-from cascade_fusion_ros.settings import DEFAULT_MODEL
 from cascade_fusion_ros.training import loop
 from cascade_fusion_ros.training.checkpoint import stored_config
 from cascade_fusion_ros.training.config import NAMED, THERMAL, TrainingConfig, load_config, resumed_config

@@ -7,7 +7,7 @@ out of a path, and what is left is a key that a visible image shares with its th
 import re
 from typing import NamedTuple
 
-from cascade_fusion_ros.images import SUFFIXES
+from cascade_fusion_ros.base.images import SUFFIXES
 
 VISIBLE_NAMES = ("visible", "vi", "vis", "rgb")
 THERMAL_NAMES = ("thermal", "infrared", "ir", "lwir")

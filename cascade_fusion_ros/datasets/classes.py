@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cascade_fusion_ros.base.errors import InputError, one_line
+from cascade_fusion_ros.base.files import MAX_YAML_BYTES, read_yaml
 from cascade_fusion_ros.datasets.addresses import SPLITS, has_role, is_label_folder
-from cascade_fusion_ros.errors import InputError, one_line
-from cascade_fusion_ros.files import MAX_YAML_BYTES, read_yaml
 
 Names = Mapping[int, str]
 YAML_SUFFIXES = (".yaml", ".yml")

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, overload
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import SUFFIXES
 from cascade_fusion_ros.datasets.addresses import THERMAL_NAMES, VISIBLE_NAMES, Address, Key
 from cascade_fusion_ros.datasets.classes import described_names, read_description
 from cascade_fusion_ros.datasets.labelling import attach_labels
@@ -15,8 +17,6 @@ from cascade_fusion_ros.datasets.moments import Index, Label, Moment, check_dist
 from cascade_fusion_ros.datasets.splits import assign_splits, choose_split
 from cascade_fusion_ros.datasets.tree import File, read_tree, walk, warn_ignored
 from cascade_fusion_ros.datasets.unnamed import camera_images, guess_camera, with_camera
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import SUFFIXES
 
 __all__ = [
     "THERMAL_NAMES", "VISIBLE_NAMES", "PairFiles", "SampleFiles", "check_distinct", "find_pairs", "find_sets",

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.datasets.addresses import Address, is_label_folder
 from cascade_fusion_ros.datasets.catalogues import read_catalogue
 from cascade_fusion_ros.datasets.classes import YAML_SUFFIXES, ClassLists, Names, is_class_list
@@ -15,7 +16,6 @@ from cascade_fusion_ros.datasets.labels import LABEL_SUFFIXES
 from cascade_fusion_ros.datasets.moments import Index, Label, Moment
 from cascade_fusion_ros.datasets.splits import is_split_list
 from cascade_fusion_ros.datasets.tree import File, warn_ignored
-from cascade_fusion_ros.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
+from cascade_fusion_ros.base.errors import InputError, one_line
 from cascade_fusion_ros.datasets.classes import Names
 from cascade_fusion_ros.datasets.marks import (
     IGNORE_FLAGS,
@@ -18,7 +19,6 @@ from cascade_fusion_ros.datasets.marks import (
     is_set,
     mark,
 )
-from cascade_fusion_ros.errors import InputError, one_line
 
 LABEL_SUFFIXES = (".txt", ".xml")
 DEFAULT_CLASSES = {0: "person", 1: "bicycle", 2: "car"}  # COCO's first three

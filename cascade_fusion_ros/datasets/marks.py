@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from cascade_fusion_ros.images import Size
-from cascade_fusion_ros.perception.boxes import Box, class_key
+from cascade_fusion_ros.base.boxes import Box, class_key
+from cascade_fusion_ros.base.images import Size
 
 ANY_CLASS = ""  # the name of an ignored region that holds for every class
 IGNORE_FLAGS = ("iscrowd", "is_crowd", "crowd", "ignore", "difficult")

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.datasets.addresses import Address, Key
 from cascade_fusion_ros.datasets.classes import Names
 from cascade_fusion_ros.datasets.marks import Marks
 from cascade_fusion_ros.datasets.tree import File, warn_ignored
-from cascade_fusion_ros.errors import InputError
 
 log = logging.getLogger(__name__)
 

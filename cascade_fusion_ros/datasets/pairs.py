@@ -5,15 +5,15 @@ from typing import NamedTuple, overload
 
 import numpy as np
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.errors import FrameError, InputError
+from cascade_fusion_ros.base.images import Array, Size, read_image, size_of
+from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
 from cascade_fusion_ros.datasets.folders import PairFiles, SampleFiles
 from cascade_fusion_ros.datasets.labels import read_labels
 from cascade_fusion_ros.datasets.marks import Mark, Marks
-from cascade_fusion_ros.errors import FrameError, InputError
-from cascade_fusion_ros.images import Array, Size, read_image, size_of
-from cascade_fusion_ros.perception.boxes import Box
 from cascade_fusion_ros.rig.registration import Calibration, Warp
-from cascade_fusion_ros.settings import ThermalSettings
 
 
 class Pair(NamedTuple):

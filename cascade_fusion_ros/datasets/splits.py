@@ -8,12 +8,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.datasets.addresses import IMAGE_NAMES, Key, has_role, split_in
 from cascade_fusion_ros.datasets.labels import reading
 from cascade_fusion_ros.datasets.marks import Marks
 from cascade_fusion_ros.datasets.moments import Index, Label, Moment
 from cascade_fusion_ros.datasets.tree import File
-from cascade_fusion_ros.errors import InputError
 
 log = logging.getLogger(__name__)
 

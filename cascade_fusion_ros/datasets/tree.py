@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import SUFFIXES
 from cascade_fusion_ros.datasets.addresses import IMAGE_NAMES, Address, Key, camera_in, has_role, is_label_folder
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import SUFFIXES
 
 log = logging.getLogger(__name__)
 

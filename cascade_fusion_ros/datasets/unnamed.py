@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cascade_fusion_ros.base.images import read_image
 from cascade_fusion_ros.datasets.addresses import Key, camera_in
 from cascade_fusion_ros.datasets.tree import File, warn_ignored
-from cascade_fusion_ros.images import read_image
 
 log = logging.getLogger(__name__)
 

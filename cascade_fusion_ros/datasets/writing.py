@@ -9,12 +9,12 @@ from xml.etree import ElementTree
 import cv2
 import numpy as np
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import staged
+from cascade_fusion_ros.base.images import Array, compress, fit, resize, size_of, to_grey
 from cascade_fusion_ros.cameras.frames import CAMERAS
 from cascade_fusion_ros.datasets.catalogues import MODEL_LABELLED
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.files import staged
-from cascade_fusion_ros.images import Array, compress, fit, resize, size_of, to_grey
-from cascade_fusion_ros.perception.boxes import Box
 
 # CVAT's own names. The pictures to draw on are the fused ones.
 ANNOTATIONS = "annotations.xml"

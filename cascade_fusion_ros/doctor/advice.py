@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 
+from cascade_fusion_ros.base.settings import DetectorSettings, PipelineSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
 from cascade_fusion_ros.doctor.trial import Trial
-from cascade_fusion_ros.settings import DetectorSettings, PipelineSettings
 
 _PARAMETERS, _CALIBRATION, _RECORDING = "fusion_params.yaml", "rig.yaml", "rig_bag"
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from statistics import median
 from xml.etree import ElementTree
 
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.images import size_of
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, Frame, RawImage
 from cascade_fusion_ros.cameras.health import SILENCE_S
 from cascade_fusion_ros.doctor.excerpt import Excerpt
 from cascade_fusion_ros.doctor.trial import Trial
-from cascade_fusion_ros.errors import FrameError
-from cascade_fusion_ros.images import size_of
 from cascade_fusion_ros.nodes.environment import large_image_profile, profile_variable
 from cascade_fusion_ros.pipeline.monitor import Fault, Level
 

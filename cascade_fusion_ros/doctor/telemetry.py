@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 
 _SENSOR_ROWS = (60, 120, 192, 240, 256, 288, 384, 480, 512, 768, 1024)
 _MOST_ROWS = 4

@@ -3,15 +3,15 @@
 from contextlib import suppress
 from typing import Any
 
+from cascade_fusion_ros.base.errors import FrameError, InputError
+from cascade_fusion_ros.base.settings import PipelineSettings, build, flatten
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS
 from cascade_fusion_ros.doctor.excerpt import Excerpt
 from cascade_fusion_ros.doctor.telemetry import telemetry_rows
-from cascade_fusion_ros.errors import FrameError, InputError
 from cascade_fusion_ros.pipeline.monitor import Fault, Level
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.recordings.conversion import Conversion
-from cascade_fusion_ros.settings import PipelineSettings, build, flatten
 
 _LEAST_PAIRED = 0.2  # of the slower camera's frames; the first ones pair before a fault of the stamps shows
 _MOST_TRIALS = 4  # a remedy can uncover the next fault: the stamps, then the byte order

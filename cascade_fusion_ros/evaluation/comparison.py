@@ -9,15 +9,15 @@ import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from cascade_fusion_ros.base.boxes import Box, class_key
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import Array, to_grey
 from cascade_fusion_ros.datasets.folders import SampleFiles
 from cascade_fusion_ros.datasets.marks import ANY_CLASS
 from cascade_fusion_ros.datasets.pairs import Pair, Sample, load_pair
-from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.evaluation import fading, metrics
 from cascade_fusion_ros.evaluation.methods import CAMERA_ROWS, Picture, Row, spoil
 from cascade_fusion_ros.evaluation.precision import SCORE_THRESHOLD, Precision, gain_interval
-from cascade_fusion_ros.images import Array, to_grey
-from cascade_fusion_ros.perception.boxes import Box, class_key
 from cascade_fusion_ros.rig.registration import Calibration
 
 log = logging.getLogger(__name__)

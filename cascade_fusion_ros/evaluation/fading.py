@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.images import Array
-from cascade_fusion_ros.perception.boxes import Box
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.images import Array
 
 LEAST_HEIGHT_PX = 30
 _FAINTER = 0.9

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import Array, read_image, size_of, to_grey
+from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
 from cascade_fusion_ros.datasets.folders import SampleFiles, images_below
 from cascade_fusion_ros.datasets.pairs import Pair, Sample
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import Array, read_image, size_of, to_grey
-from cascade_fusion_ros.perception.boxes import Box
-from cascade_fusion_ros.perception.detector import Detector
+from cascade_fusion_ros.inference.detector import Detector
+from cascade_fusion_ros.inference.engine import Pictures
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
-from cascade_fusion_ros.runtime.engine import Pictures
-from cascade_fusion_ros.settings import ThermalSettings
 
 CAMERA_ROWS = ("visible", "thermal")
 FAULTS = (

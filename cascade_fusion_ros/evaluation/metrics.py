@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 
 NAMES = ("EN", "MI", "SF", "AG", "Qabf", "VIF")
 VIF_WINDOWS = (17, 9, 5, 3)

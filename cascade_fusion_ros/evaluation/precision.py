@@ -10,8 +10,8 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from cascade_fusion_ros.images import Array
-from cascade_fusion_ros.perception.boxes import Box, class_key
+from cascade_fusion_ros.base.boxes import Box, class_key
+from cascade_fusion_ros.base.images import Array
 
 SCORE_THRESHOLD = 0.005
 NMS_THRESHOLD = 0.5

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.files import staged
+from cascade_fusion_ros.base.images import Array, compress
 from cascade_fusion_ros.evaluation.comparison import Comparison
 from cascade_fusion_ros.evaluation.methods import BASELINES
 from cascade_fusion_ros.evaluation.precision import RECALLS
 from cascade_fusion_ros.evaluation.tables import Table
-from cascade_fusion_ros.files import staged
-from cascade_fusion_ros.images import Array, compress
-from cascade_fusion_ros.perception.boxes import Box
-from cascade_fusion_ros.perception.drawing import draw_boxes, side_by_side
+from cascade_fusion_ros.pipeline.drawing import draw_boxes, side_by_side
 
 _MOST_PICTURES = 40
 _PANEL = (240, 240)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.frames import SECOND
-from cascade_fusion_ros.images import Array
 from cascade_fusion_ros.messages.definitions import DETECTIONS_3D
 from cascade_fusion_ros.messages.wire import message_bytes, new_message, stored_header
-from cascade_fusion_ros.perception.tracks import EXPIRY_S, Track
+from cascade_fusion_ros.tracking.tracks import EXPIRY_S, Track
 
 MARKERS = "visualization_msgs/msg/MarkerArray"
 POINTS = "sensor_msgs/msg/PointCloud2"

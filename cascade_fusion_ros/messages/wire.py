@@ -13,12 +13,13 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import FrameError, one_line
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import OK, SECOND, States
-from cascade_fusion_ros.errors import FrameError, one_line
-from cascade_fusion_ros.images import Array
 from cascade_fusion_ros.messages.definitions import DEFINITIONS, DETECTIONS
-from cascade_fusion_ros.perception.boxes import Box
 
 IMAGE, COMPRESSED_IMAGE, CAMERA_INFO = (
     f"sensor_msgs/msg/{name}" for name in ("Image", "CompressedImage", "CameraInfo")
@@ -42,7 +43,7 @@ def read_message(data: bytes, type_name: str) -> Any:
     try:
         return standard_types().deserialize_cdr(memoryview(data), type_name)
     except SerdeError as error:
-        raise FrameError("corrupt", f"the message is truncated or damaged: {one_line(error)}") from error
+        raise FrameError(Cause.CORRUPT, f"the message is truncated or damaged: {one_line(error)}") from error
 
 
 def new_message(type_name: str, *fields: object) -> Any:

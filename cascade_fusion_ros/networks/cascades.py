@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from cascade_fusion_ros.errors import ModelError, one_line
+from cascade_fusion_ros.base.errors import ModelError, one_line
 from cascade_fusion_ros.networks.drive import DriveCascade
 from cascade_fusion_ros.networks.model_file import ModelFile
 from cascade_fusion_ros.networks.paper import PaperCascade

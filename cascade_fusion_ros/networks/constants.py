@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cascade_fusion_ros.images import Size
+from cascade_fusion_ros.base.images import Size
 
 # BT.601, as in OpenCV, but with Cr and Cb centred on zero.
 _LUMA = np.array([0.114, 0.587, 0.299])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import platformdirs
 
-from cascade_fusion_ros.errors import ModelError, one_line
+from cascade_fusion_ros.base.errors import ModelError, one_line
 
 URL = "https://github.com/ultralytics/yolov5/releases/download/v7.0/yolov5n.pt"
 SHA256 = "4f180cf23ba0717ada0badd6c685026d73d48f184d00fc159c2641284b2ac0a3"

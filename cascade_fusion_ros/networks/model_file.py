@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from cascade_fusion_ros.errors import ModelError
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.errors import ModelError
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.networks.tensor_file import WEIGHTS, load_tensors, save_tensors
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cascade_fusion_ros.images import Array, Size
+from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.networks.constants import BGR_TO_YCRCB, SOBEL_X, YCRCB_TO_BGR
 
 # As plain numbers, nothing is uploaded to a GPU, autocast leaves them alone, and torch.compile can guard on them.

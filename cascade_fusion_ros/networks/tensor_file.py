@@ -9,9 +9,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from cascade_fusion_ros.errors import ModelError, one_line
-from cascade_fusion_ros.files import staged
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.errors import ModelError, one_line
+from cascade_fusion_ros.base.files import staged
+from cascade_fusion_ros.base.images import Array
 
 WEIGHTS = Path(__file__).parent / "weights"
 

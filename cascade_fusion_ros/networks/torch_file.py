@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from cascade_fusion_ros.errors import ModelError, one_line
+from cascade_fusion_ros.base.errors import ModelError, one_line
 
 _SAMPLE_TYPES = {
     "HalfStorage": torch.float16,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from cascade_fusion_ros.errors import ModelError
+from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.networks.adapter_file import AdapterFile
 from cascade_fusion_ros.networks.yolov5 import CrossStage, Head, Unit, YoloV5
 

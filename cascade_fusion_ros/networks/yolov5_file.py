@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from cascade_fusion_ros.errors import ModelError, one_line
+from cascade_fusion_ros.base.errors import ModelError, one_line
 from cascade_fusion_ros.networks.torch_file import StandIn, read_torch_file
 from cascade_fusion_ros.networks.yolov5 import Bottleneck, CrossStage, Head, Join, PoolPyramid, Unit, YoloV5
 

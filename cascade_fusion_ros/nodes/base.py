@@ -8,8 +8,10 @@ import cv2
 from rclpy.clock import Clock, ClockType
 from rclpy.publisher import Publisher
 
+from cascade_fusion_ros.base.errors import one_line
+from cascade_fusion_ros.base.settings import Model, OutputSettings
 from cascade_fusion_ros.cameras.health import SILENCE_S
-from cascade_fusion_ros.errors import one_line
+from cascade_fusion_ros.inference.engine import Runner
 from cascade_fusion_ros.nodes.diagnostics import Reporter
 from cascade_fusion_ros.nodes.inputs import Handover, Input
 from cascade_fusion_ros.nodes.lifecycle import ManagedNode
@@ -17,8 +19,6 @@ from cascade_fusion_ros.nodes.qos import publisher_options
 from cascade_fusion_ros.nodes.rig_inputs import RigInputs
 from cascade_fusion_ros.nodes.worker import Worker
 from cascade_fusion_ros.pipeline.monitor import Fault, Level, Monitor
-from cascade_fusion_ros.runtime.engine import Runner
-from cascade_fusion_ros.settings import Model, OutputSettings
 
 _TICK_S = 0.1
 _TICKS_PER_GRAPH_CHECK = 3

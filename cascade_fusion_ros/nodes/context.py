@@ -10,7 +10,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
-from cascade_fusion_ros.errors import InputError, one_line
+from cascade_fusion_ros.base.errors import InputError, one_line
 from cascade_fusion_ros.nodes.environment import large_image_profile
 
 _LOGGING_ERRORS = ("failed to initialize logging", "Failed opening file")  # for the folder, and for a file in it

@@ -9,14 +9,16 @@ from sensor_msgs.msg import Image, PointCloud2
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.images import size_of
+from cascade_fusion_ros.base.settings import DetectorNodeSettings, GroundSettings, PipelineSettings, build
 from cascade_fusion_ros.cameras.depth import BitDepth
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import SECOND, Frame, frame_of
 from cascade_fusion_ros.cameras.pixels import as_visible
 from cascade_fusion_ros.cameras.preparing import in_range
 from cascade_fusion_ros.cameras.topics import info_topic
-from cascade_fusion_ros.errors import FrameError
-from cascade_fusion_ros.images import size_of
+from cascade_fusion_ros.inference.engine import Pictures
 from cascade_fusion_ros.messages.tracks import markers_bytes, points_bytes, tracks_bytes
 from cascade_fusion_ros.messages.wire import detections_bytes, image_bytes
 from cascade_fusion_ros.nodes.base import ImageNode
@@ -27,8 +29,6 @@ from cascade_fusion_ros.pipeline.perception import Perception
 from cascade_fusion_ros.pipeline.result import Result
 from cascade_fusion_ros.pipeline.stream import Stamped
 from cascade_fusion_ros.rig.state import RigMessages, RigState
-from cascade_fusion_ros.runtime.engine import Pictures
-from cascade_fusion_ros.settings import DetectorNodeSettings, GroundSettings, PipelineSettings, build
 
 FIXED = (
     "weights",

@@ -3,11 +3,11 @@
 from types import SimpleNamespace
 from typing import Any
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.settings import SyncSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Frame, FrameSet
 from cascade_fusion_ros.cameras.matching import QUEUE_FRAMES, Matcher, NearestMatcher
-from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.nodes.messages import make_header
-from cascade_fusion_ros.settings import SyncSettings
 
 
 class FilterMatcher:

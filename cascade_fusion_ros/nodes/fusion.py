@@ -11,8 +11,9 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import CameraInfo, Image
 
+from cascade_fusion_ros.base.images import size_of
+from cascade_fusion_ros.base.settings import FusionNodeSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, FrameSet, frame_of
-from cascade_fusion_ros.images import size_of
 from cascade_fusion_ros.messages.wire import cameras_bytes, image_bytes
 from cascade_fusion_ros.nodes.base import ImageNode
 from cascade_fusion_ros.nodes.filters import make_matcher
@@ -25,7 +26,6 @@ from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.pipeline.stream import Stamped, Stream
 from cascade_fusion_ros.rig.camera_info import fit_camera_info
 from cascade_fusion_ros.rig.state import RigState
-from cascade_fusion_ros.settings import FusionNodeSettings
 
 FIXED = ("model", "device", "threads", "compile", "autostart", "output.reliability")
 

@@ -8,11 +8,11 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
-from cascade_fusion_ros.errors import FrameError
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.settings import InputSettings
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, read_message
 from cascade_fusion_ros.nodes.qos import subscription_options
 from cascade_fusion_ros.pipeline.monitor import Monitor
-from cascade_fusion_ros.settings import InputSettings
 
 _TYPES = {IMAGE: Image, COMPRESSED_IMAGE: CompressedImage, CAMERA_INFO: CameraInfo}
 _TRANSPORTS = {"auto": [Image, CompressedImage], "raw": [Image], "compressed": [CompressedImage]}

@@ -10,9 +10,9 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
-from cascade_fusion_ros.errors import FusionError, one_line
+from cascade_fusion_ros.base.errors import FusionError, one_line
+from cascade_fusion_ros.base.settings import Model, build, flatten
 from cascade_fusion_ros.nodes.parameters import declare
-from cascade_fusion_ros.settings import Model, build, flatten
 
 
 class ManagedNode(LifecycleNode, Generic[Model]):

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pkgutil import resolve_name
 from typing import Any
 
-from cascade_fusion_ros.dependencies import explained_imports
+from cascade_fusion_ros.base.dependencies import explained_imports
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CRASHED = 70  # unlike a refusal, which is 1, this is worth a restart
@@ -17,7 +17,7 @@ _PROGRAMS = {
     "fusion_node": ["nodes.fusion:FusionNode"],
     "detector_node": ["nodes.detector:DetectorNode"],
     "fusion_detector_nodes": ["nodes.fusion:FusionNode", "nodes.detector:DetectorNode"],
-    "pass_through_node": ["cli.live.pass_through:PassThroughNode"],
+    "pass_through_node": ["nodes.pass_through:PassThroughNode"],
 }
 
 
@@ -27,9 +27,9 @@ def run(name: str) -> int:
         signal.signal(number, lambda *_: os._exit(0))
     try:
         with explained_imports():
-            from cascade_fusion_ros.errors import FusionError
+            from cascade_fusion_ros.base.errors import FusionError
+            from cascade_fusion_ros.base.memory import keep_freed_memory
             from cascade_fusion_ros.nodes.context import ros_context, spin_until
-            from cascade_fusion_ros.runtime.memory import keep_freed_memory
 
             kinds = [resolve_name(f"cascade_fusion_ros.{kind}") for kind in _PROGRAMS[name]]
     except ImportError as error:

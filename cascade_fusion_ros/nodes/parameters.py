@@ -13,8 +13,16 @@ from pydantic.fields import FieldInfo
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
 
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.settings import DetectorNodeSettings, FusionNodeSettings, Model, build, flatten, leaves, limits
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.settings import (
+    DetectorNodeSettings,
+    FusionNodeSettings,
+    Model,
+    build,
+    flatten,
+    leaves,
+    limits,
+)
 
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 _OURS = {name for model in (FusionNodeSettings, DetectorNodeSettings) for name, _ in leaves(model)}

@@ -10,13 +10,13 @@ from rclpy.node import Node
 from rclpy.publisher import Publisher
 from sensor_msgs.msg import CompressedImage, Image
 
+from cascade_fusion_ros.base.images import Array, compress, fit, size_of
 from cascade_fusion_ros.cameras import frames
 from cascade_fusion_ros.cameras.encodings import decode
-from cascade_fusion_ros.images import Array, compress, fit, size_of
 from cascade_fusion_ros.messages.wire import image_bytes
 from cascade_fusion_ros.nodes.messages import make_header, payload_message
 from cascade_fusion_ros.nodes.qos import subscription_options
-from cascade_fusion_ros.perception.drawing import side_by_side
+from cascade_fusion_ros.pipeline.drawing import side_by_side
 from cascade_fusion_ros.pipeline.stream import Stamped
 
 _PANEL_SIDE = 320

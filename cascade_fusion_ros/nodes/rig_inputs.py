@@ -10,11 +10,11 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo
 
+from cascade_fusion_ros.base.settings import InputSettings
 from cascade_fusion_ros.cameras.frames import Camera
 from cascade_fusion_ros.nodes.inputs import Input
 from cascade_fusion_ros.pipeline.monitor import Monitor
 from cascade_fusion_ros.rig.state import RigMessages, RigState
-from cascade_fusion_ros.settings import InputSettings
 
 _DEPTH = 100  # as tf2_ros has it
 _SETTLE_S = 1.5  # the messages come one by one, and the log need not follow each

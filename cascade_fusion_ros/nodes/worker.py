@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from cascade_fusion_ros.errors import FusionError, one_line
+from cascade_fusion_ros.base.errors import FusionError, one_line
 from cascade_fusion_ros.pipeline.monitor import Level, Monitor
 
 log = logging.getLogger(__name__)

@@ -3,11 +3,11 @@
 import logging
 from pathlib import Path
 
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.settings import DEFAULT_MODEL, ThermalSettings
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.settings import DEFAULT_MODEL, ThermalSettings
 
 log = logging.getLogger(__name__)
 

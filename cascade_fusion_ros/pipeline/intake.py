@@ -5,6 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from statistics import median
 
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.settings import PipelineSettings, SyncSettings
 from cascade_fusion_ros.cameras.encodings import decode, pixel_rows
 from cascade_fusion_ros.cameras.frames import (
     CAMERAS,
@@ -22,10 +25,7 @@ from cascade_fusion_ros.cameras.frames import (
 from cascade_fusion_ros.cameras.health import Health
 from cascade_fusion_ros.cameras.matching import Matcher, NearestMatcher
 from cascade_fusion_ros.cameras.pairing import Pairer
-from cascade_fusion_ros.errors import FrameError
-from cascade_fusion_ros.images import Array
 from cascade_fusion_ros.pipeline.monitor import Fault, Level, Monitor
-from cascade_fusion_ros.settings import PipelineSettings, SyncSettings
 
 _NOTABLE_OFFSET_S = 0.08
 _LATE_S, _OTHER_CLOCK_S = 0.5, 3600.0  # stamps that are older still come from a recording, or from another clock

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from cascade_fusion_ros.base.images import Array, Size, size_of
+from cascade_fusion_ros.base.settings import DEFAULT_MODEL, DetectorSettings, PipelineSettings, ThermalSettings, split
 from cascade_fusion_ros.cameras.depth import BitDepth
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, States, other
 from cascade_fusion_ros.cameras.health import Health
 from cascade_fusion_ros.cameras.preparing import checked, in_byte_order, in_range
 from cascade_fusion_ros.cameras.tonemap import ToneMapper, fixed_window
-from cascade_fusion_ros.images import Array, Size, size_of
+from cascade_fusion_ros.inference.cpu import CpuEngine
+from cascade_fusion_ros.inference.devices import choose_device
+from cascade_fusion_ros.inference.engine import Engine, FusionInput, Pictures, on_host
 from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.pipeline.perception import Perception
 from cascade_fusion_ros.pipeline.result import Result
 from cascade_fusion_ros.rig.alignment import Alignment
 from cascade_fusion_ros.rig.registration import Calibration, same_shape
 from cascade_fusion_ros.rig.state import RigState
-from cascade_fusion_ros.runtime.cpu import CpuEngine
-from cascade_fusion_ros.runtime.devices import choose_device
-from cascade_fusion_ros.runtime.engine import Engine, Job, Pictures, on_host
-from cascade_fusion_ros.settings import DEFAULT_MODEL, DetectorSettings, PipelineSettings, ThermalSettings, split
 
 _NOMINAL_PERIOD_S = 1 / 30
 _AS_IT_IS = np.asarray(fixed_window(ThermalSettings(), np.dtype(np.uint8)))  # the window of 8-bit thermal
@@ -101,11 +101,10 @@ class Pipeline:
         result.white = self._depth.white(visible)
         window = _AS_IT_IS if "thermal" in left_out else self._tone_map.window(thermal, self._time_s)
         result.warp, result.view = self.rig.warp(size_of(thermal), size_of(visible)), self.rig.view(size_of(visible))
-        job = Job(visible, thermal, result.white, window, result.warp, self.alignment.shift)
+        job = FusionInput(visible, thermal, result.white, window, result.warp, self.alignment.shift)
 
         # Tone mapping, warp, cascade and blend are one stage on the device.
-        enhanced = enhanced or bool(self.perception and self.perception.detector.adapter)
-        result.fused, result.pictures = self.engine.run(job, enhanced=enhanced, borrow=borrow)
+        result.fused, result.pictures = self.engine.run(job)
         result.visible = None if "visible" in result.failed else visible
         return result
 
@@ -146,8 +145,8 @@ class Pipeline:
         for kind in (np.uint16, np.uint8) if self.device == "cpu" else (np.uint8,):  # a CPU has kernels for each
             bgr, counts = (np.resize(np.arange(251, dtype=kind), x) for x in ((*visible[::-1], 3), thermal[::-1]))
             window = ToneMapper(ThermalSettings()).window(counts, 0)
-            job = Job(bgr, counts, 255, window, self.rig.warp(thermal, visible), (1.0, 1.0))
-            pictures = self.engine.run(job, enhanced=True, borrow=True)[1]
+            job = FusionInput(bgr, counts, 255, window, self.rig.warp(thermal, visible), (1.0, 1.0))
+            pictures = self.engine.run(job)[1]
         if self.perception:
             self.perception.detector.find(pictures)
         return pictures
@@ -168,8 +167,8 @@ class Pipeline:
     def _open_engine(self) -> Engine:
         model = load_model(self.settings.model)
         if self.device == "cpu":
-            return CpuEngine(model, self.settings.threads)
-        from cascade_fusion_ros.runtime.cuda import TorchEngine
+            return CpuEngine(model, self.settings.threads, enhanced=True)
+        from cascade_fusion_ros.inference.cuda import TorchEngine
 
         return TorchEngine(model, self.device, compiled=self.settings.compile)
 

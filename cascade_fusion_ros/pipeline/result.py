@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.frames import OK, Camera, States
 from cascade_fusion_ros.cameras.preparing import in_range
-from cascade_fusion_ros.images import Array
-from cascade_fusion_ros.perception.boxes import Box
-from cascade_fusion_ros.perception.drawing import operator_view
-from cascade_fusion_ros.perception.ground import View
-from cascade_fusion_ros.perception.tracks import Track
+from cascade_fusion_ros.inference.engine import Pictures, on_host
+from cascade_fusion_ros.pipeline.drawing import operator_view
 from cascade_fusion_ros.rig.registration import Warp
 from cascade_fusion_ros.rig.state import Base
-from cascade_fusion_ros.runtime.engine import Pictures, on_host
+from cascade_fusion_ros.rig.view import View
+from cascade_fusion_ros.tracking.tracks import Track
 
 
 @dataclass

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from cascade_fusion_ros.base.errors import FrameError, InputError
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.settings import PipelineSettings, SyncSettings
 from cascade_fusion_ros.cameras.encodings import caveat, decode, find_layout
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, FrameSet
 from cascade_fusion_ros.cameras.matching import Matcher, NearestMatcher
 from cascade_fusion_ros.cameras.preparing import checked
-from cascade_fusion_ros.errors import FrameError, InputError
-from cascade_fusion_ros.images import Array
 from cascade_fusion_ros.pipeline.intake import Intake
 from cascade_fusion_ros.pipeline.monitor import Fault, Level, Monitor
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.pipeline.result import Result
 from cascade_fusion_ros.rig.state import RigMessages, RigState
-from cascade_fusion_ros.settings import PipelineSettings, SyncSettings
 
 
 class Stamped(NamedTuple):

@@ -13,10 +13,10 @@ import zstandard
 from rosbags import rosbag1, rosbag2
 from rosbags.rosbag1.reader import decompressors
 
+from cascade_fusion_ros.base.errors import InputError, one_line
+from cascade_fusion_ros.base.files import read_yaml
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.datasets.folders import natural_order
-from cascade_fusion_ros.errors import InputError, one_line
-from cascade_fusion_ros.files import read_yaml
 from cascade_fusion_ros.recordings import mcap_file
 from cascade_fusion_ros.recordings.records import Record, Topic
 from cascade_fusion_ros.recordings.salvage import scan

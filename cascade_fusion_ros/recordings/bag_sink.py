@@ -12,8 +12,8 @@ from typing import Final
 from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
 from rosbags.rosbag2 import Writer
 
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import size_of
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import size_of
 from cascade_fusion_ros.messages.definitions import DETECTIONS, DETECTIONS_3D
 from cascade_fusion_ros.messages.tracks import tracks_bytes
 from cascade_fusion_ros.messages.wire import (

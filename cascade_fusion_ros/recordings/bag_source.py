@@ -8,10 +8,10 @@ from typing import Any
 
 from rosbags.serde import SerdeError
 
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.choosing import absolute, choose_cameras
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, Frame, frame_of
 from cascade_fusion_ros.cameras.topics import info_topic
-from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, standard_types
 from cascade_fusion_ros.recordings.bag_files import BagFiles
 from cascade_fusion_ros.recordings.message_types import as_cdr

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, FrameSet
 from cascade_fusion_ros.cameras.health import SILENCE_S
-from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.pipeline.monitor import Fault, Level, Monitor
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.pipeline.stream import Stamped, Stream

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterator
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import read_image
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
 from cascade_fusion_ros.datasets.folders import PairFiles
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import read_image
 from cascade_fusion_ros.recordings.source import Source
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from functools import cache
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from cascade_fusion_ros.errors import InputError
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.messages.wire import HEADER, standard_types
 from cascade_fusion_ros.recordings.records import Record, Topic
 

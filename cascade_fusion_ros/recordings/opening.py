@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.datasets.folders import THERMAL_NAMES, VISIBLE_NAMES, PairFiles, find_pairs, match_folders
 from cascade_fusion_ros.datasets.moments import check_distinct
-from cascade_fusion_ros.errors import InputError
 from cascade_fusion_ros.recordings import video
 from cascade_fusion_ros.recordings.bag_files import is_bag
 from cascade_fusion_ros.recordings.bag_source import BagSource

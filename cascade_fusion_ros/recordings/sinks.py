@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.files import staged
-from cascade_fusion_ros.images import Size, compress, fit, resize, size_of
-from cascade_fusion_ros.ownership import marked
-from cascade_fusion_ros.perception.drawing import side_by_side
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import staged
+from cascade_fusion_ros.base.images import Size, compress, fit, resize, size_of
+from cascade_fusion_ros.base.ownership import marked
+from cascade_fusion_ros.pipeline.drawing import side_by_side
 from cascade_fusion_ros.recordings.bag_sink import bag_sink
 from cascade_fusion_ros.recordings.bag_source import BagSource
 from cascade_fusion_ros.recordings.conversion import Converted, Sink

@@ -10,7 +10,7 @@ from typing import Any
 import lz4.frame
 import zstandard
 
-from cascade_fusion_ros.errors import InputError
+from cascade_fusion_ros.base.errors import InputError
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 MAX_BYTES = 256 << 20  # of one message or chunk

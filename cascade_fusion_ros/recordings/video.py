@@ -13,11 +13,11 @@ import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import Array, check_size, turned
+from cascade_fusion_ros.base.ownership import mark
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import Array, check_size, turned
-from cascade_fusion_ros.ownership import mark
 from cascade_fusion_ros.recordings.source import Source
 from cascade_fusion_ros.recordings.video_clock import VideoClock
 

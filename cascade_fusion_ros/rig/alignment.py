@@ -5,7 +5,7 @@ from collections import deque
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.images import Array, size_of
+from cascade_fusion_ros.base.images import Array, size_of
 from cascade_fusion_ros.rig.edges import Peak, find_peak
 from cascade_fusion_ros.rig.overlap import Overlap
 from cascade_fusion_ros.rig.registration import Warp

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 from pydantic import Field, model_validator
 
-from cascade_fusion_ros.images import MAX_SIDE, Array, Size
-from cascade_fusion_ros.settings import Settings
+from cascade_fusion_ros.base.images import MAX_SIDE, Array, Size
+from cascade_fusion_ros.base.settings import Settings
 
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 COEFFICIENTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cascade_fusion_ros.images import Size
+from cascade_fusion_ros.base.images import Size
 from cascade_fusion_ros.rig.camera import scaling
 
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import Array
 from cascade_fusion_ros.rig.camera import CameraModel
 from cascade_fusion_ros.rig.geometry import Rig
 from cascade_fusion_ros.rig.intrinsics import Info, stereo_pose

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 
 _ENOUGH_EDGES = 0.05  # mean energy of an edge field below which an image cannot tell
 

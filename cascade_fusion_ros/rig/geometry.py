@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from cascade_fusion_ros.images import Array, Size
+from cascade_fusion_ros.base.images import Array, Size
+from cascade_fusion_ros.base.settings import RigSettings, Settings
 from cascade_fusion_ros.rig.camera import CameraModel, Side, scaling
 from cascade_fusion_ros.rig.poses import Pose
-from cascade_fusion_ros.settings import RigSettings, Settings
 
 DEFAULT_DISTANCE_M = RigSettings().distance_m
 MAX_RADIAL = 2.0

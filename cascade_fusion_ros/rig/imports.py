@@ -8,14 +8,14 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import read_yaml
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.settings import build
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other
 from cascade_fusion_ros.cameras.topics import THERMAL_TOPIC
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.files import read_yaml
-from cascade_fusion_ros.images import Array
 from cascade_fusion_ros.rig.intrinsics import Info, stereo_pose
 from cascade_fusion_ros.rig.poses import Pose, from_quaternion
-from cascade_fusion_ros.settings import build
 
 _VISIBLE_TOPIC = re.compile(r"visible|rgb|colou?r")
 _KALIBR_LENSES = {"radtan": "plumb_bob", "none": "plumb_bob", "equidistant": "equidistant", "equi": "equidistant"}

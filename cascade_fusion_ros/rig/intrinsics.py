@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import Array, Size
+from cascade_fusion_ros.base.settings import build
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import Array, Size
 from cascade_fusion_ros.rig.camera import COEFFICIENTS, CameraModel
 from cascade_fusion_ros.rig.poses import pose
-from cascade_fusion_ros.settings import build
 
 _ALIASES = {"": "plumb_bob", "none": "plumb_bob", "radtan": "plumb_bob", "fisheye": "equidistant"}
 _LEAST_FOCAL = 0.1  # of the width; a fisheye of 250 degrees has 0.23

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.images import Array, fit, to_grey, to_uint8
+from cascade_fusion_ros.base.images import Array, fit, to_grey, to_uint8
 from cascade_fusion_ros.rig.edges import correlation, edge_field, energy, has_edges, spectrum
 from cascade_fusion_ros.rig.geometry import grid
 from cascade_fusion_ros.rig.registration import Warp

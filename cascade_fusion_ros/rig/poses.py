@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from pydantic import AfterValidator
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 
 # A body frame has x ahead, y to the left and z up.
 BODY_FROM_OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])

@@ -10,15 +10,16 @@ import cv2
 import numpy as np
 import yaml
 
-from cascade_fusion_ros.errors import FrameError, InputError
-from cascade_fusion_ros.files import read_yaml, staged
-from cascade_fusion_ros.images import Array, Size, resize
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import FrameError, InputError
+from cascade_fusion_ros.base.files import read_yaml, staged
+from cascade_fusion_ros.base.images import Array, Size, resize
+from cascade_fusion_ros.base.settings import build
 from cascade_fusion_ros.rig.camera import CameraModel
 from cascade_fusion_ros.rig.camera import scaling as scaling
 from cascade_fusion_ros.rig.geometry import PlaneFit, Rig, grid, thermal_pixels
 from cascade_fusion_ros.rig.imports import is_camchain, lower_keys, read_camchain
 from cascade_fusion_ros.rig.sampling import Sampler
-from cascade_fusion_ros.settings import build
 
 FORMAT_VERSION = 2
 _SHAPE_TOLERANCE = 0.01
@@ -142,7 +143,7 @@ def _check_shapes(geometry: Rig | PlaneFit | None, thermal: Size, visible: Size)
     if geometry is None:
         if not same_shape(thermal, visible):
             raise FrameError(
-                "shape_mismatch",
+                Cause.SHAPE_MISMATCH,
                 f"visible {visible[0]}x{visible[1]} and thermal {thermal[0]}x{thermal[1]} have different shapes; "
                 "publish both CameraInfos and TF, or run 'cascade-fusion calibrate' and pass its file as calibration",
             )
@@ -153,7 +154,7 @@ def _check_shapes(geometry: Rig | PlaneFit | None, thermal: Size, visible: Size)
     ):
         if not same_shape(size, stated):
             raise FrameError(
-                "shape_mismatch",
+                Cause.SHAPE_MISMATCH,
                 f"the {camera} image is {size[0]}x{size[1]}, but the calibration is for {stated[0]}x{stated[1]}; "
                 "correct its CameraInfo, or run 'cascade-fusion calibrate' again",
             )

@@ -7,8 +7,8 @@ step, which would halve the vectors, so the kernels cast them back.
 import numpy as np
 from numpy import int32, uint32
 
-from cascade_fusion_ros.images import Array, Size
-from cascade_fusion_ros.runtime.jit import inlined, kernel
+from cascade_fusion_ros.base.images import Array, Size
+from cascade_fusion_ros.base.jit import inlined, kernel
 
 _ONE = 256  # a pixel, in fixed point
 

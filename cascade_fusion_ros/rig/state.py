@@ -6,13 +6,13 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from cascade_fusion_ros.base.images import Size
+from cascade_fusion_ros.base.settings import PipelineSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
-from cascade_fusion_ros.images import Size
-from cascade_fusion_ros.perception.ground import View, camera_pose
 from cascade_fusion_ros.rig.discovery import RigFinder
 from cascade_fusion_ros.rig.registration import Calibration, Warp, same_shape
 from cascade_fusion_ros.rig.transforms import frame_name
-from cascade_fusion_ros.settings import PipelineSettings
+from cascade_fusion_ros.rig.view import View, camera_pose
 
 _KEPT_SIZES = 4
 _MOST_LINKS = 10_000

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.rig.poses import from_quaternion
 
 _MOST_FRAMES = 10_000  # trackers of markers and objects name new frames without end

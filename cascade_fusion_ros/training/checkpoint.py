@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cascade_fusion_ros.errors import InputError, ModelError, one_line
-from cascade_fusion_ros.files import staged
+from cascade_fusion_ros.base.errors import InputError, ModelError, one_line
+from cascade_fusion_ros.base.files import staged
+from cascade_fusion_ros.base.settings import build, flatten
 from cascade_fusion_ros.networks.torch_file import read_torch_file
-from cascade_fusion_ros.settings import build, flatten
 from cascade_fusion_ros.training.config import TrainingConfig
 
 # Format 1 has no buffers, which keep their first values, and no config entries that came later, which have defaults.

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.files import read_yaml
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import read_yaml
+from cascade_fusion_ros.base.settings import Settings, build, flatten
 from cascade_fusion_ros.networks.adapter_file import NIGHT
 from cascade_fusion_ros.networks.model_file import SHIPPED
-from cascade_fusion_ros.settings import Settings, build, flatten
 
 THERMAL = "thermal"
 _ARCHITECTURES = (*SHIPPED, NIGHT, THERMAL)

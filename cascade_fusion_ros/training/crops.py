@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.datasets.folders import SampleFiles
-from cascade_fusion_ros.images import Array, Size
-from cascade_fusion_ros.perception.boxes import Box
 from cascade_fusion_ros.training.config import TrainingConfig
 from cascade_fusion_ros.training.data import Batch, Frames, Sets
 

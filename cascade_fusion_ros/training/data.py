@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import Array, Size, fit, resize, size_of
 from cascade_fusion_ros.datasets.folders import SampleFiles
 from cascade_fusion_ros.datasets.pairs import load_pair
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import Array, Size, fit, resize, size_of
-from cascade_fusion_ros.perception.boxes import Box
 from cascade_fusion_ros.rig.registration import Calibration
 
 Batch = dict[str, Tensor]

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
-from cascade_fusion_ros.errors import ModelError
+from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.training.checkpoint import Checkpoint, own_state
 from cascade_fusion_ros.training.config import TrainingConfig
 from cascade_fusion_ros.training.data import Batch, Batches

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.networks.operators import from_image
 from cascade_fusion_ros.training.data import Batch, Frames, Sets
 

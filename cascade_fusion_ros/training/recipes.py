@@ -9,7 +9,8 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from cascade_fusion_ros.errors import InputError, ModelError
+from cascade_fusion_ros.base.boxes import class_key
+from cascade_fusion_ros.base.errors import InputError, ModelError
 from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile
 from cascade_fusion_ros.networks.cascades import ARCHITECTURES, to_file, to_module
 from cascade_fusion_ros.networks.download import find_weights
@@ -18,7 +19,6 @@ from cascade_fusion_ros.networks.model_file import ModelFile, load_model
 from cascade_fusion_ros.networks.paper import PaperCascade
 from cascade_fusion_ros.networks.yolov5 import YoloV5
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
-from cascade_fusion_ros.perception.boxes import class_key
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.training.augment import augment
 from cascade_fusion_ros.training.config import TrainingConfig

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.images import resize
 from cascade_fusion_ros.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision
-from cascade_fusion_ros.images import resize
+from cascade_fusion_ros.inference.letterbox import PADDING_GREY, Letterbox, canvas_for, suppress
 from cascade_fusion_ros.networks.adapter_file import NO_HEAT, heat
 from cascade_fusion_ros.networks.drive import measure_scene, warmth
 from cascade_fusion_ros.networks.operators import from_image, luma
-from cascade_fusion_ros.perception.boxes import Box
-from cascade_fusion_ros.perception.letterbox import PADDING_GREY, Letterbox, canvas_for, suppress
 from cascade_fusion_ros.training.crops import CLASSES, DETECTOR_SIDE
 from cascade_fusion_ros.training.data import Frame
 from cascade_fusion_ros.training.drive import DriveObjective

@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
+from cascade_fusion_ros.base.images import read_image
 from cascade_fusion_ros.cameras.blindness import blindness, byte_swapped
-from cascade_fusion_ros.images import read_image
 
 from support import read_pairs, scene, shared
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from cascade_fusion_ros import ThermalSettings
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.images import read_image
 from cascade_fusion_ros.cameras.tonecurve import curve, sample, scene_window
 from cascade_fusion_ros.cameras.tonemap import ToneMapper, cropped, tone
-from cascade_fusion_ros.errors import FrameError
-from cascade_fusion_ros.images import read_image
 
 from support import difference, read_pairs, shared
 

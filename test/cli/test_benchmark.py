@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from cascade_fusion_ros.cli.speed import calls, commands
-from cascade_fusion_ros.cli.speed.turns import time_case
+from benchmarks import calls, commands
+from benchmarks.turns import time_case
 
 from support import cli_command
 

@@ -9,12 +9,12 @@ import av
 import numpy as np
 import pytest
 
+from cascade_fusion_ros.base.settings import PipelineSettings
 from cascade_fusion_ros.cli import demo
 from cascade_fusion_ros.networks.download import cached_weights
-from cascade_fusion_ros.perception.pen import HIGHLIGHT
+from cascade_fusion_ros.pipeline.pen import HIGHLIGHT
 from cascade_fusion_ros.recordings.demo_drive import DemoDrive
 from cascade_fusion_ros.rig.state import RigState
-from cascade_fusion_ros.settings import PipelineSettings
 
 from support import cli_command, drive_messages, scene, write_bag, write_pairs
 

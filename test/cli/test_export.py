@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 from cascade_fusion_ros import Pipeline
+from cascade_fusion_ros.inference.letterbox import suppress
 from cascade_fusion_ros.networks.model_file import SHIPPED
-from cascade_fusion_ros.perception.letterbox import suppress
 
 from support import assert_same_boxes, cli, difference, narrow_rig, raw_counts, street
 

@@ -1,7 +1,7 @@
 import pytest
 
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.datasets.folders import PairFiles, find_pairs, find_sets, match_folders
-from cascade_fusion_ros.errors import InputError
 
 
 def touch(root, *names):

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
+from cascade_fusion_ros.base.images import resize
 from cascade_fusion_ros.datasets.folders import find_pairs
 from cascade_fusion_ros.datasets.pairs import load_pair
-from cascade_fusion_ros.images import resize
 
 from support import cli, drive_messages, narrow_rig, scene, write_bag
 

@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pytest
 
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.images import write_image
 from cascade_fusion_ros.datasets import catalogues
 from cascade_fusion_ros.datasets.folders import find_pairs, find_sets
 from cascade_fusion_ros.datasets.pairs import load_pair
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.images import write_image
 from cascade_fusion_ros.rig.registration import Calibration
 
 PERSON = ("person", 80, 25, 120, 75)

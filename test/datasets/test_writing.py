@@ -3,11 +3,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.datasets.folders import find_pairs
 from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.datasets.writing import Novelty, write_set
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.perception.boxes import Box
 
 from support import scene
 

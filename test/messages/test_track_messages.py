@@ -9,7 +9,7 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import PointCloud2, PointField
 
 from cascade_fusion_ros.messages.tracks import markers_bytes, points_bytes, tracks_bytes
-from cascade_fusion_ros.perception.tracks import Track
+from cascade_fusion_ros.tracking.tracks import Track
 
 from support import EPOCH
 

@@ -6,12 +6,12 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import Image
 
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, frame_of
-from cascade_fusion_ros.errors import FrameError
 from cascade_fusion_ros.messages.wire import IMAGE, detections_bytes, image_bytes, read_message
 from cascade_fusion_ros.nodes.messages import make_header, payload_message
-from cascade_fusion_ros.perception.boxes import Box
 
 from harness import OK, WARN
 from support import EPOCH, scene

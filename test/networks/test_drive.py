@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 from cascade_fusion_ros import Pipeline
+from cascade_fusion_ros.base.images import to_grey
+from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.datasets.folders import find_pairs
 from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.evaluation import fading
 from cascade_fusion_ros.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision
-from cascade_fusion_ros.images import to_grey
-from cascade_fusion_ros.perception.detector import Detector
+from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.recordings.opening import open_source
-from cascade_fusion_ros.settings import DetectorSettings
 
 from support import difference, read_pairs, shared
 

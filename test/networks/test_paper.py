@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from cascade_fusion_ros import Fuser
-from cascade_fusion_ros.images import to_bgr, to_grey
+from cascade_fusion_ros.base.images import to_bgr, to_grey
 from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.networks.operators import chroma, colourise, luma
 from cascade_fusion_ros.networks.paper import PaperCascade

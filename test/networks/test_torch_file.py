@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from cascade_fusion_ros.errors import ModelError
+from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.networks.torch_file import StandIn, read_torch_file
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
 

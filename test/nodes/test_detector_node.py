@@ -7,10 +7,10 @@ pytest.importorskip("vision_msgs", reason="the ROS package vision_msgs is not in
 from vision_msgs.msg import Detection2DArray
 
 from cascade_fusion_ros import Pipeline
+from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.cameras.encodings import encode
-from cascade_fusion_ros.cli.live.processes import node_command
-from cascade_fusion_ros.perception.detector import Detector
-from cascade_fusion_ros.settings import DetectorSettings
+from cascade_fusion_ros.inference.detector import Detector
+from cascade_fusion_ros.nodes.processes import node_command
 
 from harness import pixels, refusal
 from support import EPOCH, TYPE_HASH, read_pair

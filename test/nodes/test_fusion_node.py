@@ -15,11 +15,11 @@ from rcl_interfaces.srv import DescribeParameters
 from sensor_msgs.msg import CameraInfo, CompressedImage
 
 from cascade_fusion_ros import Fuser
+from cascade_fusion_ros.base.settings import FusionNodeSettings, leaves
 from cascade_fusion_ros.cameras import frames
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
-from cascade_fusion_ros.cli.live.processes import node_command
 from cascade_fusion_ros.nodes.fusion import FIXED
-from cascade_fusion_ros.settings import FusionNodeSettings, leaves
+from cascade_fusion_ros.nodes.processes import node_command
 
 from harness import OK, pixels, refusal
 from support import EPOCH, K, cli_command, difference, read_pairs, scene, write_pairs

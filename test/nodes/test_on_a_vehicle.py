@@ -26,8 +26,8 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
-from cascade_fusion_ros.cli.live.processes import node_command
 from cascade_fusion_ros.nodes.messages import make_header
+from cascade_fusion_ros.nodes.processes import node_command
 
 from harness import ERROR, OK, WARN, pixels, refusal
 from support import EPOCH, difference, narrow_rig, scene

@@ -1,7 +1,7 @@
 import queue
 import threading
 
-from cascade_fusion_ros.errors import ModelError
+from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.nodes.worker import Worker
 from cascade_fusion_ros.pipeline.monitor import Monitor
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from cascade_fusion_ros import Fuser, FusionError, Pipeline
-from cascade_fusion_ros.images import read_image, write_image
+from cascade_fusion_ros.base.images import read_image, write_image
 from cascade_fusion_ros.networks.model_file import SHIPPED
 
 from support import cli, difference, scene, shared, write_pairs

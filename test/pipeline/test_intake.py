@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cascade_fusion_ros.base.settings import PipelineSettings, build
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
 from cascade_fusion_ros.cameras.health import Health
 from cascade_fusion_ros.cameras.matching import QUEUE_FRAMES
 from cascade_fusion_ros.pipeline.intake import Intake
 from cascade_fusion_ros.pipeline.monitor import Level, Monitor
-from cascade_fusion_ros.settings import PipelineSettings, build
 
 from support import EPOCH
 

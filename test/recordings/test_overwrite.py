@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from test_videos import VISIBLE, write_video
 
-from cascade_fusion_ros.errors import InputError
-from cascade_fusion_ros.files import check_output, staged
-from cascade_fusion_ros.images import SUFFIXES, read_image, write_image
-from cascade_fusion_ros.ownership import RECORD
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import check_output, staged
+from cascade_fusion_ros.base.images import SUFFIXES, read_image, write_image
+from cascade_fusion_ros.base.ownership import RECORD
 
 from support import cli, drive_messages, scene, write_bag, write_pairs
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from known_rigs import VGA, ThermalLens
 
+from cascade_fusion_ros.base.images import read_image, write_image
 from cascade_fusion_ros.cameras.frames import SECOND
-from cascade_fusion_ros.images import read_image, write_image
 from cascade_fusion_ros.rig.registration import Calibration
 
 from support import EPOCH, cli, read_pairs, scene, write_bag

@@ -5,7 +5,7 @@ import yaml
 from known_rigs import LENSES, THERMAL, THERMAL_FROM_VISIBLE, misses, road, turned, wall
 
 from cascade_fusion_ros import FusionError
-from cascade_fusion_ros.images import read_image, write_image
+from cascade_fusion_ros.base.images import read_image, write_image
 from cascade_fusion_ros.rig.registration import Calibration
 
 from support import cli, scene

@@ -6,7 +6,7 @@ import pytest
 from known_rigs import BASE_FROM_VISIBLE, LENSES, THERMAL, VGA, misses, rig_fields, road, wall
 
 from cascade_fusion_ros import Fuser, FusionError, Pipeline
-from cascade_fusion_ros.images import read_image
+from cascade_fusion_ros.base.images import read_image
 from cascade_fusion_ros.rig.registration import Calibration, Warp
 
 from support import cli, difference, scene, write_pairs

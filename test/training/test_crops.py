@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from cascade_fusion_ros.base.images import write_image
 from cascade_fusion_ros.datasets.folders import find_sets
-from cascade_fusion_ros.images import write_image
 from cascade_fusion_ros.networks.drive import DriveCascade
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
 from cascade_fusion_ros.rig.registration import Calibration

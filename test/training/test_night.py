@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 import torch
 
-from cascade_fusion_ros.errors import ModelError
+from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.networks.adapter_file import adapter_path, load_adapter
 from cascade_fusion_ros.networks.download import SHA256
 from cascade_fusion_ros.networks.two_stream import TwoStream

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.images import Array, Size, resize
-from cascade_fusion_ros.perception.boxes import Box
-from cascade_fusion_ros.perception.ground import View, camera_pose
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.images import Array, Size, resize
 from cascade_fusion_ros.recordings.synthetic import street
 from cascade_fusion_ros.recordings.synthetic.canvas import (
     CAMERA_HEIGHT_M,
@@ -29,6 +28,7 @@ from cascade_fusion_ros.recordings.synthetic.canvas import (
 )
 from cascade_fusion_ros.recordings.synthetic.people import WALKERS
 from cascade_fusion_ros.rig.camera import CameraModel
+from cascade_fusion_ros.rig.view import View, camera_pose
 
 __all__ = ["CAMERA_HEIGHT_M", "CAMERA_PITCH_RAD", "FPS", "FRAMES", "Person", "drive_view", "night_drive", "people_in"]
 

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cascade_fusion_ros.images import Array
-from cascade_fusion_ros.perception.ground import camera_pose
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.rig.view import camera_pose
 
 SIZE, FOCAL = (640, 480), 620.0
 CENTRE = (SIZE[0] - 1) / 2, (SIZE[1] - 1) / 2

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.recordings.synthetic.canvas import Colour, Stroke
 from cascade_fusion_ros.recordings.synthetic.street import ground_at
 

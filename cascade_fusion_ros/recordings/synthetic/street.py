@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cascade_fusion_ros.images import Array
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.recordings.synthetic.canvas import Canvas, Colour, Eye
 
 _RIGHT_KERB, _LEFT_KERB, _KERB_M = -2.4, 5.0, 0.1

@@ -1,0 +1,92 @@
+"""The Python interface on the cameras that people have, and starting up."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+
+import cv2
+import numpy as np
+
+from benchmarks.turns import Case, Work
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.images import Array, Size, resize
+from cascade_fusion_ros.cameras.encodings import decode, encode
+from cascade_fusion_ros.cameras.frames import CompressedImage, Payload
+from cascade_fusion_ros.evaluation.speed import opencv_floor, sample_pair
+from cascade_fusion_ros.pipeline.fuser import Fuser
+from cascade_fusion_ros.pipeline.pipeline import Pipeline
+from cascade_fusion_ros.recordings.synthetic import drive_view, night_drive
+from cascade_fusion_ros.rig.registration import Calibration
+from cascade_fusion_ros.tracking.tracks import Tracker
+
+_VGA, _CORE, _LEPTON, _UHD = (640, 480), (640, 512), (160, 120), (3840, 2160)
+_PEOPLE = 30
+
+
+def _encodings(size: Size) -> Iterator[Case]:
+    bgr = resize(sample_pair(_VGA)[0], size)
+    packed = np.dstack([np.full(size[::-1], 128, np.uint8), bgr[..., 1]])
+    mosaic, jpeg = np.ascontiguousarray(bgr[..., 1]), cv2.imencode(".jpg", bgr)[1].ravel()
+    kinds: dict[str, tuple[Payload, Work]] = {
+        "Bayer": (
+            encode(mosaic)._replace(encoding="bayer_rggb8"),
+            partial(cv2.cvtColor, mosaic, cv2.COLOR_BayerBG2BGR),
+        ),
+        "YUV": (encode(packed)._replace(encoding="uyvy"), partial(cv2.cvtColor, packed, cv2.COLOR_YUV2BGR_UYVY)),
+        "JPEG": (CompressedImage("jpeg", jpeg), partial(cv2.imdecode, jpeg, cv2.IMREAD_COLOR)),
+    }
+    for name, (payload, own) in kinds.items():
+        yield Case(f"decoding {name}, {size[0]}x{size[1]}", partial(decode, payload), "OpenCV's conversion", [own])
+
+
+def _distorting_rig() -> Calibration:
+    def camera(size: Size, focal: float, k1: float) -> dict[str, object]:
+        return {
+            "size": size,
+            "focal": (focal, focal),
+            "centre": np.divide(size, 2).tolist(),
+            "distortion_model": "plumb_bob",
+            "distortion": (k1, 0.1, 0, 0, 0),
+        }
+
+    pose = np.eye(4)
+    pose[0, 3] = 0.12
+    cameras = {"visible": camera(_VGA, 520, -0.3), "thermal": camera(_CORE, 640, -0.2)}
+    return Calibration.build(cameras | {"thermal_from_visible": pose.tolist()})
+
+
+def _tracking(image: Array) -> Work:
+    tracker, ticks, view = Tracker(), count(), drive_view()
+    boxes = [Box("person", 20 * n + 10, 200, 20 * n + 26, 260 + n, 0.8) for n in range(_PEOPLE)]
+    return lambda: tracker.update(boxes, next(ticks) / 30, image, view, 0.25)
+
+
+def _python(code: str) -> Work:
+    return partial(subprocess.run, [sys.executable, "-c", code], check=True)
+
+
+def cases(weights: str, device: str) -> Iterator[Case]:
+    def fusing(visible: Array, thermal: Array, calibration: Calibration | None = None) -> Work:
+        return partial(Fuser(device=device, calibration=calibration).fuse, visible, thermal)
+
+    for size in ((320, 240), _VGA, _UHD):
+        pair = sample_pair(size)
+        yield Case(f"Fuser.fuse, {size[0]}x{size[1]}", fusing(*pair), "the OpenCV floor", [opencv_floor(*pair)])
+    pair = sample_pair(_VGA)
+    plain, counts = ("Fuser.fuse, 640x480", [fusing(*pair)]), next(night_drive(1, _CORE))[1]
+    yield Case("a 16-bit core of 160x120", fusing(pair[0], resize(counts, _LEPTON)), *plain)
+    yield Case("16 bits and a rig with distortion", fusing(pair[0], counts, _distorting_rig()), *plain)
+    yield from (case for size in (_VGA, _UHD) for case in _encodings(size))
+    yield Case(f"tracks and metres, {_PEOPLE} people", _tracking(pair[0]), *plain)
+    if weights:
+        stock, night, distant = (
+            partial(Pipeline(weights, device=device, adapter=adapter, distant=look).process, *pair)
+            for adapter, look in (("none", "never"), ("auto", "never"), ("auto", "always"))
+        )
+        yield Case("Pipeline with the adapter", night, "with no adapter", [stock])
+        yield Case("the same, with the closer look", distant, "without it", [night])
+    libraries = _python("import cv2, numba, onnxruntime")
+    start = f"from cascade_fusion_ros import Fuser; Fuser(device={device!r}, live=True)"
+    yield Case("import and start-up", _python(start), "importing OpenCV, Numba and ONNX Runtime", [libraries])

@@ -1,0 +1,259 @@
+"""Every setting, defined once. ROS parameters, command-line options and their docs follow from here."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_origin
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic.fields import FieldInfo
+
+from cascade_fusion_ros.base.errors import InputError, one_line
+
+DEFAULT_MODEL = "drive"
+Device = Annotated[str, StringConstraints(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+Reliability = Literal["auto", "reliable", "best_effort"]
+Lens = Literal["auto", "raw", "rectified"]
+_LENS = "Whether the images are raw or rectified. auto goes by _rect in the topic's name."
+_DEVICE = "auto, cpu (ONNX Runtime), cuda or cuda:N. auto takes CUDA when there is one."
+_THREADS = "CPU threads for inference. 0 takes one for each core, up to 4."
+_COMPILE = "On CUDA, add torch.compile. It takes up to a minute for each size, once, and needs Triton."
+_AUTOSTART = "Configure and activate at once. false leaves that to a lifecycle manager."
+_RELIABILITY = "Subscription QoS: auto (match the publisher), reliable or best_effort."
+_TRANSPORT = "raw (Image), compressed (CompressedImage) or auto (whichever is published)."
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choices_take_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        name = info.field_name or ""
+        choice = name == "device" or get_origin(cls.model_fields[name].annotation) is Literal
+        return value.lower() if choice and isinstance(value, str) else value
+
+
+class VisibleSettings(Settings):
+    encoding: str = Field(default="", description="Read raw images as this encoding, for a driver that mislabels them.")
+    lens: Lens = Field(default="auto", description=_LENS)
+
+
+class ThermalSettings(VisibleSettings):
+    swap_bytes: bool = Field(
+        default=False, description="The 16-bit samples come in the other byte order than they say."
+    )
+    black_hot: bool = Field(default=False, description="The camera shows hot things dark.")
+    crop_top: int = Field(default=0, ge=0, le=4096, description="Telemetry rows to cut from the top.")
+    crop_bottom: int = Field(default=0, ge=0, le=4096, description="Telemetry rows to cut from the bottom.")
+    window_low: float = Field(default=0.0, description="The count shown as black in a fixed window.")
+    window_high: float = Field(
+        default=0.0, description="The count shown as white. With both at 0, the window follows the scene."
+    )
+    smoothing_s: float = Field(
+        default=1.0, ge=0, le=60, description="Time constant of the window that follows the scene."
+    )
+
+    @model_validator(mode="after")
+    def _window_is_ordered(self) -> "ThermalSettings":
+        if self.window_high <= self.window_low and (self.window_low or self.window_high):
+            raise ValueError("window_high must be above window_low")
+        return self
+
+
+class SyncSettings(Settings):
+    policy: Literal["nearest", "arrival", "approximate", "exact"] = Field(
+        default="nearest",
+        description="nearest (by stamp), arrival (ignores stamps), or message_filters' approximate or exact.",
+    )
+    max_skew_s: float = Field(default=0.06, ge=0, le=10, description="The largest stamp difference within a pair.")
+    max_wait_s: float = Field(default=0.1, ge=0, le=10, description="How long a frame waits for a nearer partner.")
+    max_delay_s: float = Field(
+        default=0.25, ge=0.01, le=60,
+        description="If one camera's stamps trail the other's by more, the clocks disagree and nothing is paired.",
+    )  # fmt: skip
+    thermal_offset_s: float = Field(default=0.0, description="Added to thermal stamps, to correct a clock offset.")
+
+
+class FaultSettings(Settings):
+    policy: Literal["continue", "stop"] = Field(
+        default="continue", description="When one camera fails: continue from the other, or stop the output."
+    )
+    timeout_s: float = Field(
+        default=0.2, ge=0.01, le=60,
+        description="A camera with no new picture for this long has failed. A slow camera gets 2.2 of its periods.",
+    )  # fmt: skip
+
+
+class RigSettings(Settings):
+    distance_m: float = Field(
+        default=20.0, ge=0.1, le=10000, description="With a rig from TF: the distance that is aligned above the road."
+    )
+    correct_shift: bool = Field(
+        default=True, description="Correct a small lasting shift between the views while running."
+    )
+
+
+class GroundSettings(Settings):
+    """Where the visible camera stands. When both nodes share a process, either may be given these."""
+
+    base_frame: str = Field(
+        default="base_link", min_length=1, description="The vehicle's frame, with x ahead and z up."
+    )
+    base_height_m: float = Field(default=0.0, ge=0, le=100, description="How high base_frame lies over the road.")
+    camera_height_m: float = Field(
+        default=0.0, ge=0, le=1000, description="The camera's height over the road, for when TF lacks it. 0 is unknown."
+    )
+    camera_pitch_deg: float = Field(default=0.0, ge=-89, le=89, description="With that height: how far it looks down.")
+
+
+class PipelineSettings(GroundSettings):
+    """What the fusion node and the offline commands share."""
+
+    model: str = Field(default=DEFAULT_MODEL, description="drive, paper, or the path of a trained model.")
+    device: Device = Field(default="auto", description=_DEVICE)
+    threads: int = Field(default=0, ge=0, le=256, description=_THREADS)
+    compile: bool = Field(default=False, description=_COMPILE)
+    calibration: str = Field(
+        default="", description="A file from 'cascade-fusion calibrate'. It wins over CameraInfo and TF."
+    )
+    visible: VisibleSettings = VisibleSettings()
+    thermal: ThermalSettings = ThermalSettings()
+    rig: RigSettings = RigSettings()
+    sync: SyncSettings = SyncSettings()
+    faults: FaultSettings = FaultSettings()
+
+
+class InputSettings(Settings):
+    reliability: Reliability = Field(default="auto", description=_RELIABILITY)
+    transport: Literal["auto", "raw", "compressed"] = Field(default="auto", description=_TRANSPORT)
+
+
+class OutputSettings(Settings):
+    reliability: Literal["reliable", "best_effort"] = Field(
+        default="reliable", description="Publisher QoS: reliable or best_effort."
+    )
+
+
+class VisibleInputSettings(VisibleSettings, InputSettings):
+    pass
+
+
+class ThermalInputSettings(ThermalSettings, InputSettings):
+    pass
+
+
+class FusionNodeSettings(PipelineSettings):
+    autostart: bool = Field(default=True, description=_AUTOSTART)
+    visible: VisibleInputSettings = VisibleInputSettings()
+    thermal: ThermalInputSettings = ThermalInputSettings()
+    output: OutputSettings = OutputSettings()
+
+
+class TrackingSettings(Settings):
+    score_threshold: float = Field(default=0.25, ge=0, le=1, description="The least score to report.")
+    track_probability: float = Field(
+        default=0.9, ge=0, le=0.999, description="How sure a track must be to be reported. 0 reports every track."
+    )
+    vehicle_width_m: float = Field(
+        default=2.0, ge=0.1, le=20, description="The width of the corridor ahead, for the time to collision."
+    )
+    mask: str = Field(
+        default="", description="What is the vehicle's own: an image file, or a polygon as 'x,y x,y x,y' in shares."
+    )
+
+
+class DetectorSettings(TrackingSettings):
+    weights: str = Field(default="", description="A YOLOv5 .pt or .onnx file. Empty takes the downloaded yolov5n.")
+    adapter: str = Field(
+        default="auto", min_length=1, description="auto (night, if the weights are the stock yolov5n), none, or a file."
+    )
+    device: Device = Field(default="auto", description=_DEVICE)
+    threads: int = Field(default=0, ge=0, le=256, description=_THREADS)
+    compile: bool = Field(default=False, description=_COMPILE)
+    classes: list[str] = Field(default=["person"], min_length=1, description="Class names to report, or [all].")
+    nms_threshold: float = Field(default=0.45, ge=0, le=1, description="Boxes that overlap more are merged.")
+    input_size: int = Field(
+        default=640,
+        ge=64,
+        le=4096,
+        description="The long side that the network sees. A fixed-size ONNX file keeps its own.",
+    )
+    distant: Literal["auto", "lean", "always", "never"] = Field(
+        default="auto",
+        description="The close look along the horizon: auto, lean (small computers), always (spends more) or never.",
+    )
+    horizon: float = Field(
+        default=-1.0, ge=-1, le=1, description="The horizon's row, as a share of the height. Below 0, the rig tells."
+    )
+
+
+class DetectorInputSettings(InputSettings):
+    lens: Lens = Field(default="auto", description=_LENS)
+
+
+class DetectorNodeSettings(GroundSettings, DetectorSettings):
+    autostart: bool = Field(default=True, description=_AUTOSTART)
+    input: DetectorInputSettings = DetectorInputSettings()
+    output: OutputSettings = OutputSettings()
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each setting under its dotted name."""
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from leaves(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def limits(field: FieldInfo) -> tuple[float, float] | None:
+    """A numeric setting's least and greatest value, if it has them."""
+    bounds = {key: getattr(rule, key) for rule in field.metadata for key in ("ge", "le") if hasattr(rule, key)}
+    return (bounds["ge"], bounds["le"]) if bounds else None
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+    return flat
+
+
+def build(model: type[Model], values: Mapping[str, Any], what: str = "setting") -> Model:
+    """Validate values that have dotted names."""
+    nested: dict[str, Any] = {}
+    for name, value in values.items():
+        *groups, leaf = name.split(".")
+        place = nested
+        for group in groups:
+            place = place.setdefault(group, {})
+            if not isinstance(place, dict):
+                raise InputError(f"bad {what}: {name}: {group} has a value of its own")
+        place[leaf] = value
+    try:
+        return model.model_validate(nested)
+    except ValidationError as error:
+        reason = one_line(error).replace("Extra inputs are not permitted", "there is no such name")
+        raise InputError(f"bad {what}: {reason}") from error
+
+
+def split(values: Mapping[str, Any]) -> tuple[PipelineSettings, DetectorSettings]:
+    """Sort Python keywords between fusion and the detector. None takes the default."""
+    given = {name: str(x) if isinstance(x, Path) else x for name, x in values.items() if x is not None}
+    if isinstance(given.get("classes"), str):
+        given["classes"] = [given["classes"]]
+    detection = {name: x for name, x in given.items() if name in DetectorSettings.model_fields}
+    fusion = {name: x for name, x in given.items() if name not in detection or name in PipelineSettings.model_fields}
+    return build(PipelineSettings, fusion), build(DetectorSettings, detection)

@@ -1,0 +1,1 @@
+"""Finding how the two views lie on each other, from footage or picked points."""

@@ -1,0 +1,102 @@
+"""Fusion on the CPU: the exported networks in ONNX Runtime, and kernels for the pixels."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+
+from cascade_fusion_ros.base.errors import ModelError
+from cascade_fusion_ros.base.images import Array, Size, size_of
+from cascade_fusion_ros.cameras.tonemap import tone
+from cascade_fusion_ros.inference import kernels
+from cascade_fusion_ros.inference.devices import open_session, run_session, thread_count
+from cascade_fusion_ros.inference.engine import NOT_FINITE, FusionInput, Pictures
+from cascade_fusion_ros.networks.constants import PAPER_REACH_PX, grid_size, half_size
+from cascade_fusion_ros.networks.model_file import ModelFile
+
+# The paper's IXNet holds about 1.5 KB for each pixel. Overlapping tiles give the same result in bounded memory.
+_TILE_PX = 320
+
+
+class CpuEngine:
+    description = "cpu (ONNX Runtime)"
+    problem: str | None = None
+
+    def __init__(self, model: ModelFile, threads: int, *, enhanced: bool) -> None:
+        """`enhanced` says whether anything reads the enhanced image, which costs a little to make."""
+        self._enhanced = enhanced
+        self._session = open_session(model.graph(f"{model.architecture}_cpu").SerializeToString(), threads)
+        self._cascade = self._drive if model.architecture == "drive" else self._paper
+        self._threads = thread_count(threads)
+        self._pool = ThreadPoolExecutor(max(1, self._threads - 1), "pixels")
+        self._size: Size | None = None
+
+    def run(self, job: FusionInput) -> tuple[Array, Pictures]:
+        images = np.empty((1 + (self._enhanced or job.warp.coverage is not None), *job.visible.shape), np.uint8)
+        thermal = self._cascade(job, images)
+        return images[0], Pictures(images[0], images[1] if self._enhanced else None, thermal, job.warp.coverage)
+
+    def _together(self, *calls: Callable[[], Any]) -> list[Any]:
+        """Kernels release the GIL, so they can use the cores that ONNX Runtime has left idle."""
+        if self._threads == 1:
+            return [call() for call in calls]
+        others = [self._pool.submit(call) for call in calls[1:]]
+        first = calls[0]()
+        # What no thread has begun by now is done sooner here.
+        return [first, *(call() if x.cancel() else x.result() for call, x in zip(calls[1:], others, strict=True))]
+
+    def _drive(self, job: FusionInput, images: Array) -> Array:
+        size, bgr = size_of(job.visible), kernels.rows(job.visible)
+        if size != self._size:  # these are kept, because fresh pages cost more than the arithmetic
+            (width, height), half = (2 * side for side in grid_size(size)), half_size(size)
+            self._small = np.empty((4, height, width), np.float32)
+            self._half = self._small if half == (width, height) else np.empty((4, *half[::-1]), np.float32)
+            self._size = size
+        small, warmths = self._small, np.empty(256, np.float32)
+
+        def shrink_thermal() -> tuple[Array, float, float]:
+            thermal = job.warp(tone(job.thermal, job.window), job.shift)
+            level, spread = kernels.measure_thermal(kernels.rows(thermal), warmths)
+            kernels.shrink_warmth(kernels.rows(thermal), warmths, small[1])
+            return thermal, level, spread
+
+        targets = [small] if self._half is small else [small, self._half]
+        shrink_visible = (partial(kernels.shrink_colour, bgr, job.white, planes) for planes in targets)
+        thermal, level, spread = self._together(shrink_thermal, *shrink_visible)[0]
+
+        scene = np.array([small[0].mean(), level, spread], np.float32).reshape(1, 3, 1, 1)
+        plan = run_session(self._session, y=small[None, :1], warm=small[None, 1:2], crcb=small[None, 2:], scene=scene)
+        maps = np.concatenate(plan, axis=1)[0]
+        if not np.isfinite(maps).all():
+            raise ModelError(NOT_FINITE)
+
+        def draw(start: int, stop: int) -> None:
+            lines = images.reshape(-1, *bgr.shape)
+            kernels.apply_plan(bgr, job.white, kernels.rows(thermal), warmths, self._half, maps, lines, start, stop)
+            _blend(images, job.warp.coverage, start, stop)
+
+        edges = [size[1] * band // self._threads for band in range(self._threads + 1)]
+        self._together(*(partial(draw, *band) for band in pairwise(edges)))
+        return thermal
+
+    def _paper(self, job: FusionInput, images: Array) -> Array:
+        thermal, reach = job.warp(tone(job.thermal, job.window), job.shift), PAPER_REACH_PX
+        for top, left in product(*(range(0, side, _TILE_PX) for side in thermal.shape)):
+            above, beside = min(top, reach), min(left, reach)
+            window = np.s_[top - above : top + _TILE_PX + reach, left - beside : left + _TILE_PX + reach]
+            visible = np.minimum(job.visible[window].transpose(2, 0, 1)[None] / np.float32(job.white), 1)
+            results = run_session(self._session, visible=visible, thermal=thermal[window][None, None] / np.float32(255))
+            tiles = np.concatenate(results[: len(images)])[..., above : above + _TILE_PX, beside : beside + _TILE_PX]
+            if not np.isfinite(tiles).all():
+                raise ModelError(NOT_FINITE)
+            images[:, top : top + _TILE_PX, left : left + _TILE_PX] = 255 * tiles.transpose(0, 2, 3, 1) + 0.5
+        _blend(images, job.warp.coverage, 0, len(thermal))
+        return thermal
+
+
+def _blend(images: Array, coverage: Array | None, start: int, stop: int) -> None:
+    if coverage is not None:
+        kernels.fade(images.reshape(2, len(coverage), -1), kernels.rows(coverage), start, stop)

@@ -1,0 +1,117 @@
+"""Finding objects in a picture, on any device."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from cascade_fusion_ros.base.boxes import Box, find_classes
+from cascade_fusion_ros.base.errors import ModelError
+from cascade_fusion_ros.base.images import Array, Size, size_of
+from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
+from cascade_fusion_ros.cameras.preparing import in_eight_bits
+from cascade_fusion_ros.inference.checkpoint_graph import load_network
+from cascade_fusion_ros.inference.devices import choose_device, onnx_has_cuda
+from cascade_fusion_ros.inference.engine import DetectorInput, Pictures, Runner
+from cascade_fusion_ros.inference.letterbox import Letterbox, canvas_for, suppress
+from cascade_fusion_ros.inference.onnx_detector import OnnxDetector
+from cascade_fusion_ros.networks.adapter_file import NIGHT, adapter_path, load_adapter
+from cascade_fusion_ros.networks.download import SHA256, find_weights
+
+_OTHER_FORMATS = {
+    ".engine": "a TensorRT engine",
+    ".torchscript": "a TorchScript program",
+    ".tflite": "a TensorFlow Lite model",
+    ".pb": "a TensorFlow graph",
+    ".weights": "a Darknet model",
+    ".safetensors": "a safetensors file, perhaps a fusion model",
+}
+# The closer look: its zoom, and the heights in the usual input's pixels between which the two looks hand over.
+_ZOOM, _NEAR_FROM_PX, _DISTANT_TO_PX = 1.5, 56, 80
+
+
+class Aim(NamedTuple):
+    """What the rig knows of where people are in a picture."""
+
+    quarter_turns: int = 0  # of `np.rot90`, after which they stand upright
+    horizon: float | None = None  # its row in the upright picture, as a share of the height; it may lie outside
+
+
+class Backend(Runner, Protocol):
+    classes: dict[int, str]  # the wanted score columns, and their names
+    stride: int
+    fixed_canvas: Size | None
+
+    def run(self, sight: DetectorInput, letterboxes: Sequence[Letterbox]) -> Array:
+        """The head's rows, in the image's pixels."""
+
+
+def find_adapter(weights: Path, request: str) -> Path | None:
+    """An adapter is a difference from one checkpoint, and would spoil any other."""
+    if request.lower() == "none":
+        return None
+    checksum = hashlib.sha256(weights.read_bytes()).hexdigest()
+    if request.lower() == "auto":
+        return adapter_path(NIGHT) if checksum == SHA256 else None
+    if load_adapter(request).stock_sha256 != checksum:
+        raise ModelError(f"the adapter {request} was trained from other weights than {weights}; use those, or none")
+    return adapter_path(request)
+
+
+def torch_network(settings: DetectorSettings) -> Any:
+    """The checkpoint in PyTorch, with its adapter, for the wanted classes alone."""
+    weights = find_weights(settings.weights)
+    network = load_network(weights, find_adapter(weights, settings.adapter))
+    network.keep_classes(find_classes(network.names, settings.classes))
+    return network
+
+
+def plan_looks(image: Size, side: int, stride: int, *, distant: bool) -> list[Letterbox]:
+    """More pixels help small people and harm large ones, so each look answers for its own heights."""
+    if not distant:
+        return [Letterbox(image, canvas_for(image, side, stride), side)]
+    pixel, closer = max(image) / side, round(_ZOOM * side)
+    return [
+        Letterbox(image, canvas_for(image, side, stride), side, (_NEAR_FROM_PX * pixel, math.inf)),
+        Letterbox(image, canvas_for(image, closer, stride), closer, (0, _DISTANT_TO_PX * pixel)),
+    ]
+
+
+class Detector:
+    def __init__(self, settings: DetectorSettings) -> None:
+        self.settings = settings  # the thresholds are read for each frame
+        self.weights = find_weights(settings.weights)
+        suffix, device = self.weights.suffix.lower(), choose_device(settings.device)
+        if suffix in _OTHER_FORMATS:
+            raise ModelError(f"{self.weights} is {_OTHER_FORMATS[suffix]}; give a YOLOv5 .pt or .onnx file")
+        if suffix == ".onnx" and settings.device == "auto" and not onnx_has_cuda():
+            device = "cpu"
+        self.adapter = find_adapter(self.weights, settings.adapter)
+        self.distant = settings.distant == "always" or (
+            settings.distant == "auto" and device != "cpu" and bool(self.adapter)
+        )
+        self.backend: Backend
+        if device == "cpu" or suffix == ".onnx":
+            self.backend = OnnxDetector(self.weights, self.adapter, settings.classes, device, settings.threads)
+        else:
+            from cascade_fusion_ros.inference.cuda import TorchDetector
+
+            self.backend = TorchDetector(torch_network(settings), device, compiled=settings.compile)
+        if self.distant and self.backend.fixed_canvas:
+            raise ModelError(f"{self.weights} has a fixed size, so it cannot take a closer look; set distant to never")
+
+    def detect(self, bgr: Array) -> list[Box]:
+        """The objects in any one image, in its pixels, best first."""
+        return self.find(Pictures(in_eight_bits("visible", bgr, ThermalSettings())))
+
+    def find(self, pictures: Pictures, least_score: float | None = None, aim: Aim | None = None) -> list[Box]:
+        """The same for what fusion made."""
+        settings, backend, size = self.settings, self.backend, size_of(pictures.fused)
+        looks = plan_looks(size, settings.input_size, backend.stride, distant=self.distant)
+        if canvas := backend.fixed_canvas:
+            looks = [Letterbox(size, canvas, max(canvas))]
+        both = self.adapter and pictures.enhanced is not None
+        rows = backend.run(DetectorInput(*pictures[1:]) if both else DetectorInput(pictures.fused), looks)
+        score = settings.score_threshold if least_score is None else least_score
+        return suppress(rows, backend.classes, size, score, settings.nms_threshold)

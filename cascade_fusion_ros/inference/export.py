@@ -1,0 +1,134 @@
+"""ONNX graphs, all exported from the PyTorch networks.
+
+The shipped graphs hold no weights, so they serve every model of their architecture. After a change to a network, write
+them anew with `python -m cascade_fusion_ros.inference.export`.
+"""
+
+import io
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from cascade_fusion_ros.base.settings import ThermalSettings
+from cascade_fusion_ros.cameras.tonecurve import scene_window
+from cascade_fusion_ros.cameras.tonemap import cropped, fixed_window
+from cascade_fusion_ros.inference.stages import DetectionStage, FusionStage
+from cascade_fusion_ros.networks.drive import DriveCascade
+from cascade_fusion_ros.networks.model_file import GRAPHS
+from cascade_fusion_ros.networks.paper import PaperCascade
+from cascade_fusion_ros.networks.two_stream import TwoStream
+
+_OPSET = 13  # old enough for the TensorRT of every Jetson that runs Humble
+_PLANES, _PIXELS = {2: "height", 3: "width"}, {1: "height", 2: "width"}
+
+
+def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], **options: Any) -> onnx.ModelProto:
+    data = io.BytesIO()
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # The newer exporter writes opset 18 and up, takes ten times as long, and is missing from JetPack's PyTorch.
+        options = {"opset_version": _OPSET, "input_names": list(inputs), "output_names": outputs} | options
+        torch.onnx.export(module.eval(), tuple(inputs.values()), data, dynamo=False, **options)  # type: ignore[arg-type]
+    return onnx.load_from_string(data.getvalue())
+
+
+def _pixels(image: Tensor) -> Tensor:
+    """The cast comes last, because TensorRT allows uint8 only as an input or an output."""
+    return (image + 0.5).to(torch.uint8)
+
+
+class _Plan(DriveCascade):
+    def forward(self, y: Tensor, warm: Tensor, crcb: Tensor, scene: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        return tuple(self.plan_planes(y, warm, crcb, scene))
+
+
+class _Cascade(nn.Module):
+    def __init__(self, cascade: nn.Module) -> None:
+        super().__init__()
+        self.cascade = cascade
+
+    def forward(self, *images: Tensor) -> tuple[Tensor, ...]:
+        results = self.cascade(*(image.float().permute(0, 3, 1, 2) / 255 for image in images))
+        return tuple(_pixels(255 * image.permute(0, 2, 3, 1)) for image in results)
+
+
+def shipped_graphs() -> dict[str, onnx.ModelProto]:
+    """For each architecture: what the CPU engine runs, and the whole cascade for `cascade-fusion export`."""
+
+    def graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], axes: dict[int, str]) -> Any:
+        # Equal weights would be merged into one input.
+        for parameter in module.parameters():
+            nn.init.normal_(parameter)
+        dynamic = {name: axes for name in inputs if name != "scene"}
+        dynamic |= {name: {axis: f"{name}_{side}" for axis, side in axes.items()} for name in outputs}
+        return to_onnx(module, inputs, outputs, dynamic_axes=dynamic, export_params=False, do_constant_folding=False)
+
+    def planes(**channels: int) -> dict[str, Tensor]:
+        return {name: torch.zeros(1, count, 48, 64) for name, count in channels.items()}
+
+    thumbnails = planes(y=1, warm=1, crcb=2) | {"scene": torch.ones(1, 3, 1, 1)}
+    maps = ["darkness", "keep", "heat", "offset", "hot", "threshold", "saturation", "tint"]
+    pair, pictures = planes(visible=3, thermal=1), ["fused", "enhanced"]
+    pixels = {name: image.permute(0, 2, 3, 1).byte() for name, image in pair.items()}
+    return {
+        "drive_cpu": graph(_Plan(), thumbnails, maps, _PLANES),
+        "paper_cpu": graph(PaperCascade(), pair, pictures, _PLANES),
+        "drive": graph(_Cascade(DriveCascade()), pixels, pictures, _PIXELS),
+        "paper": graph(_Cascade(PaperCascade()), pixels, pictures, _PIXELS),
+    }
+
+
+class WholeFrame(nn.Module):
+    """Both stages in a row, with the thermal window measured on each frame by itself."""
+
+    def __init__(
+        self, fusion: FusionStage, detection: DetectionStage | None, settings: ThermalSettings, bits: int
+    ) -> None:
+        super().__init__()
+        self.fusion, self.detection, self._settings, self._bits = fusion, detection, settings, bits
+
+    def forward(self, visible: Tensor, thermal: Tensor) -> tuple[Tensor, ...]:
+        values = cropped(thermal.float()[0, :, :, 0], self._settings)
+        if (fixed := fixed_window(self._settings, np.dtype(np.uint8 if self._bits == 8 else np.float32))) is None:
+            window = scene_window(torch, values, counts=self._bits == 16, black_hot=self._settings.black_hot)
+        else:
+            window = torch.from_numpy(fixed)
+        fused, enhanced, aligned, _ = self.fusion(
+            visible.float()[0], values, torch.tensor(255.0), window, torch.zeros(2)
+        )
+        pictures = _pixels(fused[None]), _pixels(enhanced[None])
+        if self.detection is None:
+            return pictures
+        sight = (enhanced.round(), aligned) if self.detection.two_streams else (fused.round(),)
+        return *pictures, self.detection(*sight)[1][None]
+
+    def graph(self, visible: tuple[int, int], thermal: tuple[int, int]) -> onnx.ModelProto:
+        """Deep thermal goes in as float32, because TensorRT has no 16-bit integers."""
+        inputs = {
+            "visible": torch.zeros(1, *visible[::-1], 3, dtype=torch.uint8),
+            "thermal": torch.zeros(1, *thermal[::-1], 1, dtype=torch.uint8 if self._bits == 8 else torch.float32),
+        }
+        outputs = ["fused", "enhanced", "candidates"][: 2 + (self.detection is not None)]
+        return to_onnx(self, inputs, outputs)
+
+
+def detector_graph(network: Any) -> onnx.ModelProto:
+    """For any size, as YOLOv5's exporter has it: from RGB `images` in [0, 1], and any `heat`, to the head's rows."""
+    inputs = {"images": torch.zeros(1, 3, 2 * network.stride, 2 * network.stride)}
+    inputs |= {"heat": inputs["images"][:, :1].clone()} if isinstance(network, TwoStream) else {}
+    axes = {**dict.fromkeys(inputs, _PLANES), "rows": {1: "boxes", 2: "columns"}}
+    graph = to_onnx(network, inputs, ["rows"], dynamic_axes=axes)
+    onnx.helper.set_model_props(graph, {"stride": str(network.stride), "names": str(dict(enumerate(network.names)))})
+    return graph
+
+
+if __name__ == "__main__":
+    for name, shipped in shipped_graphs().items():
+        onnx.save(shipped, GRAPHS / f"{name}.onnx")
+        print(f"wrote {GRAPHS / name}.onnx", file=sys.stderr)

@@ -1,0 +1,224 @@
+"""Resampling and the per-pixel formula of networks/drive.py, compiled to work on a few rows at a time.
+
+A chain of OpenCV or ONNX operations spends its time moving whole planes through memory, and between
+two frames those planes drop out of the cache. Here no plane of floats has the image's size.
+
+Scaling is bilinear, with the pixel centres of OpenCV and ONNX.
+A BGR image is (H, 3 * W). Planes of four are Y, warmth, Cr and Cb.
+"""
+
+import math
+
+import numpy as np
+
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.jit import inlined, kernel_using
+from cascade_fusion_ros.networks import constants, formulas
+from cascade_fusion_ros.networks.constants import BGR_TO_YCRCB, MIN_SPREAD, WARMTH_UNIT, YCRCB_TO_BGR
+from cascade_fusion_ros.networks.formulas import fused_luma, illumination
+
+kernel = kernel_using(constants, formulas)
+_ZERO, _HALF, _ONE, _WHITE = (np.float32(value) for value in (0, 0.5, 1, 255))
+_illumination, _fused_luma = inlined(illumination), inlined(fused_luma)
+
+
+def rows(image: Array) -> Array:
+    """Packed and read-only, because Numba would compile once more for any other kind of array."""
+    packed = np.ascontiguousarray(image).reshape(len(image), -1)
+    packed.flags.writeable = False
+    return packed
+
+
+@kernel
+def _between(row: int, rows: int, source_rows: int) -> tuple[int, int, np.float32]:
+    """The two source rows of a scaled row, and the second one's share."""
+    place = max((row + 0.5) * source_rows / rows - 0.5, 0.0)
+    above = int(place)
+    return above, min(above + 1, source_rows - 1), np.float32(place - above)
+
+
+@inlined
+def _widen(source: Array, target: Array, factor: int) -> None:
+    for x in range(source.size - 1):
+        left, step = source[x], source[x + 1] - source[x]
+        for phase in range(factor):
+            target[factor * x + factor // 2 + phase] = left + step * np.float32((phase + 0.5) / factor)
+    for x in range(factor // 2):
+        target[x], target[target.size - 1 - x] = source[0], source[source.size - 1]
+
+
+@kernel
+def _scale_row(source: Array, target: Array) -> None:
+    """The factors of a 640-pixel image have loops of their own, which need no look-ups."""
+    if target.size == 2 * source.size:
+        _widen(source, target, 2)
+    elif target.size == 4 * source.size:
+        _widen(source, target, 4)
+    elif source.size == target.size:
+        for x in range(target.size):
+            target[x] = source[x]
+    elif source.size == 2 * target.size:
+        for x in range(target.size):
+            target[x] = _HALF * (source[2 * x] + source[2 * x + 1])
+    else:
+        step, last = np.float32(source.size / target.size), np.int32(source.size - 1)
+        for x in range(target.size):
+            place = max((np.float32(np.int32(x)) + _HALF) * step - _HALF, _ZERO)
+            left = np.int32(place)
+            a, b = source[np.uint32(left)], source[np.uint32(min(np.int32(left + 1), last))]
+            target[x] = a + (b - a) * (place - np.float32(left))
+
+
+@kernel
+def _blend_rows(plane: Array, row: int, rows: int, target: Array) -> None:
+    """One row of the plane, scaled to a height of `rows`."""
+    a, b, t = _between(row, rows, len(plane))
+    for x in range(target.size):
+        target[x] = plane[a, x] + t * (plane[b, x] - plane[a, x])
+
+
+@kernel
+def measure_thermal(thermal: Array, warmths: Array) -> tuple[float, float]:
+    """Its level and spread. Fills in the warmth of each grey level."""
+    total = 0
+    for row in range(len(thermal)):
+        part = np.uint32(0)
+        for x in range(thermal.shape[1]):
+            part = np.uint32(part + thermal[row, x])
+        total += int(part)
+    level = total / thermal.size
+    # The pixels above the mean carry half of the distance.
+    whole, count, total = np.uint8(level), 0, 0
+    for row in range(len(thermal)):
+        part, above = np.uint32(0), np.uint32(0)
+        for x in range(thermal.shape[1]):
+            part = np.uint32(part + (thermal[row, x] if thermal[row, x] > whole else np.uint8(0)))
+            above = np.uint32(above + (thermal[row, x] > whole))
+        total, count = total + int(part), count + int(above)
+    level, spread = level / 255, 2 * (total - count * level) / thermal.size / 255 + MIN_SPREAD
+    for grey in range(256):
+        warmths[grey] = math.asinh((grey / 255 - level) / (WARMTH_UNIT * math.sqrt(spread)))
+    return level, spread
+
+
+@kernel
+def shrink_colour(bgr: Array, white: int, planes: Array) -> None:
+    """Fills in Y, Cr and Cb."""
+    m, width, unit = BGR_TO_YCRCB, bgr.shape[1] // 3, np.float32(1 / white)
+    pixels, wide = np.empty(3 * width, np.float32), np.empty((3, width), np.float32)
+    y, cr, cb = wide[0], wide[1], wide[2]
+    for row in range(planes.shape[1]):
+        above, below, t = _between(row, planes.shape[1], len(bgr))
+        upper, lower = (_ONE - t) * unit, t * unit
+        for x in range(3 * width):
+            pixels[x] = upper * np.float32(bgr[above, x]) + lower * np.float32(bgr[below, x])
+        for x in range(width):
+            b, g, r = pixels[3 * x], pixels[3 * x + 1], pixels[3 * x + 2]
+            y[x] = m[0, 0] * b + m[0, 1] * g + m[0, 2] * r
+            cr[x] = m[1, 0] * b + m[1, 1] * g + m[1, 2] * r
+            cb[x] = m[2, 0] * b + m[2, 1] * g + m[2, 2] * r
+        _scale_row(y, planes[0, row])
+        _scale_row(cr, planes[2, row])
+        _scale_row(cb, planes[3, row])
+
+
+@kernel
+def shrink_warmth(thermal: Array, warmths: Array, plane: Array) -> None:
+    wide = np.empty(thermal.shape[1], np.float32)
+    for row in range(len(plane)):
+        above, below, t = _between(row, len(plane), len(thermal))
+        for x in range(wide.size):
+            wide[x] = (_ONE - t) * warmths[thermal[above, x]] + t * warmths[thermal[below, x]]
+        _scale_row(wide, plane[row])
+
+
+@kernel
+def _colour_row(half: Array, maps: Array, row: int, rows: Array, wide: Array) -> None:
+    """One half-resolution row at full width: fused Cr and Cb, and then, if there is room, the enhanced ones."""
+    narrow, saturation, colour = rows[0, : maps.shape[2]], rows[1, : half.shape[2]], rows[2, : half.shape[2]]
+    _blend_rows(maps[6], row, half.shape[1], narrow)
+    _scale_row(narrow, saturation)
+    for plane in range(2):
+        _blend_rows(maps[7 + plane], row, half.shape[1], narrow)
+        _scale_row(narrow, colour)
+        for x in range(colour.size):
+            colour[x] += half[2 + plane, row, x]
+        if len(wide) > 2:
+            _scale_row(colour, wide[2 + plane])
+        for x in range(colour.size):
+            colour[x] *= saturation[x]
+        _scale_row(colour, wide[plane])
+
+
+@kernel
+def _to_bgr(y: Array, upper: Array, lower: Array, t: np.float32, pixels: Array) -> None:
+    """Cr and Cb lie a share `t` of the way from `upper` to `lower`."""
+    m, s = YCRCB_TO_BGR, _ONE - t
+    for x in range(y.size):
+        cr, cb = s * upper[0, x] + t * lower[0, x], s * upper[1, x] + t * lower[1, x]
+        for channel in range(3):
+            value = (y[x] + m[channel, 1] * cr + m[channel, 2] * cb) * _WHITE + _HALF
+            pixels[3 * x + channel] = np.int32(min(max(value, _ZERO), _WHITE))
+
+
+@kernel
+def apply_plan(
+    bgr: Array,
+    white: int,
+    thermal: Array,
+    warmths: Array,
+    half: Array,
+    maps: Array,
+    images: Array,
+    start: int,
+    stop: int,
+) -> None:
+    """Draws some rows of the fused image and, if `images` holds two, of the enhanced one. `maps` are a Plan's."""
+    m, (height, width), unit = BGR_TO_YCRCB, thermal.shape, np.float32(1 / white)
+    # The two rows that the present one lies between, at full width. Row r is kept at r % 2.
+    wide, colour = np.empty((2, 6, width), np.float32), np.empty((2, 2 * len(images), width), np.float32)
+    wide_rows, colour_rows = _between(start, height, maps.shape[1])[0], _between(start, height, half.shape[1])[0]
+    light, heat = np.empty(width, np.float32), np.empty(width, np.float32)
+    spare = np.empty((3, max(width, maps.shape[2])), np.float32)
+    for row in range(start, stop):
+        above, below, t = _between(row, height, maps.shape[1])
+        while wide_rows <= below:
+            for plane in range(6):
+                _scale_row(maps[plane, wide_rows], wide[wide_rows % 2, plane])
+            wide_rows += 1
+        a, b, s, pixels = wide[above % 2], wide[below % 2], _ONE - t, bgr[row]
+        for x in range(width):
+            y = unit * (
+                m[0, 0] * np.float32(pixels[3 * x])
+                + m[0, 1] * np.float32(pixels[3 * x + 1])
+                + m[0, 2] * np.float32(pixels[3 * x + 2])
+            )
+            light[x] = y / _illumination(y, s * a[0, x] + t * b[0, x])
+        for x in range(width):
+            heat[x] = warmths[thermal[row, x]]
+        for x in range(width):
+            excess = max(heat[x] - (s * a[5, x] + t * b[5, x]), _ZERO)
+            keep, gain = s * a[1, x] + t * b[1, x], s * a[2, x] + t * b[2, x]
+            offset, hot = s * a[3, x] + t * b[3, x], s * a[4, x] + t * b[4, x]
+            heat[x] = _fused_luma(light[x], heat[x], excess, keep, gain, offset, hot)
+
+        above, below, t = _between(row, height, half.shape[1])
+        while colour_rows <= below:
+            _colour_row(half, maps, colour_rows, spare, colour[colour_rows % 2])
+            colour_rows += 1
+        _to_bgr(heat, colour[above % 2], colour[below % 2], t, images[0, row])
+        if len(images) > 1:
+            _to_bgr(light, colour[above % 2, 2:], colour[below % 2, 2:], t, images[1, row])
+
+
+@kernel
+def fade(images: Array, coverage: Array, start: int, stop: int) -> None:
+    """Fades some rows of the fused image into the enhanced one, towards the edge of the thermal view."""
+    shares = np.empty(images.shape[2], np.float32)
+    for row in range(start, stop):
+        fused, enhanced, own = images[0, row], images[1, row], coverage[row]
+        for x in range(own.size):
+            shares[3 * x] = shares[3 * x + 1] = shares[3 * x + 2] = own[x]
+        for x in range(shares.size):
+            outside = np.float32(enhanced[x])
+            fused[x] = np.int32(outside + (np.float32(fused[x]) - outside) * shares[x] + _HALF)

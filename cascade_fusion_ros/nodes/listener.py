@@ -1,0 +1,130 @@
+"""The running system's two cameras as a source. It only subscribes."""
+
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import rclpy
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.logging import LoggingSeverity
+from rclpy.node import Node
+from rclpy.validate_full_topic_name import validate_full_topic_name
+
+from cascade_fusion_ros.base.errors import InputError, one_line
+from cascade_fusion_ros.base.settings import InputSettings, PipelineSettings
+from cascade_fusion_ros.cameras.choosing import absolute, choose_cameras
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, Frame, frame_of
+from cascade_fusion_ros.cameras.health import SILENCE_S
+from cascade_fusion_ros.cameras.topics import info_topic
+from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE
+from cascade_fusion_ros.nodes.context import spin_until
+from cascade_fusion_ros.nodes.inputs import Input
+from cascade_fusion_ros.nodes.rig_inputs import RigInputs
+from cascade_fusion_ros.pipeline.monitor import Monitor
+from cascade_fusion_ros.recordings.source import Info, Source, Transforms
+from cascade_fusion_ros.rig.state import RigMessages, RigState
+
+_DISCOVERY_S = 3.5  # a Fast DDS process announces itself every 3 s
+_FOLLOW_S = 0.3
+
+
+def _first_message(node: Node, topic: str) -> Any:
+    messages: list[Any] = []
+    source = Input(node, Monitor(), topic, messages.append, InputSettings(), "camera")
+    deadline = time.monotonic() + _DISCOVERY_S
+    spin_until(node, lambda: bool(messages) or time.monotonic() > deadline)
+    source.close()
+    return next(iter(messages), None)
+
+
+class _RigLog(RigMessages):
+    def __init__(self) -> None:
+        super().__init__()
+        self.infos: dict[Camera, Info] = {}
+        self.transforms: list[Transforms] = []
+
+    def add_info(self, camera: Camera, info: Any) -> None:
+        super().add_info(camera, info)
+        self.infos[camera] = Info(camera, info, time.monotonic_ns())
+
+    def add_transforms(self, message: Any) -> None:
+        super().add_transforms(message)
+        self.transforms.append(Transforms(message, time.monotonic_ns(), static=False))
+
+
+class LiveSource(Source):
+    """It subscribes as the fusion node does, within a ROS context. `items` ends a little after `seconds`."""
+
+    stamped = True
+
+    def __init__(self, topics: Mapping[Camera, str | None], settings: PipelineSettings, seconds: float) -> None:
+        given = absolute(topics)
+        try:
+            for name in given.values():
+                validate_full_topic_name(name)
+        except InvalidTopicNameException as error:
+            raise InputError(one_line(error).removesuffix(" ^")) from error
+        self._node = node = Node("cascade_fusion_doctor", enable_rosout=False, start_parameter_services=False)
+        node.get_logger().set_level(LoggingSeverity.WARN)
+        if len(given) < len(CAMERAS):
+            time.sleep(_DISCOVERY_S)
+        published = [
+            name
+            for name, types in node.get_topic_names_and_types()
+            if {IMAGE, COMPRESSED_IMAGE} & set(types) and node.count_publishers(name)
+        ]
+        if not published and len(given) < len(CAMERAS):
+            raise InputError(
+                "found no cameras: nothing publishes images; start the drivers, and compare the domain and "
+                "discovery settings above with theirs"
+            )
+        # A given topic that nobody publishes is explained after listening.
+        listing = f"the image topics are {', '.join(sorted(published))}"
+        self.names = choose_cameras(published, given, partial(_first_message, node), listing)
+        self._seconds, self._monitor, self._log = seconds, Monitor(), _RigLog()
+        self._rig = self._log.serve(RigState(settings, topics=self.names))
+        self._arrived: deque[Frame] = deque()
+        self._rig_inputs = RigInputs(node, self._monitor, self._log, {x: info_topic(self.names[x]) for x in CAMERAS})
+        self._inputs = {
+            x: Input(node, self._monitor, self.names[x], partial(self._on_image, x), getattr(settings, x), x)
+            for x in CAMERAS
+        }
+
+    def _on_image(self, camera: Camera, message: Any) -> None:
+        self._arrived.append(frame_of(camera, message, time.monotonic_ns(), self._node.get_clock().now().nanoseconds))
+        self._log.add_frame_id(camera, message.header.frame_id)
+        self._monitor.record(camera)
+
+    def items(self) -> Iterator[Frame]:
+        end, followed = time.monotonic() + self._seconds + _DISCOVERY_S, 0.0
+        while (now := time.monotonic()) < end:
+            if now - followed > _FOLLOW_S:
+                followed = now
+                for source in self._inputs.values():
+                    source.follow()
+                self._rig_inputs.follow(self._rig, self._rig.description)
+            rclpy.spin_once(self._node, timeout_sec=_FOLLOW_S)
+            while self._arrived:
+                yield self._arrived.popleft()
+
+    def rig_messages(self) -> list[Info | Transforms]:
+        """Those that came while `items` was read."""
+        return [*self._log.infos.values(), *self._log.transforms]
+
+    def qos(self) -> dict[Camera, str]:
+        publishers = {x: self._node.get_publishers_info_by_topic(self.names[x]) for x in CAMERAS}
+        return {
+            camera: " and ".join(sorted({x.qos_profile.reliability.name.lower() for x in infos}))
+            for camera, infos in publishers.items()
+        }
+
+    def errors(self) -> list[str]:
+        """Why a camera has sent nothing, or nothing lately."""
+        ages = {camera: self._monitor.age_s(camera) for camera in CAMERAS}
+        silent = [camera for camera, age_s in ages.items() if age_s is None or age_s > SILENCE_S]
+        return [self._inputs[x].explain_silence()[1] for x in silent] + [x.message for x in self._monitor.faults()]
+
+    def close(self) -> None:
+        self._node.destroy_node()

@@ -1,1 +1,0 @@
-"""What is in the picture: boxes, and how they are shown."""

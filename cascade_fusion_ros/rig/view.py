@@ -1,0 +1,47 @@
+"""A camera, and where it stands over the ground."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.rig.camera import CameraModel
+from cascade_fusion_ros.rig.poses import LEAST_HEIGHT_M
+
+_ROLL_KNOWN = 0.3  # of the up direction, in the image's plane: a camera that looks straight down has no upright
+
+
+def camera_pose(height_m: float, pitch_rad: float = 0.0) -> Array:
+    """`base_from_camera` of a camera above the origin that looks along x. A positive pitch looks down, as in ROS."""
+    sin, cos = math.sin(pitch_rad), math.cos(pitch_rad)
+    return np.array([[0, -sin, cos, 0], [-1, 0, 0, 0], [0, -cos, -sin, height_m], [0, 0, 0, 1]], float)
+
+
+_LEVEL = camera_pose(0)
+
+
+class View(NamedTuple):
+    """A camera, and the 4x4 pose of its optical frame in a base frame whose plane z = 0 is the ground.
+
+    Without a pose, range comes from people's height alone, as seen by a level camera at the origin.
+    """
+
+    camera: CameraModel
+    base_from_camera: Array | None = None
+
+    @property
+    def pose(self) -> Array:
+        return _LEVEL if self.base_from_camera is None else self.base_from_camera
+
+    @property
+    def height_m(self) -> float | None:
+        """Above the ground. A base frame at the camera's own height, or above it, does not say where that is."""
+        height = float(self.pose[2, 3])
+        return height if height >= LEAST_HEIGHT_M else None
+
+    @property
+    def quarter_turns(self) -> int:
+        """How often `np.rot90` must turn the image for people to stand upright in it."""
+        right, down, _ = self.pose[2, :3].tolist()
+        return round(math.atan2(right, -down) / (math.pi / 2)) % 4 if math.hypot(right, down) > _ROLL_KNOWN else 0

@@ -1,0 +1,1 @@
+"""Following people from frame to frame, and placing them in metres."""

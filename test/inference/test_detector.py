@@ -1,0 +1,125 @@
+import functools
+import http.server
+import os
+import threading
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from cascade_fusion_ros.base.errors import FusionError
+from cascade_fusion_ros.base.settings import DetectorSettings
+from cascade_fusion_ros.inference.detector import Detector
+from cascade_fusion_ros.inference.export import to_onnx
+from cascade_fusion_ros.inference.letterbox import Letterbox, suppress
+from cascade_fusion_ros.networks.download import cached_weights
+from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
+
+from support import cli, read_pair
+
+
+@pytest.fixture(scope="module")
+def street():
+    return read_pair("train/msrs", "00218D")[0]
+
+
+def detector(weights, adapter="none", **settings):
+    return Detector(DetectorSettings(weights=str(weights), adapter=adapter, device="cpu", **settings))
+
+
+def test_it_finds_the_person_at_any_size(weights, street):
+    yolo = detector(weights)
+    (box,) = yolo.detect(street)
+    assert (box.name, box[1:5]) == ("person", pytest.approx((117, 147, 210, 335), abs=10))
+    doubled = street.repeat(2, 0).repeat(2, 1)[:957]
+    assert yolo.detect(doubled)[0][1:5] == pytest.approx(2 * np.array(box[1:5]), abs=12)
+    assert len({box.name for box in detector(weights, classes=["all"]).detect(street)}) > 1
+    with pytest.raises(FusionError, match="no class 'unicorn'"):
+        detector(weights, classes=["unicorn"])
+
+
+def test_it_is_differentiable(weights):
+    image = torch.rand(1, 3, 64, 64, requires_grad=True)
+    load_checkpoint(weights)(image)[..., 4].sum().backward()
+    assert image.grad.abs().sum() > 0
+
+
+def test_suppression_is_by_class_and_boxes_return_to_the_image():
+    rows = np.array(
+        [[50, 50, 20, 20, 0.9, 1, 0], [52, 50, 20, 20, 0.8, 1, 0.5], [5, 50, 20, 20, 0.3, 1, 0]], np.float32
+    )
+    boxes = suppress(Letterbox((200, 100), (100, 100), 100).undo(rows), {0: "a", 1: "b"}, (200, 100), 0.25, 0.45)
+    assert [box[:5] for box in boxes] == [("a", 80, 30, 120, 70), ("b", 84, 30, 124, 70), ("a", 0, 30, 30, 70)]
+
+
+def save_onnx(path, network, side, **metadata):
+    model = to_onnx(network, {"images": torch.zeros(1, 3, side, side)}, [])
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, path)
+    return path
+
+
+def test_a_fixed_size_onnx_file(weights, street, tmp_path):
+    network = load_checkpoint(weights)
+    path = save_onnx(tmp_path / "m.onnx", network, 640, stride="32", names=str(dict(enumerate(network.names))))
+    assert detector(path, input_size=320).detect(street)[0][1:5] == pytest.approx(
+        detector(weights).detect(street)[0][1:5], abs=8
+    )
+
+
+class Runs:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def test_no_code_runs_from_a_checkpoint(tmp_path):
+    torch.save({"model": Runs(tmp_path / "ran")}, tmp_path / "m.pt")
+    with pytest.raises(FusionError, match=r"m\.pt is"):
+        detector(tmp_path / "m.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_other_kinds_of_model_are_named(tmp_path, weights):
+    torch.save({"conv.weight": torch.zeros(1)}, tmp_path / "state.pt")
+    torch.save({"model": torch.nn.Linear(1, 1)}, tmp_path / "linear.pt")
+    (tmp_path / "cut.pt").write_bytes(weights.read_bytes()[:100_000])
+    (tmp_path / "m.engine").touch()
+    layers = {"v8": torch.nn.Flatten(2), "classes": torch.nn.Flatten(), "heads": torch.nn.Unflatten(3, (4, 8))}
+    for name, layer in layers.items():
+        save_onnx(tmp_path / f"{name}.onnx", layer, 32)
+    kinds = {
+        "state.pt": "state dict",
+        "linear.pt": "a Linear",
+        "cut.pt": "truncated",
+        "m.engine": "TensorRT",
+        "v8.onnx": "YOLOv8",
+        "heads.onnx": "heads are not decoded",
+        "classes.onnx": "classifier",
+    }
+    for name, kind in kinds.items():
+        with pytest.raises(FusionError, match=kind):
+            detector(tmp_path / name)
+
+
+def test_download_checks_the_sum(tmp_path, weights, monkeypatch, capsys):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    (tmp_path / "good.pt").write_bytes(weights.read_bytes())
+    (tmp_path / "bad.pt").write_bytes(weights.read_bytes()[:-1])
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+
+        def download(name):
+            return cli("download", "yolov5n", "--url", f"http://127.0.0.1:{server.server_port}/{name}")
+
+        assert download("missing.pt") == download("bad.pt") == 1
+        assert "SHA256" in capsys.readouterr().err
+        assert not list(cached_weights().parent.iterdir())
+        assert download("good.pt") == 0
+        server.shutdown()
+    assert detector("").weights.read_bytes() == weights.read_bytes()

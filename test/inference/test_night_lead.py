@@ -1,0 +1,49 @@
+"""The product's lead, through `Pipeline` on the validation pairs. The test sets would become a thing to tune to."""
+
+import shutil
+
+import pytest
+
+from cascade_fusion_ros import Pipeline
+from cascade_fusion_ros.base.errors import ModelError
+from cascade_fusion_ros.datasets.folders import find_pairs
+from cascade_fusion_ros.datasets.pairs import load_pair
+from cascade_fusion_ros.evaluation.precision import SCORE_THRESHOLD, Precision
+from cascade_fusion_ros.inference.detector import find_adapter
+
+from support import raw_counts, shared
+
+
+def test_night_leads_with_both_cameras_and_holds_with_one(weights):
+    pairs = [load_pair(files, None) for files in find_pairs(shared("data/val/m3fd"))]
+
+    def ap50(find):
+        return Precision([pair.boxes for pair in pairs], [find(pair) for pair in pairs], "person").ap50
+
+    def through(pipeline, cameras=lambda pair: (pair.visible, pair.thermal)):
+        return ap50(lambda pair: pipeline.reset() or pipeline.process(*cameras(pair)).detections)
+
+    night, stock, distant = (
+        Pipeline(weights, device="cpu", score_threshold=SCORE_THRESHOLD, threads=1, **options)
+        for options in ({}, {"adapter": "none"}, {"distant": "always"})
+    )
+    both = through(night)
+    visible, thermal = (
+        ap50(lambda pair, camera=camera: stock.perception.detector.detect(getattr(pair, camera)))
+        for camera in ("visible", "thermal")
+    )
+    assert both > max(55, through(stock) + 6, visible + 10, thermal + 10)
+    assert through(distant) > 63
+    assert through(night, lambda pair: (pair.visible, raw_counts(pair.thermal))) > both - 3
+    assert through(night, lambda pair: (pair.visible, None)) > visible - 3
+    assert through(night, lambda pair: (None, pair.thermal)) > thermal - 3
+
+
+def test_night_is_applied_to_the_stock_weights_alone(weights, tmp_path):
+    renamed = shutil.copy(weights, tmp_path / "mine.pt")
+    assert find_adapter(renamed, "auto").stem == "night"
+    assert find_adapter(renamed, "None") is None
+    renamed.write_bytes(weights.read_bytes() + b"\0")
+    assert find_adapter(renamed, "auto") is None
+    with pytest.raises(ModelError, match="trained from other weights"):
+        find_adapter(renamed, "night")

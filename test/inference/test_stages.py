@@ -1,0 +1,168 @@
+"""The CUDA path as far as it can be shown without a GPU: the same stages and runner, on PyTorch's CPU."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from cascade_fusion_ros import FusionError, Pipeline, ThermalSettings
+from cascade_fusion_ros.cameras.tonemap import fixed_window
+from cascade_fusion_ros.inference import cpu, cuda, replay
+from cascade_fusion_ros.inference.detector import torch_network
+from cascade_fusion_ros.inference.engine import FusionInput
+from cascade_fusion_ros.inference.stages import FusionStage
+from cascade_fusion_ros.networks.cascades import to_module
+from cascade_fusion_ros.networks.model_file import SHIPPED, load_model
+from cascade_fusion_ros.rig.registration import Warp
+
+from support import assert_same_boxes, difference, narrow_rig, raw_counts, street
+
+WINDOW = fixed_window(ThermalSettings(), np.dtype(np.uint8))
+
+
+def on_torch(pipeline):
+    pipeline.engine = cuda.TorchEngine(load_model(pipeline.settings.model), "cpu")
+    if pipeline.perception:
+        detector = pipeline.perception.detector
+        detector.backend = cuda.TorchDetector(torch_network(detector.settings), "cpu")
+    return pipeline
+
+
+def assert_alike(make, visible, thermal, levels, rounded=0.0):
+    """A share of the thermal pixels may be `rounded` the other way, which `drive` can amplify."""
+    ours, theirs = (x.fuse(visible, thermal, enhanced=True, always=True) for x in (make(), on_torch(make())))
+    assert ours.cameras == theirs.cameras
+    heat = difference(ours.pictures.thermal, theirs.pictures.thermal.numpy())
+    assert heat.max() <= 1
+    assert heat.mean() <= rounded
+    assert np.percentile(difference(ours.fused, theirs.fused)[heat == 0], 99.9 if heat.any() else 100) <= levels
+    assert ours.enhanced is None or difference(ours.enhanced, theirs.enhanced).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("model", "size"),
+    [*(("drive", x) for x in [(640, 480), (533, 311), (1280, 1024), (61, 97), (2, 3), (700, 9)]), ("paper", (341, 60))],
+)
+@pytest.mark.parametrize("deep", [False, True])
+def test_the_cpu_path_matches_pytorch(model, size, deep):
+    visible, thermal = street(size)
+    assert_alike(
+        lambda: Pipeline(model=model, device="cpu"), visible.astype(np.uint16) * 250 if deep else visible, thermal, 1
+    )
+
+
+@pytest.mark.parametrize("thermal_size", [(160, 120), (500, 375), (320, 240)])
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize("kind", ["counts", "kelvin", "black hot", "dead"])
+def test_a_real_rig_matches_within_two_levels(thermal_size, calibrated, kind):
+    visible, counts = street((320, 240))[0], raw_counts(street(thermal_size)[1])
+    counts += np.random.default_rng(0).integers(0, 10, counts.shape, np.uint16)  # or a whole flat sky may be a tie
+    thermal = {"kelvin": counts / 100, "dead": None}.get(kind, counts)
+    rig = narrow_rig((320, 240), thermal_size) if calibrated else None
+    settings = {"calibration": rig, "thermal": {"black_hot": kind == "black hot"}}
+    # OpenCV scales in a fixed point of its own.
+    scaled = thermal_size != (320, 240) and not calibrated
+    assert_alike(lambda: Pipeline(device="cpu", **settings), visible, thermal, 2, 0.15 if scaled else 0.02)
+
+
+def test_other_weights_and_a_shift_are_followed_too():
+    shipped, random = load_model("drive"), np.random.default_rng(0)
+    changed = {
+        name: value + random.normal(0, 0.3, value.shape).astype(np.float32)
+        for name, value in shipped.weights.items()
+        if name.startswith(("llenet", "ixnet.head"))
+    }
+    model = replace(shipped, weights=shipped.weights | changed)
+    job = FusionInput(*street((320, 240)), 255, WINDOW, Warp(None, (320, 240), (320, 240)), (3.0, -2.0))
+    ours, theirs = (engine.run(job)[0] for engine in (cpu.CpuEngine(model, 3), cuda.TorchEngine(model, "cpu")))
+    assert difference(ours, theirs).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "settings", [{"adapter": "none"}, {"distant": "always", "calibration": narrow_rig((800, 600), (800, 600))}]
+)
+def test_detections_match(weights, day_pair, settings):
+    pair = [cv2.resize(image, (800, 600)) for image in day_pair]
+    ours, theirs = (Pipeline(weights, device="cpu", input_size=320, **settings) for _ in range(2))
+    assert_same_boxes(on_torch(theirs).perception.detector.detect(pair[0]), ours.perception.detector.detect(pair[0]))
+    assert_same_boxes(ours.process(*pair).detections, theirs.process(*pair).detections)
+
+
+@pytest.mark.parametrize("model", SHIPPED)
+def test_each_stage_traces_whole_and_reads_nothing_on_the_host(model, weights, monkeypatch):
+    steps = []
+    prepare = replay.StageRunner._prepare
+    monkeypatch.setattr(replay.StageRunner, "_prepare", lambda *x: steps.append(x[1:]) or prepare(*x))
+    pipeline = Pipeline(
+        weights if model == "drive" else None, model, "cpu", narrow_rig((96, 64), (80, 64)), input_size=64
+    )
+    on_torch(pipeline).process(street((96, 64))[0], raw_counts(street((80, 64))[1]))
+    assert len(steps) == 1 + (model == "drive")
+    for step, examples in steps:
+        inputs = [torch.tensor(np.asarray(x)) for x in examples]
+        with torch.no_grad():
+            expected = step(*inputs)[0][0]
+            assert torch.equal(torch.compile(step, backend="eager", fullgraph=True)(*inputs)[0][0], expected)
+            # A meta tensor has no values, so reading one raises.
+            assert step.to("meta")(*(x.to("meta") for x in inputs))[0][0].shape == expected.shape
+
+
+@pytest.mark.parametrize("model", SHIPPED)
+def test_half_precision_stays_within_two_levels(model):
+    visible, thermal = street((48, 32))
+    stage = FusionStage(to_module(load_model(model)), Warp(None, (48, 32), (48, 32)), (48, 32))
+    inputs = [torch.tensor(x) for x in (visible, thermal, 255.0, WINDOW, (0.0, 0.0))]
+    with torch.no_grad():
+        full = stage(*inputs)[0]
+        with torch.autocast("cpu", torch.float16):
+            assert np.percentile((stage(*inputs)[0] - full).abs(), 99.9) <= 2
+
+
+def test_eager_runs_and_says_so_where_there_is_no_graph_and_results_stay_the_callers_own():
+    pipeline = on_torch(Pipeline(device="cpu"))
+    first = pipeline.process(*street((96, 64)))
+    kept = first.fused.copy(), first.thermal.copy()
+    pipeline.process(*(255 - image for image in street((96, 64))))
+    assert all(np.array_equal(*pair) for pair in zip(kept, (first.fused, first.thermal), strict=True))
+    assert first.fused.flags.writeable
+    assert pipeline.engine.problem.startswith("the CUDA graph failed, so eager PyTorch runs")
+    assert pipeline.engine.description == "cpu (PyTorch, eager)"
+
+
+@pytest.mark.parametrize("error", [0, 3])
+def test_a_graph_is_kept_only_if_it_agrees_and_only_for_the_last_few_shapes(monkeypatch, error):
+    made = []
+
+    class Graph(replay._Eager):
+        def _launch(self):
+            made.append(self)
+            super()._launch()
+            self._back[0] += error
+
+    monkeypatch.setattr(replay, "_Graph", Graph)
+    pipeline = on_torch(Pipeline(device="cpu"))
+    for width in (32, 40, 32, 48, 56, 64, 32, 40):
+        visible, thermal = street((width, 32))
+        assert (
+            difference(
+                pipeline.process(visible, thermal).fused, Pipeline(device="cpu").process(visible, thermal).fused
+            ).max()
+            <= 1
+        )
+    assert len(set(made)) == 6
+    assert ("differs" in (pipeline.engine.problem or "")) == bool(error)
+
+
+def test_nan_and_a_full_device_lose_one_frame():
+    pipeline, pair = on_torch(Pipeline(device="cpu")), street((96, 64))
+
+    def full(*_):
+        raise torch.cuda.OutOfMemoryError
+
+    head = pipeline.engine._cascade.ixnet.head
+    for hook, cause in ((full, "out of memory"), (lambda _, __, result: result * np.nan, "NaN")):
+        with head.register_forward_hook(hook), pytest.raises(FusionError, match=cause):
+            pipeline.process(*pair)
+        assert pipeline.process(*pair).fused.shape == (64, 96, 3)
