@@ -101,6 +101,31 @@ class Detector:
         if self.distant and self.backend.fixed_canvas:
             raise ModelError(f"{self.weights} has a fixed size, so it cannot take a closer look; set distant to never")
 
+    @property
+    def description(self) -> str:
+        """The device and the runtime."""
+        return self.backend.description
+
+    @property
+    def problem(self) -> str | None:
+        """Why a slower path runs than the one that was asked for."""
+        return self.backend.problem
+
+    @property
+    def model_name(self) -> str:
+        return f"{self.weights.name} + {self.adapter.stem}" if self.adapter else self.weights.name
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of those that are reported."""
+        return list(self.backend.classes.values())
+
+    def change(self, settings: DetectorSettings) -> None:
+        """Take new thresholds, classes or horizon. If they are refused, nothing changes."""
+        if settings.classes != self.settings.classes:
+            self.backend = Detector(settings).backend
+        self.settings = settings
+
     def detect(self, bgr: Array) -> list[Box]:
         """The objects in any one image, in its pixels, best first."""
         return self.find(Pictures(in_eight_bits("visible", bgr, ThermalSettings())))
