@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from cascade_fusion_ros.base.settings import ThermalSettings
     from cascade_fusion_ros.pipeline.fuser import Fuser
     from cascade_fusion_ros.pipeline.pipeline import Pipeline
+    from cascade_fusion_ros.tracking.tracker import Tracker
 
-__all__ = ["Fuser", "FusionError", "Pipeline", "ThermalSettings"]
+__all__ = ["Fuser", "FusionError", "Pipeline", "ThermalSettings", "Tracker"]
 _MODULES = {
     "Fuser": "pipeline.fuser",
     "FusionError": "base.errors",
     "Pipeline": "pipeline.pipeline",
     "ThermalSettings": "base.settings",
+    "Tracker": "tracking.tracker",
 }
 
 

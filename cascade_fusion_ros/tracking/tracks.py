@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box, class_key
-from cascade_fusion_ros.base.images import Array, Size, size_of
+from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.rig.view import View
 from cascade_fusion_ros.tracking import association, ground, kalman, positions
 from cascade_fusion_ros.tracking.camera_motion import CameraMotion
+from cascade_fusion_ros.tracking.track import Track as Track
 
 EXPIRY_S = 1.0  # after its last sighting
 MAX_TRACKS = 500
@@ -36,37 +37,6 @@ _ROW = np.dtype(
 def weak_score(threshold: float) -> float:
     """The least score that continues a track, where `threshold` starts one."""
     return 0.4 * threshold
-
-
-class Track(NamedTuple):
-    """An object now. Its box is the detection's if it was `sighted` in this frame, and otherwise a prediction.
-
-    The arrays are in the view's base frame, and None where there is no range.
-    """
-
-    id: int
-    name: str
-    score: float  # of the last sighting
-    left: float
-    top: float
-    right: float
-    bottom: float
-    sighted: bool = True
-    unseen_s: float = 0.0  # since the last sighting
-    position: Array | None = None  # x, y and z of the feet, in metres
-    velocity: Array | None = None  # the rate at which `position` changes, so relative to the vehicle
-    position_covariance: Array | None = None  # 3x3
-    velocity_covariance: Array | None = None
-    size: Array | None = None  # width and height, in metres
-
-    @property
-    def box(self) -> Box:
-        return Box(self.name, self.left, self.top, self.right, self.bottom, self.score, self.id)
-
-    @property
-    def distance(self) -> float | None:
-        """Along the ground from the base frame's origin, in metres."""
-        return None if self.position is None else math.hypot(self.position[0], self.position[1])
 
 
 class Observation(NamedTuple):
@@ -120,10 +90,9 @@ class TrackKeeper:
 
     def update(self, observation: Observation) -> Tracked:
         """A box without an area has no id, nor has one beyond the best MAX_TRACKS."""
-        boxes, time_s, _, view, _, image = observation
+        boxes, time_s, size, view, _, image = observation
         threshold = self._settings.score_threshold
-        assert image is not None
-        seconds = self._advance(time_s, image, view)
+        seconds = self._advance(time_s, size, image, view)
         chosen = [index for index, box in enumerate(boxes) if _has_area(box)]
         if len(chosen) > MAX_TRACKS:
             chosen = heapq.nlargest(MAX_TRACKS, chosen, key=lambda index: boxes[index].score)
@@ -141,9 +110,9 @@ class TrackKeeper:
         strong = [Box._make((*box[:6], ids.get(i))) for i, box in enumerate(boxes) if box.score >= threshold]
         return Tracked(strong, self._tracks(tracks, corners, view))
 
-    def _advance(self, time_s: float, image: Array, view: View | None) -> float:
+    def _advance(self, time_s: float, size: Size, image: Array | None, view: View | None) -> float:
         """Bring the tracks to this frame, and return the time since the last."""
-        seconds, size = time_s - self._time_s, size_of(image)
+        seconds = time_s - self._time_s
         if not 0 <= seconds <= EXPIRY_S:
             self.reset()
             seconds = 0.0
@@ -159,7 +128,8 @@ class TrackKeeper:
         if footing != self._footing:
             self._places = np.zeros_like(self._places)
         self._time_s, self._size, self._footing = time_s, size, footing
-        self._rows["state"] = association.predict(self._rows["state"], seconds, self._motion.shift(image), size)
+        shift = None if image is None else self._motion.shift(image)
+        self._rows["state"] = association.predict(self._rows["state"], seconds, shift, size)
         positions.predict(self._places, seconds)
         return seconds
 

@@ -1,0 +1,64 @@
+"""What the tracker tells of one person or object."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.images import Array
+
+_LIKELY = 1.645  # standard deviations: the truth is nearer than that once in twenty
+_LEAST_SHARE = 0.2  # of the range, however vague it is
+
+
+class Track(NamedTuple):
+    """An object now. Its box is the detection's if it was `sighted` in this frame, and otherwise a prediction.
+
+    The arrays are in the view's base frame, and None where there is no range.
+    """
+
+    id: int
+    name: str
+    score: float  # of the last sighting
+    left: float
+    top: float
+    right: float
+    bottom: float
+    sighted: bool = True
+    unseen_s: float = 0.0  # since the last sighting
+    position: Array | None = None  # x, y and z of the feet, in metres
+    velocity: Array | None = None  # the rate at which `position` changes, so relative to the vehicle
+    position_covariance: Array | None = None  # 3x3
+    velocity_covariance: Array | None = None
+    size: Array | None = None  # width and height, in metres
+    probability: float = 1.0  # of being real
+    ground_velocity: Array | None = None  # over the ground, in the base frame's axes; None without a pose
+    time_to_collision_s: float = math.inf
+
+    @property
+    def box(self) -> Box:
+        return Box(self.name, self.left, self.top, self.right, self.bottom, self.score, self.id)
+
+    @property
+    def distance(self) -> float | None:
+        """Along the ground from the base frame's origin, in metres."""
+        return None if self.position is None else math.hypot(self.position[0], self.position[1])
+
+    @property
+    def range_sigma_m(self) -> float | None:
+        """The standard deviation of `distance`."""
+        if self.position is None or self.position_covariance is None:
+            return None
+        bearing = math.atan2(self.position[1], self.position[0])
+        outward = np.array([math.cos(bearing), math.sin(bearing), 0])
+        return math.sqrt(max(outward @ self.position_covariance @ outward, 0))
+
+    @property
+    def nearest_position(self) -> Array | None:
+        """The nearest likely place, which is the one to brake for."""
+        distance, sigma = self.distance, self.range_sigma_m
+        if self.position is None or not distance or sigma is None:
+            return self.position
+        share = max(1 - _LIKELY * sigma / distance, _LEAST_SHARE)
+        return self.position * (share, share, 1)
