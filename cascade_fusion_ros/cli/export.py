@@ -49,8 +49,9 @@ def run(arguments: Namespace) -> None:
 
 
 def _whole_frame(arguments: Namespace, settings: PipelineSettings) -> onnx.ModelProto:
+    from cascade_fusion_ros.inference.detection_stage import DetectionStage
     from cascade_fusion_ros.inference.export import WholeFrame
-    from cascade_fusion_ros.inference.stages import DetectionStage, FusionStage
+    from cascade_fusion_ros.inference.stages import FusionStage
     from cascade_fusion_ros.networks.cascades import to_module
 
     calibration = Calibration.load(settings.calibration) if settings.calibration else None

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _HERE = Path(__file__).parent
 _NETWORK_FILES = ("yolov5", "yolov5_file", "torch_file", "two_stream")
-_CODE = [_HERE / "export.py", *(_HERE.parent / "networks" / f"{name}.py" for name in _NETWORK_FILES)]
+_CODE = [_HERE / "detector_export.py", *(_HERE.parent / "networks" / f"{name}.py" for name in _NETWORK_FILES)]
 
 
 def load_network(weights: Path, adapter: Path | None = None) -> Any:
@@ -59,7 +59,7 @@ def converted(weights: Path, adapter: Path | None) -> onnx.ModelProto:
 if __name__ == "__main__":
     try:
         with explained_imports():
-            from cascade_fusion_ros.inference.export import detector_graph
+            from cascade_fusion_ros.inference.detector_export import detector_graph
 
         onnx.save(detector_graph(load_network(*map(Path, sys.argv[2:]))), sys.argv[1])
     except (FusionError, ImportError) as failure:

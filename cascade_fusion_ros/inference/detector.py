@@ -95,7 +95,7 @@ class Detector:
         if device == "cpu" or suffix == ".onnx":
             self.backend = OnnxDetector(self.weights, self.adapter, settings.classes, device, settings.threads)
         else:
-            from cascade_fusion_ros.inference.cuda import TorchDetector
+            from cascade_fusion_ros.inference.detection_stage import TorchDetector
 
             self.backend = TorchDetector(torch_network(settings), device, compiled=settings.compile)
         if self.distant and self.backend.fixed_canvas:

@@ -18,14 +18,14 @@ from torch import Tensor, nn
 from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.tonecurve import scene_window
 from cascade_fusion_ros.cameras.tonemap import cropped, fixed_window
-from cascade_fusion_ros.inference.stages import DetectionStage, FusionStage
+from cascade_fusion_ros.inference.detection_stage import DetectionStage
+from cascade_fusion_ros.inference.stages import FusionStage
 from cascade_fusion_ros.networks.drive import DriveCascade
 from cascade_fusion_ros.networks.model_file import GRAPHS
 from cascade_fusion_ros.networks.paper import PaperCascade
-from cascade_fusion_ros.networks.two_stream import TwoStream
 
 _OPSET = 13  # old enough for the TensorRT of every Jetson that runs Humble
-_PLANES, _PIXELS = {2: "height", 3: "width"}, {1: "height", 2: "width"}
+PLANE_AXES, _PIXEL_AXES = {2: "height", 3: "width"}, {1: "height", 2: "width"}
 
 
 def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], **options: Any) -> onnx.ModelProto:
@@ -77,10 +77,10 @@ def shipped_graphs() -> dict[str, onnx.ModelProto]:
     pair, pictures = planes(visible=3, thermal=1), ["fused", "enhanced"]
     pixels = {name: image.permute(0, 2, 3, 1).byte() for name, image in pair.items()}
     return {
-        "drive_cpu": graph(_Plan(), thumbnails, maps, _PLANES),
-        "paper_cpu": graph(PaperCascade(), pair, pictures, _PLANES),
-        "drive": graph(_Cascade(DriveCascade()), pixels, pictures, _PIXELS),
-        "paper": graph(_Cascade(PaperCascade()), pixels, pictures, _PIXELS),
+        "drive_cpu": graph(_Plan(), thumbnails, maps, PLANE_AXES),
+        "paper_cpu": graph(PaperCascade(), pair, pictures, PLANE_AXES),
+        "drive": graph(_Cascade(DriveCascade()), pixels, pictures, _PIXEL_AXES),
+        "paper": graph(_Cascade(PaperCascade()), pixels, pictures, _PIXEL_AXES),
     }
 
 
@@ -116,16 +116,6 @@ class WholeFrame(nn.Module):
         }
         outputs = ["fused", "enhanced", "candidates"][: 2 + (self.detection is not None)]
         return to_onnx(self, inputs, outputs)
-
-
-def detector_graph(network: Any) -> onnx.ModelProto:
-    """For any size, as YOLOv5's exporter has it: from RGB `images` in [0, 1], and any `heat`, to the head's rows."""
-    inputs = {"images": torch.zeros(1, 3, 2 * network.stride, 2 * network.stride)}
-    inputs |= {"heat": inputs["images"][:, :1].clone()} if isinstance(network, TwoStream) else {}
-    axes = {**dict.fromkeys(inputs, _PLANES), "rows": {1: "boxes", 2: "columns"}}
-    graph = to_onnx(network, inputs, ["rows"], dynamic_axes=axes)
-    onnx.helper.set_model_props(graph, {"stride": str(network.stride), "names": str(dict(enumerate(network.names)))})
-    return graph
 
 
 if __name__ == "__main__":

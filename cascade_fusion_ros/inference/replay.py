@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,24 @@ _CAPTURING = threading.Lock()  # a capture begins by waiting for the whole devic
 
 # Returns what goes to the host, and what stays on the device. The first is compared, and the last one is a checksum.
 Step = Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]]
+
+
+class Results(NamedTuple):
+    on_host: list[Array]
+    on_device: list[Tensor]
+
+
+class _Step(nn.Module):
+    """A stage in half precision, with its results sorted into those for the host and those that stay."""
+
+    def __init__(self, stage: nn.Module, device: torch.device, kept: int) -> None:
+        super().__init__()
+        self.stage, self._half, self._kept = stage, device.type == "cuda", kept
+
+    def forward(self, *inputs: Tensor) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        with torch.autocast("cuda", torch.float16, enabled=self._half, cache_enabled=False):
+            results = self.stage(*inputs)
+        return [results[0], *results[max(self._kept, 1) :]], results[: self._kept]
 
 
 class _Eager:
@@ -89,6 +107,8 @@ class _Graph(_Eager):
 class StageRunner:
     """Keeps a stage ready for each of the last few shapes. It serves one thread."""
 
+    _kept = 0  # how many of the stage's first results stay on the device
+
     def __init__(self, device: str, *, compiled: bool) -> None:
         self.device, self._compiled = torch.device(device), compiled
         self.description = f"{device} (PyTorch, float16, {'compiled ' * compiled}CUDA graph)"
@@ -97,25 +117,26 @@ class StageRunner:
         if compiled:
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
 
-    def _run(
-        self, key: Hashable, make: Callable[[], nn.Module], inputs: Sequence[Any], *, keep: bool = False
-    ) -> tuple[list[Array], list[Tensor]]:
+    def _placed(self, network: Any) -> nn.Module:
+        return network.to(self.device, memory_format=torch.channels_last)
+
+    def _run(self, key: Hashable, make: Callable[[], nn.Module], inputs: Sequence[Any]) -> Results:
         key = key, *((type(x), tuple(x.shape), x.dtype) for x in inputs)
         try:
             with torch.no_grad():
                 if key not in self._ready:
                     if len(self._ready) == _KEPT_SHAPES:
                         self._ready.popitem(last=False)
-                    self._ready[key] = self._prepare(make().to(self.device), inputs)
+                    self._ready[key] = self._prepare(_Step(make().to(self.device), self.device, self._kept), inputs)
                 self._ready.move_to_end(key)
-                results, kept = self._ready[key](inputs, keep=keep)
+                results, kept = self._ready[key](inputs, keep=True)
         except torch.cuda.OutOfMemoryError as error:  # this loses one frame only
             self._ready.clear()
             torch.cuda.empty_cache()
             raise ModelError(f"{self.device} is out of memory; free some, or send smaller images") from error
         if not np.isfinite(results[-1]):
             raise ModelError(NOT_FINITE)
-        return results, kept
+        return Results(results, kept)
 
     def _prepare(self, step: Step, inputs: Sequence[Any]) -> _Eager:
         """The fastest way that gives what eager PyTorch gives."""

@@ -10,6 +10,7 @@ import torch
 from cascade_fusion_ros import FusionError, Pipeline, ThermalSettings
 from cascade_fusion_ros.cameras.tonemap import fixed_window
 from cascade_fusion_ros.inference import cpu, cuda, replay
+from cascade_fusion_ros.inference.detection_stage import TorchDetector
 from cascade_fusion_ros.inference.detector import torch_network
 from cascade_fusion_ros.inference.engine import FusionInput
 from cascade_fusion_ros.inference.stages import FusionStage
@@ -26,7 +27,7 @@ def on_torch(pipeline):
     pipeline.engine = cuda.TorchEngine(load_model(pipeline.settings.model), "cpu")
     if pipeline.perception:
         detector = pipeline.perception.detector
-        detector.backend = cuda.TorchDetector(torch_network(detector.settings), "cpu")
+        detector.backend = TorchDetector(torch_network(detector.settings), "cpu")
     return pipeline
 
 
@@ -76,7 +77,9 @@ def test_other_weights_and_a_shift_are_followed_too():
     }
     model = replace(shipped, weights=shipped.weights | changed)
     job = FusionInput(*street((320, 240)), 255, WINDOW, Warp(None, (320, 240), (320, 240)), (3.0, -2.0))
-    ours, theirs = (engine.run(job)[0] for engine in (cpu.CpuEngine(model, 3), cuda.TorchEngine(model, "cpu")))
+    ours, theirs = (
+        engine.run(job)[0] for engine in (cpu.CpuEngine(model, 3, enhanced=False), cuda.TorchEngine(model, "cpu"))
+    )
     assert difference(ours, theirs).max() <= 1
 
 
