@@ -11,7 +11,7 @@ from cascade_fusion_ros.recordings.source import Source
 from cascade_fusion_ros.recordings.synthetic import FPS, FRAMES, drive_view, night_drive
 from cascade_fusion_ros.rig.registration import Calibration
 
-_FAILURE = 0.48, 0.6  # as shares of the length; in the whole drive, that lies between the glare and the fog
+_FAILURE = 0.34, 0.44  # as shares of the length; in the whole drive, that lies between the glare and the fog
 
 
 class DemoDrive(Source):

@@ -1,7 +1,7 @@
 """A synthetic night drive, for a demo and a benchmark that need no data, and with the truth about its people.
 
-It has children, crossings, a bump, an oncoming car's glare, a swerve round a van, and fog. It shows nothing about the
-quality of fusion on real pictures.
+At 10 m/s it passes children, crossings, a bump, an oncoming car's glare, a van and fog. Then the road is empty, until
+someone steps into the lane and the vehicle brakes. It shows nothing about the quality of fusion on real pictures.
 """
 
 import math
@@ -30,7 +30,7 @@ from cascade_fusion_ros.recordings.synthetic.people import WALKERS
 from cascade_fusion_ros.rig.camera import CameraModel
 from cascade_fusion_ros.rig.view import View, camera_pose
 
-__all__ = ["CAMERA_HEIGHT_M", "CAMERA_PITCH_RAD", "FPS", "FRAMES", "Person", "drive_view", "night_drive", "people_in"]
+__all__ = ["CAMERA_HEIGHT_M", "CAMERA_PITCH_RAD", "FPS", "FRAMES", "drive_view", "night_drive", "people_in", "pose_at"]
 
 FPS, FRAMES = 25, 375  # and then it starts again
 _COUNTS_AT_ZERO, _COUNTS_PER_KELVIN = 21_000, 45
@@ -42,7 +42,8 @@ class Person(NamedTuple):
 
     box: Box  # of the whole person, as far as the image reaches; its id is the person's
     position: Array  # of the feet
-    velocity: Array
+    velocity: Array  # the rate at which `position` changes
+    ground_velocity: Array
     height: float
     shown: float  # the share of their box that is in the image and behind nothing
 
@@ -59,6 +60,13 @@ def drive_view(size: Size = SIZE) -> View:
 
 def _time(frame: int) -> float:
     return frame % FRAMES / FPS
+
+
+def pose_at(frame: int) -> Array:
+    """The odometry: the base's 4x4 pose in the street. Like that from wheels, it knows nothing of the pitching."""
+    eye, pose = street.eye_at(_time(frame)), np.eye(4)
+    pose[:3, :3], pose[:2, 3] = eye.turn, eye.position[:2]
+    return pose
 
 
 def _in_base(eye: Eye, point: Array) -> Array:
@@ -85,9 +93,11 @@ def people_in(frame: int, size: Size = SIZE) -> list[Person]:
             shown = float(part.mean() * np.diff(corners, axis=0).prod() / np.diff(whole, axis=0).prod())
             part[:] = 0
             position = _in_base(eye, feet)
-            velocity = (_in_base(later, walker.feet(time_s + step)) - position) / step
+            next_feet = walker.feet(time_s + step)
+            velocity = (_in_base(later, next_feet) - position) / step
+            ground_velocity = (next_feet - feet) @ eye.turn / step
             box = Box("person", *(corners * size / SIZE).ravel().tolist())._replace(id=number + 1)
-            people.append(Person(box, position, velocity, walker.height, shown))
+            people.append(Person(box, position, velocity, ground_velocity, walker.height, shown))
     return people
 
 

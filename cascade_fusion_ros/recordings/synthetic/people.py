@@ -70,14 +70,14 @@ class Walker(NamedTuple):
 WALKERS = (
     Walker(1.80, (17, -3.4), (1.2, 0)),
     Walker(1.66, (31, 1.6), (0, -1.4)),  # these two cross the road, and each other
-    Walker(1.76, (33, -3.2), (0, 1.5)),
+    Walker(1.76, (33, -3.2), (0, 1.8)),
     Walker(1.62, (47, 6.0), (-1.1, 0)),  # beside the oncoming car, and then behind it
     Walker(1.72, (46, -3.9), (-0.8, 0)),
     Walker(1.15, (46, -3.1), (-0.8, 0)),  # a child with that adult
-    Walker(1.28, (58, -2.6), (0, 2.4), 4.6),  # a child who runs across
+    Walker(1.28, (58, -2.6), (0, 2.4), 3.0),  # a child who runs across
     Walker(1.86, (73, 5.9), (0.9, 0)),
-    Walker(1.70, (82, -3.2), (0, 1.5), 8.6),  # from behind the van
+    Walker(1.70, (141, -2.6), (0, 0.9), 10.9),  # steps into the lane from behind the second van
     Walker(1.60, (99, -3.6), (-1.0, 0)),
-    Walker(1.78, (104, 5.4), (0, -1.3), 11.0),  # in the fog
-    Walker(1.68, (112, -4.0), (-0.5, 0)),
+    Walker(1.78, (94, 5.8), (-0.6, 0)),  # in the fog
+    Walker(1.68, (100, -4.4), (-0.5, 0)),
 )

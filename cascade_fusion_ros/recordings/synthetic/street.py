@@ -15,6 +15,7 @@ _RIGHT_KERB, _LEFT_KERB, _KERB_M = -2.4, 5.0, 0.1
 _FRONTS = (-6.0, 8.2)
 _SEEN_M, _HOUSE_M = 96, 12
 _BUMP_S = 2.6
+_SPEED, _BRAKES_AT_S, _BRAKING_S = 10.0, 12.4, 2.5
 
 
 def _ease(value: float, start: float, end: float) -> float:
@@ -23,8 +24,9 @@ def _ease(value: float, start: float, end: float) -> float:
 
 
 def _place(time_s: float) -> tuple[float, float]:
-    along = 6 * time_s + 2.5 * math.sin(time_s / 2)
-    return along, 1.9 * (_ease(along, 46, 66) - _ease(along, 70, 90))  # round the van
+    braked_s = min(_BRAKING_S, max(0.0, time_s - _BRAKES_AT_S))
+    along = _SPEED * (min(time_s, _BRAKES_AT_S) + braked_s - braked_s**2 / (2 * _BRAKING_S))
+    return along, 1.9 * (_ease(along, 48, 78) - _ease(along, 84, 114))  # round the first van
 
 
 def eye_at(time_s: float) -> Eye:
@@ -37,7 +39,7 @@ def eye_at(time_s: float) -> Eye:
 
 
 def fog_at(time_s: float) -> float:
-    return 0.11 * (_ease(time_s, 9.5, 11) - _ease(time_s, 13.6, 15))
+    return 0.11 * (_ease(time_s, 6.4, 7.4) - _ease(time_s, 8.8, 10))
 
 
 def ground_at(left: float) -> float:
@@ -62,12 +64,13 @@ class Car(NamedTuple):
     oncoming: bool
 
     def corners(self) -> Array:
-        return np.array([_across(self.along + length, self.left, 1.8, 0.2, self.height) for length in (0, 4)])
+        return np.array([_across(self.along + length, self.left, 1.8, 0, self.height) for length in (0, 4)])
 
     def paint(self, canvas: Canvas) -> None:
         along, left, height, colour, oncoming = self
         dim, warm = (0.7 * colour[0], 0.7 * colour[1], 0.7 * colour[2]), 3 * oncoming
         inner = left + math.copysign(0.9, canvas.eye.position[1] - left)
+        canvas.face(_across(along + 2, left, 1.8, 0, 0.4), (4, 4, 4), 11 + warm)  # its shadow
         for wheel in (along + 3.2, along + 0.3):
             for side in (-0.77, 0.77):
                 canvas.face(_across(wheel, left + side, 0.26, 0, 0.4), (3, 3, 3), 12 + 2 * warm)
@@ -82,7 +85,8 @@ class Car(NamedTuple):
 
 
 def cars_at(time_s: float) -> list[Car]:
-    return [Car(92 - 8.5 * time_s, 3.4, 1.45, (30, 22, 20), True), Car(66, -1.4, 2.1, (52, 50, 46), False)]
+    vans = [Car(79, -1.4, 2.1, (52, 50, 46), False), Car(136, -2.6, 2.1, (40, 46, 56), False)]
+    return [Car(92 - 8.5 * time_s, 3.4, 1.45, (30, 22, 20), True), *vans]
 
 
 def _house(number: int, left: float, canvas: Canvas) -> None:
