@@ -1,6 +1,6 @@
 """Finding objects in a picture, on any device."""
 
-import hashlib
+import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +11,16 @@ from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
-from cascade_fusion_ros.inference.checkpoint_graph import load_network
 from cascade_fusion_ros.inference.devices import choose_device, onnx_has_cuda
 from cascade_fusion_ros.inference.engine import DetectorInput, Pictures, Runner
 from cascade_fusion_ros.inference.letterbox import Letterbox, canvas_for, suppress
 from cascade_fusion_ros.inference.onnx_detector import OnnxDetector
+from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork, ExportedNetwork
 from cascade_fusion_ros.networks.adapter_file import NIGHT, adapter_path, load_adapter
-from cascade_fusion_ros.networks.download import SHA256, find_weights
+from cascade_fusion_ros.networks.download import SHA256, cached_weights, checksum, find_weights
+from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
+
+log = logging.getLogger(__name__)
 
 _OTHER_FORMATS = {
     ".engine": "a TensorRT engine",
@@ -51,18 +54,24 @@ def find_adapter(weights: Path, request: str) -> Path | None:
     """An adapter is a difference from one checkpoint, and would spoil any other."""
     if request.lower() == "none":
         return None
-    checksum = hashlib.sha256(weights.read_bytes()).hexdigest()
     if request.lower() == "auto":
-        return adapter_path(NIGHT) if checksum == SHA256 else None
-    if load_adapter(request).stock_sha256 != checksum:
+        if checksum(weights) == SHA256:
+            return adapter_path(NIGHT)
+        if weights.name.lower() == cached_weights().name:
+            log.warning("%s is damaged or not v7.0's, by its checksum, so it runs without the adapter", weights)
+        return None
+    if load_adapter(request).stock_sha256 != checksum(weights):
         raise ModelError(f"the adapter {request} was trained from other weights than {weights}; use those, or none")
     return adapter_path(request)
 
 
 def torch_network(settings: DetectorSettings) -> Any:
     """The checkpoint in PyTorch, with its adapter, for the wanted classes alone."""
+    from cascade_fusion_ros.networks.two_stream import TwoStream
+
     weights = find_weights(settings.weights)
-    network = load_network(weights, find_adapter(weights, settings.adapter))
+    stock, adapter = load_checkpoint(weights), find_adapter(weights, settings.adapter)
+    network = TwoStream(stock, load_adapter(adapter)) if adapter else stock
     network.keep_classes(find_classes(network.names, settings.classes))
     return network
 
@@ -92,8 +101,13 @@ class Detector:
             settings.distant == "auto" and device != "cpu" and bool(self.adapter)
         )
         self.backend: Backend
-        if device == "cpu" or suffix == ".onnx":
-            self.backend = OnnxDetector(self.weights, self.adapter, settings.classes, device, settings.threads)
+        if suffix == ".onnx":
+            self.backend = OnnxDetector(
+                ExportedNetwork(self.weights, settings.classes, settings.threads, device), device
+            )
+        elif device == "cpu":
+            network = CheckpointNetwork(self.weights, self.adapter, settings.classes, settings.threads)
+            self.backend = OnnxDetector(network, device)
         else:
             from cascade_fusion_ros.inference.detection_stage import TorchDetector
 

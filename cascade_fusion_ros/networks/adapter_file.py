@@ -1,5 +1,6 @@
 """Adapter files: our trained differences from a stock YOLOv5, which they are useless without."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from cascade_fusion_ros.networks.tensor_file import WEIGHTS, load_tensors, save_
 FORMAT_VERSION = 1
 NIGHT = "night"  # the shipped adapter, and the name of its architecture
 NO_HEAT = 0.38  # the heat of a dead thermal camera, and of whatever lies outside its view
+THERMAL_STEM = "thermal.0.conv.weight"  # it reads one channel, and its difference may be stored for three
 
 
 def heat(warmth: Any) -> Any:
@@ -26,6 +28,22 @@ class AdapterFile:
     differences: dict[str, Array]  # by the name of the parameter of `TwoStream` that each is added to
     config: dict[str, Any]
     stock_sha256: str  # of the checkpoint that they were trained from
+
+    def added_to(self, weights: Mapping[str, Array]) -> dict[str, Array]:
+        if odd := weights.keys() ^ self.differences.keys():
+            raise ModelError(f"the adapter does not fit these detector weights: only one of them has {min(odd)}")
+        sums = {}
+        for name, values in weights.items():
+            difference = self.differences[name]
+            if name == THERMAL_STEM and difference.ndim == values.ndim:
+                difference = difference.sum(1, keepdims=True)
+            if difference.shape != values.shape:
+                raise ModelError(
+                    f"the adapter does not fit these detector weights: its {name} has the shape "
+                    f"{difference.shape}, not {values.shape}"
+                )
+            sums[name] = values + difference
+        return sums
 
     def save(self, path: Path) -> None:
         halves = {name: value.astype(np.float16) for name, value in self.differences.items()}

@@ -1,6 +1,5 @@
 """Numbers that define the networks, shared by PyTorch and the CPU path, which does not import it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,9 +41,3 @@ def grid_size(size: Size) -> Size:
 def half_size(size: Size) -> Size:
     """The resolution at which `drive` carries colour."""
     return _larger(1, size[0] // 2), _larger(1, size[1] // 2)
-
-
-def class_channels(channels: int, classes: int, kept: Sequence[int]) -> list[int]:
-    """The channels of a YOLOv5 head's convolution that serve these classes."""
-    columns = [*range(5), *(5 + index for index in kept)]
-    return [anchor + column for anchor in range(0, channels, 5 + classes) for column in columns]

@@ -1,5 +1,6 @@
 """Detector weights in the user's cache. They are GPL/AGPL, so they never ship with the package."""
 
+import hashlib
 from pathlib import Path
 
 import platformdirs
@@ -19,15 +20,24 @@ def cached_weights() -> Path:
     return cache_folder() / "yolov5n.pt"
 
 
+def checksum(path: Path) -> str:
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
+
+
 def find_weights(weights: str) -> Path:
     """The given file or, for '' and 'yolov5n', the downloaded one. This never downloads."""
-    if weights in ("", "yolov5n"):
-        if not cached_weights().is_file():
-            raise ModelError("no detector weights: give a file as weights, or run 'cascade-fusion download yolov5n'")
-        return cached_weights()
-    path = Path(weights).expanduser()
+    downloaded = weights in ("", "yolov5n")
+    path = cached_weights() if downloaded else Path(weights).expanduser()
     if not path.is_file():
+        if downloaded:
+            raise ModelError("no detector weights: give a file as weights, or run 'cascade-fusion download yolov5n'")
         raise ModelError(f"the detector weights {path} do not exist")
+    # With any other checksum they would pass for the user's own, and run without the adapter.
+    if path.resolve() == cached_weights().resolve() and checksum(path) != SHA256:
+        raise ModelError(f"the downloaded weights {path} are damaged; run 'cascade-fusion download yolov5n' again")
     return path
 
 

@@ -1,4 +1,4 @@
-"""Reading what torch.save wrote, without running any code from it.
+"""Reading what torch.save wrote with NumPy alone, without running any code from it.
 
 torch.load is not used: before PyTorch 2.6, which JetPack 6 lacks, a file can get around its weights_only
 (CVE-2025-32434). Here no name in a file is ever imported. Tensors and plain containers are rebuilt, and every other
@@ -9,25 +9,28 @@ import pickle
 import pickletools
 import zipfile
 from collections import OrderedDict
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 
 from cascade_fusion_ros.base.errors import ModelError, one_line
+from cascade_fusion_ros.base.images import Array
 
+# As text, because a file could set the state of a dtype. NumPy lacks bfloat16, so that is widened to float32.
 _SAMPLE_TYPES = {
-    "HalfStorage": torch.float16,
-    "BFloat16Storage": torch.bfloat16,
-    "FloatStorage": torch.float32,
-    "DoubleStorage": torch.float64,
-    "BoolStorage": torch.bool,
-    "ByteStorage": torch.uint8,
-    "CharStorage": torch.int8,
-    "ShortStorage": torch.int16,
-    "IntStorage": torch.int32,
-    "LongStorage": torch.int64,
+    "HalfStorage": "float16",
+    "BFloat16Storage": "bfloat16",
+    "FloatStorage": "float32",
+    "DoubleStorage": "float64",
+    "BoolStorage": "bool",
+    "ByteStorage": "uint8",
+    "CharStorage": "int8",
+    "ShortStorage": "int16",
+    "IntStorage": "int32",
+    "LongStorage": "int64",
 }
 _MOST_EXPANSION = 20  # torch.save does not compress at all, and weights that were zipped anew shrink little
 
@@ -48,7 +51,14 @@ class StandIn:
 
 
 def read_torch_file(path: Path) -> Any:
-    """The content, on the CPU. A ModelError's message completes the sentence "The file is ..."."""
+    """The content, with PyTorch's tensors on the CPU."""
+    import torch
+
+    return read_arrays(path, torch.from_numpy)
+
+
+def read_arrays(path: Path, convert: Callable[[Array], Any] = np.asarray) -> Any:
+    """The content, with each tensor converted. A ModelError's message completes the sentence "The file is ..."."""
     if not zipfile.is_zipfile(path):
         raise ModelError("truncated, or not a PyTorch checkpoint")
     try:
@@ -57,7 +67,7 @@ def read_torch_file(path: Path) -> Any:
                 raise ModelError("a TorchScript program")
             if sum(entry.file_size for entry in archive.infolist()) > _MOST_EXPANSION * path.stat().st_size:
                 raise ValueError(f"it would unpack to over {_MOST_EXPANSION} times its size")
-            return _Unpickler(archive).load()
+            return _Unpickler(archive, convert).load()
     except ModelError:
         raise
     except Exception as error:  # a damaged pickle can raise anything
@@ -65,10 +75,10 @@ def read_torch_file(path: Path) -> Any:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
+    def __init__(self, archive: zipfile.ZipFile, convert: Callable[[Array], Any]) -> None:
+        self._archive, self._convert = archive, convert
         self._folder = archive.namelist()[0].partition("/")[0]
-        self._storages: dict[str, bytearray] = {}
+        self._storages: dict[str, Array] = {}
         program = archive.read(f"{self._folder}/data.pkl")
         # The unpickler would allocate whatever a length or an index says. genops checks the lengths.
         for operation, index, _ in pickletools.genops(program):
@@ -84,15 +94,27 @@ class _Unpickler(pickle.Unpickler):
             case "torch", _ if name in _SAMPLE_TYPES:
                 return _SAMPLE_TYPES[name]
             case "torch._utils", "_rebuild_tensor_v2":
-                return lambda samples, offset, shape, strides, *_: samples.as_strided(shape, strides, offset)
+                return lambda samples, offset, shape, strides, *_: self._convert(_view(samples, offset, shape, strides))
             case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
         return type(name, (StandIn,), {"__module__": module})
 
-    def persistent_load(self, reference: Any) -> torch.Tensor:
+    def persistent_load(self, reference: Any) -> Array:
         _, sample_type, key, _, count = reference
+        if sample_type not in _SAMPLE_TYPES.values():
+            raise ValueError("its tensors are of an unknown type")
         if key not in self._storages:
-            self._storages[key] = bytearray(self._archive.read(f"{self._folder}/data/{key}"))
-        if not count:
-            return torch.empty(0, dtype=sample_type)
-        return torch.frombuffer(self._storages[key], dtype=sample_type, count=count)
+            data = bytearray(self._archive.read(f"{self._folder}/data/{key}"))
+            if sample_type == "bfloat16":
+                self._storages[key] = (np.frombuffer(data, np.uint16, count).astype(np.uint32) << 16).view(np.float32)
+            else:
+                self._storages[key] = np.frombuffer(data, sample_type, count)
+        return self._storages[key]
+
+
+def _view(samples: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    """The constructor checks that the view stays inside its samples, unless there are none."""
+    if offset < 0 or not (samples.size or 0 in shape):
+        raise ValueError("a tensor lies outside its samples")
+    step = samples.itemsize
+    return np.ndarray(shape, samples.dtype, samples, offset * step, [stride * step for stride in strides])

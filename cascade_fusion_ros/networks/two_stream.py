@@ -9,9 +9,7 @@ from torch import Tensor, nn
 from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.networks.adapter_file import AdapterFile
 from cascade_fusion_ros.networks.yolov5 import CrossStage, Head, Unit, YoloV5
-
-JOIN = 4  # the layer after which the streams meet, at stride 8
-_THERMAL_STEM = "thermal.0.conv.weight"
+from cascade_fusion_ros.networks.yolov5_layout import JOIN
 
 
 class TwoStream(nn.Module):
@@ -38,28 +36,15 @@ class TwoStream(nn.Module):
         for parameter in self.mix.parameters():
             parameter.zero_()
         if adapter is not None:
-            self._add(adapter)
+            sums = adapter.added_to({name: x.cpu().numpy() for name, x in self.named_parameters()})
+            for name, parameter in self.named_parameters():
+                parameter.copy_(torch.from_numpy(sums[name]))
 
     @property
     def head(self) -> Head:
         head = self.visible[-1]
         assert isinstance(head, Head)
         return head
-
-    def _add(self, adapter: AdapterFile) -> None:
-        parameters = dict(self.named_parameters())
-        if odd := parameters.keys() ^ adapter.differences.keys():
-            raise ModelError(f"the adapter does not fit these detector weights: only one of them has {min(odd)}")
-        for name, parameter in parameters.items():
-            difference = torch.tensor(adapter.differences[name]).to(parameter)
-            if name == _THERMAL_STEM and difference.ndim == parameter.ndim:
-                difference = difference.sum(1, keepdim=True)
-            if difference.shape != parameter.shape:
-                raise ModelError(
-                    f"the adapter does not fit these detector weights: its {name} has the shape "
-                    f"{tuple(difference.shape)}, not {tuple(parameter.shape)}"
-                )
-            parameter.add_(difference)
 
     def keep_classes(self, classes: Sequence[int]) -> None:
         self.head.keep_classes(classes)

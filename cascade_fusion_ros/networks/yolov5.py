@@ -1,12 +1,13 @@
 """YOLOv5's layers, with batch norm folded in. A checkpoint says how they are wired."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cascade_fusion_ros.networks.constants import class_channels
+from cascade_fusion_ros.networks.yolov5_layout import Layer, Layout, class_channels
 
 
 class Unit(nn.Module):
@@ -65,7 +66,7 @@ class Head(nn.Module):
 
     anchors: Tensor
 
-    def __init__(self, convs: Sequence[nn.Conv2d], anchors_px: Tensor, strides: list[int]) -> None:
+    def __init__(self, convs: Sequence[nn.Module], anchors_px: Tensor, strides: list[int]) -> None:
         super().__init__()
         self.convs, self.strides = nn.ModuleList(convs), strides
         self.register_buffer("anchors", anchors_px)
@@ -93,14 +94,37 @@ class Head(nn.Module):
         return torch.cat(rows, dim=1)
 
 
+def _module(layer: Layer, layout: Layout) -> nn.Module:
+    parts: list[Any] = [_module(part, layout) for part in layer.parts.values()]
+    match layer.kind:
+        case "conv":
+            outputs, inputs, height, width = layer.weights["weight"].shape
+            conv = nn.Conv2d(inputs * layer.options["groups"], outputs, (height, width), **layer.options)
+            conv.load_state_dict({name: torch.from_numpy(values) for name, values in layer.weights.items()})
+            return conv
+        case "unit":
+            return Unit(*parts)
+        case "bottleneck":
+            return Bottleneck(*parts, **layer.options)
+        case "cross_stage":
+            return CrossStage(parts[:-2], *parts[-2:])
+        case "pool_pyramid":
+            return PoolPyramid(*parts, **layer.options)
+        case "double":
+            return nn.Upsample(scale_factor=2)
+        case "join":
+            return Join()
+        case "head":
+            return Head(parts, torch.tensor(layout.anchors_px), layout.strides)
+
+
 class YoloV5(nn.Module):
     """RGB in [0, 1], with sides that `stride` divides, to the head's rows. Frozen, differentiable."""
 
-    def __init__(self, layers: Sequence[nn.Module], sources: list[list[int]], names: list[str]) -> None:
+    def __init__(self, layout: Layout) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(layers)
-        self.sources = sources  # for each layer, the earlier ones that feed it; -1 is the last
-        self.names = names
+        self.layers = nn.ModuleList(_module(layer, layout) for layer in layout.layers)
+        self.sources, self.names = layout.sources, layout.names
         self.requires_grad_(False)
 
     @property

@@ -1,33 +1,47 @@
-"""Opening a YOLOv5 .pt file without running any code from it.
+"""Opening a YOLOv5 .pt file without PyTorch, and without running any code from it.
 
-The file is a pickled module tree. It is read as stand-ins, and our own layers are built from their attributes.
+The file is a pickled module tree. It is read as stand-ins, and our own layout is built from their attributes.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import nn
+import numpy as np
 
 from cascade_fusion_ros.base.errors import ModelError, one_line
-from cascade_fusion_ros.networks.torch_file import StandIn, read_torch_file
-from cascade_fusion_ros.networks.yolov5 import Bottleneck, CrossStage, Head, Join, PoolPyramid, Unit, YoloV5
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.networks.torch_file import StandIn, read_arrays
+from cascade_fusion_ros.networks.yolov5_layout import Layer, Layout
+
+if TYPE_CHECKING:
+    from cascade_fusion_ros.networks.yolov5 import YoloV5
 
 
-def load_checkpoint(path: Path) -> YoloV5:
+def load_checkpoint(path: Path) -> "YoloV5":
+    """The network in PyTorch."""
+    from cascade_fusion_ros.networks.yolov5 import YoloV5
+
+    return YoloV5(read_checkpoint(path)).eval()
+
+
+def read_checkpoint(path: Path) -> Layout:
+    """The network in float32, with batch norm folded in."""
     try:
-        model = _find_model(read_torch_file(path))
+        model = _find_model(read_arrays(path))
         stored = _children(model.model)
-        layers = [_layer(layer) for layer in stored]
-        if not isinstance(layers[-1], Head):
+        layers, head = [_layer(layer) for layer in stored], stored[-1]
+        if layers[-1].kind != "head":
             raise ModelError("a YOLOv5 model without a detection head")
         sources = [[layer.f] if isinstance(layer.f, int) else list(layer.f) for layer in stored]
-        names = [str(model.names[index]) for index in range(stored[-1].nc)]
+        names = [str(model.names[index]) for index in range(head.nc)]
+        strides = _floats(head.stride)
+        return Layout(
+            layers, sources, names, strides.astype(int).tolist(), _floats(head.anchors) * strides[:, None, None]
+        )
     except ModelError as error:
         raise ModelError(f"{path} is {error}; give a YOLOv5 v6 or v7 detection model") from error
     except (RuntimeError, ValueError, LookupError, AttributeError, TypeError) as error:
         raise ModelError(f"{path} is damaged or not a YOLOv5 checkpoint: {one_line(error)[:200]}") from error
-    return YoloV5(layers, sources, names).eval()
 
 
 def _find_model(content: Any) -> Any:
@@ -49,25 +63,26 @@ def _children(stored: Any) -> list[Any]:
     return list(stored._modules.values())
 
 
-def _layer(stored: Any) -> nn.Module:
+def _layer(stored: Any) -> Layer:
     match _kind(stored):
         case "Conv":
             return _unit(stored)
         case "Bottleneck":
-            return Bottleneck(_unit(stored.cv1), _unit(stored.cv2), stored.add)
+            parts = {"reduce": _unit(stored.cv1), "expand": _unit(stored.cv2)}
+            return Layer("bottleneck", parts, {"residual": stored.add})
         case "C3":
             deep = [_unit(stored.cv1), *map(_layer, _children(stored.m))]
-            return CrossStage(deep, _unit(stored.cv2), _unit(stored.cv3))
+            parts = {f"deep.{index}": part for index, part in enumerate(deep)}
+            return Layer("cross_stage", parts | {"bypass": _unit(stored.cv2), "merge": _unit(stored.cv3)})
         case "SPPF":
-            return PoolPyramid(_unit(stored.cv1), _unit(stored.cv2), stored.m.kernel_size)
+            parts = {"reduce": _unit(stored.cv1), "merge": _unit(stored.cv2)}
+            return Layer("pool_pyramid", parts, {"window": int(stored.m.kernel_size)})
         case "Upsample" if stored.mode == "nearest" and stored.scale_factor == 2:
-            return nn.Upsample(scale_factor=2)
+            return Layer("double")
         case "Concat":
-            return Join()
+            return Layer("join")
         case "Detect":
-            strides = stored.stride.float()
-            anchors_px = stored.anchors.float() * strides.view(-1, 1, 1)
-            return Head([_conv(conv) for conv in _children(stored.m)], anchors_px, strides.int().tolist())
+            return Layer("head", {f"convs.{index}": _conv(conv) for index, conv in enumerate(_children(stored.m))})
         case "Segment":
             raise ModelError("a segmentation model")
         case "Focus":
@@ -76,24 +91,24 @@ def _layer(stored: Any) -> nn.Module:
             raise ModelError(f"a network with a {other} layer")
 
 
-def _unit(stored: Any) -> Unit:
+def _unit(stored: Any) -> Layer:
     if _kind(stored.act) != "SiLU":
         raise ModelError(f"a network with {_kind(stored.act)} activations")
-    return Unit(_conv(stored.conv, getattr(stored, "bn", None)))
+    return Layer("unit", {"conv": _conv(stored.conv, getattr(stored, "bn", None))})
 
 
-def _conv(stored: Any, norm: Any = None) -> nn.Conv2d:
-    if stored.weight.numel() > stored.weight.untyped_storage().nbytes():  # strides of 0 can claim any size
-        raise ValueError("a layer is larger than its stored weights")
-    weight = stored.weight.detach().float()
-    bias = torch.zeros(len(weight)) if stored.bias is None else stored.bias.detach().float()
+def _conv(stored: Any, norm: Any = None) -> Layer:
+    weight = _floats(stored.weight)
+    bias = np.zeros(len(weight), np.float32) if stored.bias is None else _floats(stored.bias)
     if norm is not None:
-        factor = norm.weight.detach().float() / (norm.running_var.float() + norm.eps).sqrt()
-        weight = weight * factor.view(-1, 1, 1, 1)
-        bias = (bias - norm.running_mean.float()) * factor + norm.bias.detach().float()
-    inputs = weight.shape[1] * stored.groups
-    conv = nn.Conv2d(
-        inputs, len(weight), weight.shape[2:], stored.stride, stored.padding, stored.dilation, stored.groups
-    )
-    conv.load_state_dict({"weight": weight, "bias": bias})
-    return conv
+        factor = _floats(norm.weight) / np.sqrt(_floats(norm.running_var) + norm.eps)
+        weight = weight * factor[:, None, None, None]
+        bias = (bias - _floats(norm.running_mean)) * factor + _floats(norm.bias)
+    options = {name: tuple(map(int, getattr(stored, name))) for name in ("stride", "padding", "dilation")}
+    return Layer("conv", options=options | {"groups": int(stored.groups)}, weights={"weight": weight, "bias": bias})
+
+
+def _floats(stored: Any) -> Array:
+    if stored.size > stored.base.size:  # strides of 0 can claim any size
+        raise ValueError("a layer is larger than its stored weights")
+    return np.array(stored, np.float32)

@@ -1,6 +1,8 @@
 import functools
 import http.server
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -10,13 +12,15 @@ import torch
 
 from cascade_fusion_ros.base.errors import FusionError
 from cascade_fusion_ros.base.settings import DetectorSettings
-from cascade_fusion_ros.inference.detector import Detector
+from cascade_fusion_ros.inference.detector import Detector, torch_network
 from cascade_fusion_ros.inference.export import to_onnx
 from cascade_fusion_ros.inference.letterbox import Letterbox, suppress
+from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork
+from cascade_fusion_ros.networks.adapter_file import adapter_path
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
 
-from support import cli, read_pair
+from support import cli, read_pair, shared
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +41,46 @@ def test_it_finds_the_person_at_any_size(weights, street):
     assert len({box.name for box in detector(weights, classes=["all"]).detect(street)}) > 1
     with pytest.raises(FusionError, match="no class 'unicorn'"):
         detector(weights, classes=["unicorn"])
+
+
+@pytest.mark.parametrize("adapter", ["night", "none"])
+def test_the_written_graph_gives_what_pytorch_gives(weights, street, adapter):
+    classes, images = ["person", "car"], street[None, 128:384, :320, ::-1].transpose(0, 3, 1, 2) / np.float32(255)
+    planes = {"images": images} if adapter == "none" else {"images": images, "heat": 1 - images[:, :1]}
+    graph = CheckpointNetwork(weights, None if adapter == "none" else adapter_path(adapter), classes, 1)
+    network = torch_network(DetectorSettings(weights=str(weights), adapter=adapter, classes=classes))
+    expected = network(*(torch.tensor(plane.copy()) for plane in planes.values()))[0].numpy()
+    assert expected[:, 4].max() > 0.3
+    np.testing.assert_allclose(graph.rows(-1, **planes), expected, rtol=1e-3, atol=2e-3)
+
+
+WITHOUT_PYTORCH = """
+import sys
+sys.modules["torch"] = None
+import cv2
+from cascade_fusion_ros import Pipeline
+pipeline = Pipeline(sys.argv[1], threads=1)
+print(len(pipeline.process(cv2.imread(sys.argv[2]), cv2.imread(sys.argv[3], 0)).detections))
+"""
+
+
+def test_it_needs_no_pytorch_and_keeps_no_cache(weights, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    pair = [next(shared(f"data/train/msrs/{camera}").glob("00218D.*")) for camera in ("visible", "thermal")]
+    assert int(subprocess.check_output([sys.executable, "-c", WITHOUT_PYTORCH, weights, *pair])) >= 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_damaged_weights_never_run_without_their_adapter_in_silence(weights, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    cached_weights().parent.mkdir()
+    for path in (cached_weights(), tmp_path / "yolov5n.pt"):
+        path.write_bytes(weights.read_bytes() + b"\0")
+    for name in ("yolov5n", cached_weights()):
+        with pytest.raises(FusionError, match=r"damaged; run 'cascade-fusion download yolov5n' again"):
+            detector(name, "auto")
+    assert detector(tmp_path / "yolov5n.pt", "auto").adapter is None
+    assert "without the adapter" in caplog.text
 
 
 def test_it_is_differentiable(weights):

@@ -38,6 +38,7 @@ def test_tensors_and_containers_come_back_as_saved(tmp_path, protocol):
     plain = {"text": "größe", "list": [1, (2.5, None)], 3: True}
     torch.save({"tensors": tensors, "plain": plain, "other": np.ones(1)}, tmp_path / "m.pt", pickle_protocol=protocol)
     content = read_torch_file(tmp_path / "m.pt")
+    tensors["bfloat16"] = tensors["bfloat16"].float()
     torch.testing.assert_close(content["tensors"], tensors, rtol=0, atol=0)
     assert content["plain"] == plain
     assert isinstance(content["other"], StandIn)
@@ -75,6 +76,16 @@ def test_a_model_of_the_ultralytics_package_is_named(tmp_path):
 def test_a_small_file_cannot_claim_much_memory(tmp_path, program, cause):
     with pytest.raises(ModelError, match=cause):
         read_torch_file(write_archive(tmp_path / "m.pt", program, zipfile.ZIP_DEFLATED))
+
+
+@pytest.mark.parametrize(("count", "offset", "stride"), [(4, 1, 1), (4, 0, 2), (4, 0, -1), (4, -1, 1), (0, 0, 1)])
+def test_a_tensor_cannot_reach_outside_its_samples(tmp_path, count, offset, stride):
+    storage = torch.storage.TypedStorage(
+        wrap_storage=torch.zeros(count).untyped_storage(), dtype=torch.float32, _internal=True
+    )
+    torch.save(Calls(torch._utils._rebuild_tensor_v2, storage, offset, (4,), (stride,)), tmp_path / "m.pt")
+    with pytest.raises(ModelError, match=r"outside its samples|size of buffer"):
+        read_torch_file(tmp_path / "m.pt")
 
 
 def test_a_changed_weight_is_noticed(tmp_path, weights):
