@@ -29,8 +29,10 @@ _BURNT_LEVEL = 250
 class Comparison:
     def __init__(
         self, rows: Mapping[str, Row], name: str = "person", calibration: Calibration | None = None,
-        fault: str | None = None, *, with_metrics: bool = True,
+        fault: str | None = None, *, with_metrics: bool = True, nobody: bool = False,
     ) -> None:  # fmt: skip
+        """With `nobody`, the user has said that no image shows one of the class, labelled or not."""
+        self._nobody = nobody
         self.rows, self.name = rows, class_key(name)
         self.cameras = [row for row in CAMERA_ROWS if row in rows]
         self._calibration, self._fault, self._with_metrics = calibration, fault, with_metrics
@@ -46,6 +48,8 @@ class Comparison:
 
     def load(self, files: SampleFiles) -> Sample:
         sample = load_pair(files, self._calibration)
+        if self._nobody and sample.boxes is None:
+            sample = sample._replace(boxes=[])
         return spoil(sample, self._fault) if self._fault and isinstance(sample, Pair) else sample
 
     def run(self, samples: Sequence[SampleFiles]) -> None:
@@ -58,6 +62,8 @@ class Comparison:
                     self.left_out.append(str(error))
         if len(self.left_out) == len(samples):
             raise InputError("no pair could be scored; the reasons are above")
+        if self._nobody and (count := sum(map(len, self.labels))):
+            raise InputError(f"--nobody is given, but the labels hold {count} of the class {self.name}")
 
     def _add(self, files: SampleFiles) -> None:
         sample = self.load(files)
@@ -110,11 +116,9 @@ class Comparison:
 
     @cached_property
     def precisions(self) -> dict[str, Precision]:
-        if not any(self.labels):
-            if self._detects:
-                others = f", only {', '.join(sorted(self._classes)[:20])}" if self._classes else ""
-                log.warning("no detection figures: the labels hold no %s%s", self.name, others)
-            return {}
+        if self._detects and not any(self.labels) and not self._nobody:
+            others = f", only {', '.join(sorted(self._classes)[:20])}" if self._classes else ""
+            log.warning("the labels hold no %s%s, so every detection counts as a false alarm", self.name, others)
         return {name: Precision(self.labels, x, self.name, self._ignored) for name, x in self._detections.items()}
 
     def threshold(self, row: str) -> float:
@@ -138,8 +142,9 @@ class Comparison:
 
     def _detection_figures(self, row: str) -> dict[str, float]:
         precision, threshold = self.precisions[row], self.threshold(row)
-        figures = {"objects": int(precision.objects.sum()), "AP50": precision.ap50, "AP50:95": precision.ap50_95}
-        figures |= {"miss_rate": precision.miss_rate, "threshold": threshold} | precision.at_threshold(threshold)
+        figures = precision.figures(threshold)
+        if not figures["objects"]:
+            return figures
         contests = {} if row in CAMERA_ROWS else {"": self.cameras}
         contests |= {f":{other}": [other] for other in self.precisions if other != row}
         for ending, names in contests.items():

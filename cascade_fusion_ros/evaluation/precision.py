@@ -86,12 +86,21 @@ class Precision:
         """Recall, overall and for each range of heights that holds anyone, and false alarms per frame."""
         found = np.array([score > 0 and score >= threshold for scores in self.found_with for score in scores])
         alarms = np.count_nonzero(~self._hit & (self._score >= threshold))
-        figures = {"recall": 100 * float(found.mean()), "false_alarms": int(alarms) / len(self.objects)}
+        figures = {"false_alarms": int(alarms) / len(self.objects)}
+        if len(found):
+            figures["recall"] = 100 * float(found.mean())
         for name, (least, most) in HEIGHTS.items():
             inside = (least <= self._heights) & (self._heights < most)
             figures[f"objects_{name}"] = int(inside.sum())
             if inside.any():
                 figures[f"recall_{name}"] = 100 * float(found[inside].mean())
+        return figures
+
+    def figures(self, threshold: float) -> dict[str, float]:
+        """Where there is nothing to find, only false alarms mean anything."""
+        figures = {"objects": int(self.objects.sum()), "threshold": threshold} | self.at_threshold(threshold)
+        if figures["objects"]:
+            figures |= {"AP50": self.ap50, "AP50:95": self.ap50_95, "miss_rate": self.miss_rate}
         return figures
 
     @property

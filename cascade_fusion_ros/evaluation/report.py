@@ -89,7 +89,7 @@ def write_report(path: Path, dataset: str, comparison: Comparison, tables: list[
         dataset=dataset,
         name=comparison.name,
         tables=tables,
-        curves=_curves(comparison) if comparison.precisions else None,
+        curves=_curves(comparison) if any(comparison.labels) else None,
         sections=sections,
         left_out=comparison.left_out,
     )
