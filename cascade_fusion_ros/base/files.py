@@ -1,52 +1,87 @@
 """Reading and writing files so that a failure never leaves half of one."""
 
+import fcntl
+import logging
 import os
+import shutil
 import tempfile
+from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from cascade_fusion_ros.base.errors import InputError, one_line
-from cascade_fusion_ros.base.ownership import check_replaceable, record
+
+log = logging.getLogger(__name__)
 
 MAX_YAML_BYTES = 1 << 20
+SCRATCH = ".partial-cascade-fusion-"
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """An empty hidden folder for the block. If the process is killed, `clear_leftovers` removes it."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent, prefix=SCRATCH) as top, Path(top, "lock").open("w") as lock:
+        with suppress(OSError):  # on a file system without locks, leftovers are only named
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        Path(top, "work").mkdir()
+        yield Path(top, "work")
+
+
+def clear_leftovers(parent: Path) -> None:
+    """Remove the scratch folders of dead processes, and name what may be one."""
+    for top in [*parent.glob(f"{SCRATCH}*"), *parent.glob(".partial-????????")]:  # the second is release 0.2.0's
+        try:
+            with (top / "lock").open("r+") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if (top / "work").is_dir():  # or else its process has yet to take the lock
+                    shutil.rmtree(top)
+                    log.warning("removed %s, which a killed run left unfinished", top)
+        except BlockingIOError:
+            pass  # its process is alive
+        except OSError:
+            if top.exists():
+                log.warning("%s seems to be left from a killed run; delete it if none is going on", top)
+
+
+def flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path`, file or folder, if the block succeeds.
-
-    A folder is recorded as ours, and replaces only a folder of ours.
-    """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        draft = Path(scratch, path.name)
+    """Yield a scratch path that replaces the file `path` if the block succeeds. A command uses `Outputs` instead."""
+    target = Path(os.path.realpath(path))
+    clear_leftovers(target.parent)
+    with scratch_folder(target.parent) as scratch:
+        draft = scratch / (path.name or target.name)
         yield draft
-        if draft.is_file():
-            with draft.open("rb") as written:
-                os.fsync(written.fileno())
-        else:
-            record(draft)
-            if path.exists():
-                check_replaceable(path)  # files may have come into it while the draft was written
-                # A folder cannot be renamed over another.
-                path.rename(Path(scratch, f"{path.name}.replaced"))
-        draft.replace(path)
+        if draft.is_dir():
+            from cascade_fusion_ros.base.outputs import Outputs
+
+            kind = "set" if (draft / "visible").exists() else "conversion"
+            with Outputs(Namespace(overwrite=True)).folder(path, kind).draft() as folder:
+                draft.rename(folder)
+            return
+        flush(draft)
+        draft.replace(target)
 
 
 def check_output(output: Path, inputs: list[Path], *, overwrite: bool) -> None:
-    """Refuse an output that would harm an input, replace something unasked, or replace what we did not write."""
-    target = output.resolve()
-    for source in inputs:
-        if source.resolve().is_relative_to(target) or target.is_relative_to(source.resolve()):
-            raise InputError(f"the output {output} overlaps the input {source}; choose another")
-    check_replaceable(output)
-    empty_folder = output.is_dir() and not any(output.iterdir())
-    if output.exists() and not empty_folder and not overwrite:
-        raise InputError(f"{output} exists; pass --overwrite to replace it")
+    """Superseded by `Outputs`."""
+    from cascade_fusion_ros.base import outputs as new
+
+    outputs = new.Outputs(Namespace(overwrite=overwrite), *inputs)
+    kinds = {".onnx": new.GRAPH, ".yaml": new.CALIBRATION, ".html": new.FileKind("", lambda _: True)}
+    if output.is_dir():
+        outputs.folder(output, "set" if (output / "visible").exists() else "conversion")
+    else:
+        outputs.file(output, kinds.get(output.suffix, new.PICTURE))
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

@@ -1,118 +1,89 @@
-"""Telling our outputs from the user's files, so that --overwrite never replaces a recording.
+"""Telling our outputs from the user's files.
 
 Names prove nothing. An image or a video of ours ends with a mark, and a folder of ours holds a record of its files.
 Each has a fingerprint, so a file that the user has since changed is theirs.
 """
 
-import io
 import json
 import os
-import re
-import sqlite3
 import zlib
-from contextlib import closing, suppress
+from collections.abc import Collection
 from pathlib import Path
-from typing import BinaryIO
-
-import yaml
 
 from cascade_fusion_ros.base.errors import InputError
 
-WRITER = "cascade_fusion_ros"
 RECORD = ".cascade-fusion.json"
-_FORMAT = 1
-_SAMPLE_BYTES = 1 << 20
+CONVERSION = "conversion"  # the kind of a bag and of a folder of images
+Record = dict[str, dict[str, list[str]]]  # by kind of output and by name: the fingerprints that the file may have
+
+_WRITER = "cascade_fusion_ros"
+_FORMAT = 2
+_MIB = 1 << 20
 _MARK_BYTES = 48
-_RECORDING = re.compile(
-    r".*\.(png|jpe?g|bmp|tiff?|webp|p[bgpfn]m|gif|heic|dng|raw|seq|csq|mp4|m4v|mov|mkv|avi|webm|m?2?ts|mpe?g|wmv|flv"
-    r"|mjpe?g|h?26[45]|hevc|bag|active|db3|mcap|zstd?)|metadata\.yaml",
-    re.IGNORECASE,
-)
+# To MP4 the mark is a box of free space. Image formats ignore what follows their end.
+_MARK_START = _MARK_BYTES.to_bytes(4, "big") + f"free{_WRITER}1 ".encode()
 
 
-def _fingerprint(file: BinaryIO, size: int) -> str:
-    """Of the first `size` bytes. Only both ends are read, since a bag can be larger than the memory."""
-    file.seek(0)
-    crc = zlib.crc32(file.read(min(size, _SAMPLE_BYTES)))
-    file.seek(max(file.tell(), size - _SAMPLE_BYTES))
-    return f"{size:012x}{zlib.crc32(file.read(size - file.tell()), crc):08x}"
+def _spelt(size: int, crc: int) -> str:
+    return f"{size:012x}{crc:08x}"
 
 
-def _mark(file: BinaryIO, size: int) -> bytes:
-    """To MP4 this is a box of free space. Image formats ignore what follows their end."""
-    return _MARK_BYTES.to_bytes(4, "big") + f"free{WRITER}{_FORMAT} {_fingerprint(file, size)}".encode()
+def fingerprint(path: Path, size: int | None = None) -> str:
+    """Of the whole file, or of its first `size` bytes."""
+    size, crc = path.stat().st_size if size is None else size, 0
+    with path.open("rb") as file:
+        while chunk := file.read(min(_MIB, size - file.tell())):
+            crc = zlib.crc32(chunk, crc)
+    return _spelt(size, crc)
+
+
+def is_unchanged(path: Path, fingerprints: Collection[str], size: int | None = None) -> bool:
+    size = path.stat().st_size if size is None else size
+    # Release 0.2.0 read only both ends of a large file. That shows any edit of a bag, an image or a video, not of text.
+    if size > 2 * _MIB and path.suffix != ".xml":
+        with path.open("rb") as file:
+            start = file.read(_MIB)
+            file.seek(size - _MIB)
+            if _spelt(size, zlib.crc32(start + file.read(_MIB))) in fingerprints:
+                return True
+    return fingerprint(path, size) in fingerprints
 
 
 def mark(path: Path) -> None:
-    """Mark a finished MP4 as ours."""
-    with path.open("r+b") as file:
-        ending = _mark(file, path.stat().st_size)
-        file.seek(0, os.SEEK_END)
+    """Mark a finished image or MP4 as ours."""
+    ending = _MARK_START + fingerprint(path).encode()
+    with path.open("ab") as file:
         file.write(ending)
 
 
 def marked(content: bytes) -> bytes:
     """An image file's bytes, marked as ours."""
-    return content + _mark(io.BytesIO(content), len(content))
+    return content + _MARK_START + _spelt(len(content), zlib.crc32(content)).encode()
 
 
-def _is_marked(path: Path) -> bool:
+def is_marked(path: Path) -> bool:
     if (size := path.stat().st_size - _MARK_BYTES) < 0:
         return False
     with path.open("rb") as file:
-        file.seek(size)
-        ending = file.read()
-        return WRITER.encode() in ending and ending == _mark(file, size)
+        file.seek(-_MARK_BYTES, os.SEEK_END)
+        start, stated = file.read(len(_MARK_START)), file.read().decode("latin-1")
+    return start == _MARK_START and is_unchanged(path, [stated], size)
 
 
-def _contents(folder: Path) -> dict[str, Path]:
-    """All but folders, by relative name. Links are not followed."""
-    return {
-        path.relative_to(folder).as_posix(): path
-        for path in sorted(folder.rglob("*"))
-        if path.is_symlink() or not path.is_dir()
-    }
+def write_record(path: Path, record: Record) -> None:
+    path.write_text(json.dumps({"written_by": _WRITER, "format": _FORMAT, "outputs": record}), "utf-8")
 
 
-def _fingerprint_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return _fingerprint(file, path.stat().st_size)
-
-
-def record(folder: Path) -> None:
-    """Record a finished folder's files as ours. A folder of marked images needs no record."""
-    files = {name: _fingerprint_of(path) for name, path in _contents(folder).items() if not _is_marked(path)}
-    if files:
-        (folder / RECORD).write_text(json.dumps({"written_by": WRITER, "format": _FORMAT, "files": files}), "utf-8")
-
-
-def _recorded(folder: Path) -> dict[str, str]:
-    """The fingerprint that each file had when we wrote it."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
+def read_record(folder: Path) -> Record:
+    if not os.path.lexists(folder / RECORD):
+        return {}
+    try:
         content = json.loads((folder / RECORD).read_bytes())
-        if (content["written_by"], content["format"]) == (WRITER, _FORMAT):
-            return {**content["files"], RECORD: _fingerprint_of(folder / RECORD)}
-    # A bag of release 0.1.0 has no record, but both its metadata and its database name the writer.
-    with suppress(OSError, ValueError, LookupError, TypeError, yaml.YAMLError, sqlite3.Error):
-        bag = yaml.safe_load((folder / "metadata.yaml").read_bytes())["rosbag2_bagfile_information"]
-        (name,) = bag["relative_file_paths"]
-        with closing(sqlite3.connect((folder / name).resolve().as_uri() + "?immutable=1", uri=True)) as database:
-            inner = yaml.safe_load(database.execute("SELECT metadata FROM metadata").fetchone()[0])
-        if bag["custom_data"]["written_by"] == inner["custom_data"]["written_by"] == WRITER:
-            return {file: _fingerprint_of(folder / file) for file in (name, "metadata.yaml")}
-    return {}
-
-
-def check_replaceable(path: Path) -> None:
-    """Refuse a folder with any file that is not ours, and any image, video or bag that is not."""
-    if path.is_dir():
-        recorded = _recorded(path)
-        for name, file in _contents(path).items():
-            plain = file.is_file() and not file.is_symlink()
-            if not (plain and (recorded[name] == _fingerprint_of(file) if name in recorded else _is_marked(file))):
-                why = "has changed since we wrote it" if name in recorded else "is not marked as our output"
-                raise InputError(f"{path} is not replaced, because {name} in it {why}; choose another output")
-    elif path.is_file() and path.stat().st_size and _RECORDING.fullmatch(path.name) and not _is_marked(path):
-        raise InputError(
-            f"{path} is not replaced, because it is not marked as our output; choose another, or delete it yourself"
-        )
+        if (content["written_by"], content["format"]) == (_WRITER, 1):
+            kind = CONVERSION if "metadata.yaml" in content["files"] else "set"
+            return {kind: {name: [value] for name, value in content["files"].items()}}
+        if (content["written_by"], content["format"]) == (_WRITER, _FORMAT):
+            return {kind: dict(files) for kind, files in content["outputs"].items()}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise InputError(f"{folder / RECORD} is damaged or from a later release, so nothing in {folder} is replaced")

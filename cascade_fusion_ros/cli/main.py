@@ -62,14 +62,16 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
     # Only the chosen command is imported: some need PyTorch, and some ROS.
     command = import_module(f"cascade_fusion_ros.cli.{name}")
     command.add_arguments(parser)
-    # As an exception, a termination also removes unfinished outputs.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # As an exception, a termination or a closed terminal also removes unfinished outputs. Under nohup the run goes on.
+    heeded = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in heeded}
     try:
         return int(command.run(parser.parse_args(argv)) or 0)
     except (FusionError, OSError) as error:
         return _fail(one_line(error))
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def _fail(message: str) -> int:

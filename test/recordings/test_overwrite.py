@@ -1,17 +1,13 @@
 """--overwrite replaces what we wrote, and nothing else."""
 
-import shutil
-
 import av
 import cv2
 import numpy as np
 import pytest
 from test_videos import VISIBLE, write_video
 
-from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.files import check_output, staged
 from cascade_fusion_ros.base.images import SUFFIXES, read_image, write_image
-from cascade_fusion_ros.base.ownership import RECORD
+from cascade_fusion_ros.base.ownership import RECORD, is_marked
 
 from support import cli, drive_messages, scene, write_bag, write_pairs
 
@@ -76,32 +72,11 @@ def test_our_folder_is_kept_once_the_user_has_changed_it(bag, tmp_path, options,
     assert is_kept(out, "bag", bag, *options)
 
 
-def test_a_bag_of_the_first_release_is_replaced_unless_its_database_is_another(bag, tmp_path):
-    out = tmp_path / "out"
-    for options in ([], ["--overwrite"]):
-        assert cli("bag", bag, "--output", out, *options) == 0
-        (out / RECORD).unlink()
-    shutil.copyfile(bag / "in.db3", out / "out.db3")
-    assert is_kept(out, "bag", bag)
-
-
-def test_a_file_that_comes_during_the_run_is_kept(tmp_path):
-    def run():
-        with staged(tmp_path / "out") as draft:
-            draft.mkdir()
-            (tmp_path / "out").mkdir()
-            (tmp_path / "out/notes.txt").write_text("mine")
-
-    with pytest.raises(InputError, match=r"notes\.txt"):
-        run()
-    assert (tmp_path / "out/notes.txt").read_text() == "mine"
-
-
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_the_mark_changes_no_image(suffix, tmp_path):
     image, path = scene()[suffix == ".pgm"], tmp_path / f"a{suffix}"
     write_image(path, image)
-    check_output(path, [], overwrite=True)
+    assert is_marked(path)
     assert np.array_equal(read_image(path), cv2.imdecode(cv2.imencode(suffix, image)[1], cv2.IMREAD_ANYCOLOR))
 
 

@@ -1,0 +1,204 @@
+"""The rule for outputs, on each of their three shapes."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import zlib
+from argparse import Namespace
+from pathlib import Path
+
+import pytest
+
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import scratch_folder
+from cascade_fusion_ros.base.outputs import CALIBRATION, GRAPH, PICTURE, Outputs
+from cascade_fusion_ros.base.ownership import CONVERSION, RECORD, marked
+
+MIB = 1 << 20
+RIG = "format_version: 2\nhomography: [1, 0, 0, 0, 1, 0, 0, 0, 1]\n"
+
+
+def outputs(**arguments):
+    return Outputs(Namespace(**arguments))
+
+
+def write(output, files, meanwhile=lambda: None):
+    """`files` is one file's bytes, or a folder's by name."""
+    with output.draft() as draft:
+        for name, content in files.items() if isinstance(files, dict) else [("", files)]:
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_bytes(content)
+        meanwhile()
+
+
+def listing(folder):
+    return {str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file() and x.name != RECORD}
+
+
+def edit_middle(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.fixture(params=["links", "no links"])
+def any_file_system(request, monkeypatch):
+    def link(*_):
+        raise OSError(errno.EPERM, "as on FAT")
+
+    if request.param == "no links":
+        monkeypatch.setattr(os, "link", link)
+
+
+@pytest.mark.usefixtures("any_file_system")
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("shape", ["file", "folder", "growing"])
+def test_a_file_that_appears_meanwhile_is_kept(tmp_path, shape, overwrite):
+    given, mine = outputs(overwrite=overwrite), tmp_path / "out/a.png"
+    output, files = {
+        "file": (given.file(mine, PICTURE), marked(b"ours")),
+        "folder": (given.folder(mine.parent, "set"), {"a.png": b"ours"}),
+        "growing": (given.growing(mine.parent, "run", ["a.png"]), {"a.png": b"ours"}),
+    }[shape]
+
+    def appear():
+        mine.parent.mkdir(exist_ok=True)
+        mine.write_bytes(b"mine")
+
+    with pytest.raises(InputError, match=r"a\.png"):
+        write(output, files, appear)
+    assert listing(tmp_path) == {"out/a.png": b"mine"}
+    mine.unlink()
+    write(output, files)
+    assert mine.read_bytes().startswith(b"ours")
+
+
+@pytest.mark.usefixtures("any_file_system")
+def test_a_file_that_appears_after_the_last_check_is_kept(tmp_path, monkeypatch):
+    output = outputs().file(tmp_path / "a.png", PICTURE)
+    monkeypatch.setattr(type(output), "check", lambda _: not (tmp_path / "a.png").write_bytes(b"mine"))
+    with pytest.raises(InputError, match="appeared"):
+        write(output, b"ours")
+    assert listing(tmp_path) == {"a.png": b"mine"}
+
+
+@pytest.mark.parametrize("way", ["path", "text", "list", "set", "parameters", "link", "home"])
+def test_an_input_is_kept_however_it_is_named(tmp_path, monkeypatch, way):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (rig := tmp_path / "rig.yaml").write_text(RIG)
+    (tmp_path / "p.yaml").write_text(f"any_node:\n  ros__parameters:\n    calibration: {rig}\n")
+    (tmp_path / "link").symlink_to(rig)
+    arguments = {
+        "path": {"points": rig},
+        "text": {"calibration": str(rig)},
+        "list": {"data": [tmp_path / "other", rig]},
+        "set": {"set": [("calibration", str(rig))]},
+        "parameters": {"params_file": tmp_path / "p.yaml"},
+        "link": {"calibration": str(tmp_path / "link")},
+        "home": {"calibration": "~/rig.yaml"},
+    }[way]
+    assert outputs(output=rig, overwrite=True).file(rig, CALIBRATION).check()
+    with pytest.raises(InputError, match="overlaps the input"):
+        outputs(overwrite=True, **arguments).file(rig, CALIBRATION)
+    with pytest.raises(InputError, match="overlaps the input"):
+        outputs(overwrite=True, **arguments).growing(tmp_path, "run", [rig.name], adopts=lambda _: True)
+
+
+def test_a_file_of_another_kind_is_kept(tmp_path):
+    root = Path(__file__).parents[2]
+    files = {
+        PICTURE: marked(b"ours"),
+        CALIBRATION: RIG.encode(),
+        GRAPH: (root / "cascade_fusion_ros/networks/graphs/drive.onnx").read_bytes(),
+        None: (root / "config/params.yaml").read_bytes(),
+    }
+    for kind in (PICTURE, CALIBRATION, GRAPH):
+        for its_kind, content in files.items():
+            (tmp_path / "file").write_bytes(content)
+            with pytest.raises(InputError, match="pass --overwrite" if kind == its_kind else "is not replaced"):
+                outputs(overwrite=kind != its_kind).file(tmp_path / "file", kind)
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="device"):
+        outputs(overwrite=True).file(tmp_path / "pipe", PICTURE)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("run", "model.safetensors"), (None, "drive.mp4")])
+def test_a_folder_of_another_kind_is_kept(tmp_path, kind, name):
+    output = outputs().growing(tmp_path, kind, []) if kind else outputs().file(tmp_path / name, PICTURE)
+    write(output, {name: b"ours"} if kind else marked(b"ours"))
+    with pytest.raises(InputError, match="of this kind"):
+        outputs(overwrite=True).folder(tmp_path, CONVERSION)
+
+
+def test_an_edit_in_the_middle_of_a_large_file_shows(tmp_path):
+    write(outputs().folder(tmp_path / "out", CONVERSION), {"a.db3": bytes(3 * MIB)})
+    (tmp_path / "a.mp4").write_bytes(marked(bytes(3 * MIB)))
+    folder, file = outputs(overwrite=True).folder(tmp_path / "out", CONVERSION), tmp_path / "a.mp4"
+    for output, path in ((folder, tmp_path / "out/a.db3"), (outputs(overwrite=True).file(file, PICTURE), file)):
+        edit_middle(path)
+        with pytest.raises(InputError, match=path.name):
+            output.check()
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "ours"), [("a.db3", 3 * MIB, True), ("a.xml", 2 * MIB, True), ("a.xml", 3 * MIB, False)]
+)
+def test_the_last_releases_record_counts_where_it_shows_every_edit(tmp_path, name, size, ours):
+    (tmp_path / name).write_bytes(bytes(size))
+    files = {name: f"{size:012x}{zlib.crc32(bytes(2 * MIB)):08x}"}
+    (tmp_path / RECORD).write_text(json.dumps({"written_by": "cascade_fusion_ros", "format": 1, "files": files}))
+    with pytest.raises(InputError, match="pass --overwrite" if ours else "has changed"):
+        outputs().folder(tmp_path, "set")
+
+
+def test_the_working_directory_and_links_stay_what_they_are(tmp_path, monkeypatch):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to("real")
+    monkeypatch.chdir(tmp_path / "real")
+    for path, name in ((Path(), "a/b/first"), (tmp_path / "link", "second"), (Path(), "a")):
+        write(outputs(overwrite=True).folder(path, "set"), {name: b"ours"})
+        assert listing(Path()) == {name: b"ours"}
+    (tmp_path / "latest.png").symlink_to("disk/1.png")
+    for content in (marked(b"first"), marked(b"second")):
+        write(outputs(overwrite=True).file(tmp_path / "latest.png", PICTURE), content)
+        assert (tmp_path / "disk/1.png").read_bytes() == content
+
+
+def test_a_growing_folder_replaces_only_its_own_unchanged_files(tmp_path):
+    (tmp_path / "notes.txt").write_bytes(b"mine")
+    first, rival = (outputs().growing(tmp_path, "run", ["history"]) for _ in range(2))
+    for epoch in (b"1", b"2"):
+        write(first, {"history": epoch})
+    with pytest.raises(InputError, match="exists"):
+        write(rival, {"history": b"1"})
+    resumed = outputs().growing(tmp_path, "run", ["history"], resume=True)
+    write(resumed, {"history": b"3", "more/a": b"a"})
+    write(outputs().growing(tmp_path, "report", []), {"page": b"p"})
+    write(resumed, {"history": b"4"})
+    edit_middle(tmp_path / "history")
+    with pytest.raises(InputError, match="has changed"):
+        write(resumed, {"history": b"6", "more/a": b"b"})
+    assert listing(tmp_path) == {"notes.txt": b"mine", "history": b"5", "more/a": b"a", "page": b"p"}
+
+
+def test_a_set_that_grew_is_still_ours(tmp_path):
+    write(outputs().folder(tmp_path, "set"), {"visible/1": b"1"})
+    write(outputs().growing(tmp_path, "set", []), {"visible/2": b"2"})
+    assert len(outputs(overwrite=True).folder(tmp_path, "set").check()) == 2
+
+
+def test_what_a_killed_run_left_goes_but_a_live_runs_draft_stays(tmp_path, caplog):
+    code = (
+        "import os, pathlib, sys; from cascade_fusion_ros.base.files import scratch_folder\n"
+        "with scratch_folder(pathlib.Path(sys.argv[1])) as x: (x / 'half').touch(); os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == -signal.SIGKILL
+    (tmp_path / ".partial-abcd1234").mkdir()
+    with scratch_folder(tmp_path) as live:
+        write(outputs().folder(tmp_path / "out", "set"), {"a": b"a"})
+        assert {x.name for x in tmp_path.iterdir()} == {live.parent.name, "out", ".partial-abcd1234"}
+    assert "removed" in caplog.text
+    assert ".partial-abcd1234 seems to be left" in caplog.text
