@@ -7,21 +7,31 @@ from typing import Any
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.cameras.frames import SECOND
+from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.messages.definitions import DETECTIONS_3D
 from cascade_fusion_ros.messages.wire import message_bytes, new_message, stored_header
-from cascade_fusion_ros.tracking.tracks import EXPIRY_S, Track
+from cascade_fusion_ros.pipeline.drawing import is_alarming, worth_a_label
+from cascade_fusion_ros.tracking.track import Track
 
 MARKERS = "visualization_msgs/msg/MarkerArray"
 POINTS = "sensor_msgs/msg/PointCloud2"
 
 _ANY_ANGLE = math.pi**2 / 3  # the variance of an angle that is not known
-_ARROW, _CYLINDER, _TEXT, _ADD, _DELETE_ALL = 0, 3, 9, 0, 3
-_YELLOW, _WHITE = (1.0, 0.86, 0.0), (1.0, 1.0, 1.0)
+_ARROW, _CUBE, _CYLINDER, _TEXT, _ADD, _DELETE_ALL = 0, 1, 3, 9, 0, 3
+_YELLOW, _RED, _WHITE, _BLUE = (1.0, 0.86, 0.0), (1.0, 0.2, 0.2), (1.0, 1.0, 1.0), (0.4, 0.6, 0.9)
+_LIFETIME_S = 1
+_VEHICLE_WIDTH_M, _CORRIDOR_M = TrackingSettings().vehicle_width_m, 30.0
+_LABELS_APART_M = 3.0
 _NINETY_FIVE = math.sqrt(-2 * math.log(0.05))  # standard deviations, in two dimensions
 _LEAST_M = 0.05  # RViz warns of a marker without a size
 
-_POINT = np.dtype([*((name, "<f4") for name in ("x", "y", "z", "vx", "vy", "unseen_s", "sighted")), ("id", "<u4")])
+_POINT = np.dtype(
+    [
+        *((name, "<f4") for name in ("x", "y", "z", "vx", "vy", "unseen_s", "sighted")),
+        ("id", "<u4"),
+        *((name, "<f4") for name in ("ground_vx", "ground_vy", "time_to_collision_s", "probability", "range_sigma_m")),
+    ]
+)
 _FIELD_TYPES = {"<f4": 7, "<u4": 6}
 # Upright lines of points stand in a ring and at its middle. Nav2's collision monitor counts points up to 0.5 m high
 # unless told otherwise, and its sample file wants six of them, so a single line that enters a zone is enough.
@@ -58,10 +68,28 @@ def tracks_bytes(tracks: Sequence[Track], stamp_ns: int, frame_id: str) -> bytes
     return message_bytes(DETECTIONS_3D, header, detections)
 
 
-def markers_bytes(tracks: Sequence[Track], stamp_ns: int, frame_id: str) -> bytes:
-    """A MarkerArray that replaces the last one. If no other follows, it expires as its tracks would."""
+def _labelled(tracks: Sequence[Track]) -> set[int]:
+    """Of neighbours, whose labels would overprint, only the more urgent has one."""
+    places: dict[int, Array] = {}
+    for track in worth_a_label(tracks):
+        position = track.position
+        if position is not None and all(math.dist(position, other) > _LABELS_APART_M for other in places.values()):
+            places[track.id] = position
+    return set(places)
+
+
+def _label(track: Track) -> str:
+    """Without spaces, which RViz draws far too wide."""
+    text = f"{track.distance:.1f}m" if track.sighted else f"{track.distance:.1f}m?"
+    return f"{track.time_to_collision_s:.1f}s\n{text}" if is_alarming(track) else text
+
+
+def markers_bytes(
+    tracks: Sequence[Track], stamp_ns: int, frame_id: str, vehicle_width_m: float = _VEHICLE_WIDTH_M
+) -> bytes:
+    """A MarkerArray of the vehicle, its corridor and the tracks. It replaces the last, and expires if none follows."""
     header, nothing = stored_header(stamp_ns, frame_id), np.empty(0, np.uint8)
-    lifetime = new_message("builtin_interfaces/msg/Duration", *divmod(round(EXPIRY_S * SECOND), SECOND))
+    lifetime = new_message("builtin_interfaces/msg/Duration", _LIFETIME_S, 0)
     texture = new_message("sensor_msgs/msg/CompressedImage", stored_header(0, ""), "", nothing)
     mesh = new_message("visualization_msgs/msg/MeshFile", "", nothing)
 
@@ -75,29 +103,49 @@ def markers_bytes(tracks: Sequence[Track], stamp_ns: int, frame_id: str) -> byte
             "visualization_msgs/msg/Marker", header, *name, shape, action, *look, *unused, text, "", mesh, False
         )
 
-    markers = [marker(("", 0), 0, _pose((0, 0, 0)), (0, 0, 0), 0, 0, 0, 0)]
-    for track, (x, y, z), (vx, vy, _), covariance, (width, height) in _placed(tracks):
+    vehicle = 2 * vehicle_width_m, vehicle_width_m, vehicle_width_m / 2
+    corridor = _CORRIDOR_M, vehicle_width_m, _LEAST_M
+    markers = [
+        marker(("", 0), 0, _pose((0, 0, 0)), (0, 0, 0), 0, 0, 0, 0),
+        marker(("vehicle", 0), _CUBE, _pose((-vehicle[0] / 2, 0, vehicle[2] / 2)), vehicle, *_BLUE, 1.0),
+        marker(("vehicle", 1), _CUBE, _pose((_CORRIDOR_M / 2, 0, -_LEAST_M)), corridor, *_BLUE, 0.25),
+    ]
+    labelled = _labelled(tracks)
+    for track, (x, y, z), velocity, covariance, (width, height) in _placed(tracks):
         number, alpha = track.id % 2**31, 0.9 if track.sighted else 0.3
+        colour = _RED if is_alarming(track) else _YELLOW
+        vx, vy, _ = velocity if track.ground_velocity is None else track.ground_velocity.tolist()
         variances, axes = np.linalg.eigh(covariance[:2, :2])
         short, long = np.maximum(2 * _NINETY_FIVE * np.sqrt(variances), _LEAST_M)
         ellipse = _pose((x, y, z), math.atan2(axes[1, 1], axes[0, 1]))
         arrow, speed = _pose((x, y, z + _LEAST_M), math.atan2(vy, vx)), max(math.hypot(vx, vy), _LEAST_M)
-        body, above = _pose((x, y, z + height / 2)), _pose((x, y, z + height + 0.8))
-        label = f"#{track.id}\n{track.distance:.1f}m" + "?" * (not track.sighted)
+        body, above = _pose((x, y, z + height / 2)), _pose((x, y, z + height + 1.5))
         markers += [
-            marker(("bodies", number), _CYLINDER, body, (width, width, height), *_YELLOW, alpha),
-            marker(("labels", number), _TEXT, above, (0.2, 0.2, 0.6), *_WHITE, 1.0, text=label),
-            marker(("uncertainty", number), _CYLINDER, ellipse, (long, short, _LEAST_M), *_YELLOW, 0.2),
-            marker(("velocities", number), _ARROW, arrow, (speed, 0.1, 0.1), *_WHITE, alpha),
+            marker(("bodies", number), _CYLINDER, body, (width, width, height), *colour, alpha),
+            marker(("uncertainty", number), _CYLINDER, ellipse, (long, short, _LEAST_M), *colour, 0.2),
+            marker(("velocities", number), _ARROW, arrow, (speed, 0.15, 0.15), *_WHITE, alpha),
         ]
+        if track.id in labelled:
+            markers.append(marker(("labels", number), _TEXT, above, (0.2, 0.2, 1.0), *_WHITE, 1.0, text=_label(track)))
     return message_bytes(MARKERS, markers)
 
 
+def _point(track: Track) -> tuple[Any, ...]:
+    """The values of _POINT's fields, at the feet."""
+    nearest = track.nearest_position
+    assert nearest is not None
+    assert track.velocity is not None
+    over_ground = (math.nan, math.nan) if track.ground_velocity is None else track.ground_velocity[:2]
+    seen = track.unseen_s, track.sighted, track.id % 2**32
+    risk = track.time_to_collision_s, track.probability, track.range_sigma_m
+    return *nearest, *track.velocity[:2], *seen, *over_ground, *risk
+
+
 def points_bytes(tracks: Sequence[Track], stamp_ns: int, frame_id: str) -> bytes:
-    """A PointCloud2 with a column of points for each track, which also carry its id, velocity and age."""
+    """A PointCloud2 with a column of points at each track's nearest likely place."""
     placed = list(_placed(tracks))
-    rows = [(*at, *speed[:2], track.unseen_s, track.sighted, track.id % 2**32) for track, at, speed, _, _ in placed]
-    points = np.tile(np.array(rows, _POINT)[:, None, None], (1, len(_RING), len(_LEVELS_M)))
+    feet = np.array([_point(track) for track, *_ in placed], _POINT)
+    points = np.tile(feet[:, None, None], (1, len(_RING), len(_LEVELS_M)))
     width, height = np.array([size for *_, size in placed]).reshape(-1, 2).T[..., None, None]
     radius = np.maximum(width / 2, _LEAST_RADIUS_M)
     points["x"] += radius * _RING[:, :1]

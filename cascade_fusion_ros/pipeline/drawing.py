@@ -8,12 +8,17 @@ import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box, class_key
 from cascade_fusion_ros.base.images import Array, Size, resize, size_of, to_bgr, to_uint8
-from cascade_fusion_ros.pipeline.pen import HIGHLIGHT, Pen
-from cascade_fusion_ros.tracking.tracks import Track
+from cascade_fusion_ros.pipeline.pen import HIGHLIGHT, Colour, Pen
+from cascade_fusion_ros.tracking.track import Track
 
 _WHITE, _GREY, _RED = (255, 255, 255), (210, 210, 210), (30, 30, 200)
 _COVERAGE_COLOUR = (255, 200, 120)
 _MARGIN = 32
+
+ALARM = (70, 70, 255)
+_ALARM_S = 2.5
+_NEAR_M, _PATH_HALF_WIDTH_M = 15.0, 1.5
+_MOST_LABELLED = 4
 
 
 class _Outline:
@@ -41,8 +46,61 @@ def draw_boxes(image: Array, boxes: Sequence[Box], *, tagged: bool = True) -> Ar
     for box in reversed(boxes):
         pen.frame(box, HIGHLIGHT)
     if tagged:
-        pen.labels([(box, f"{box.name} {box.score:.2f}", HIGHLIGHT) for box in boxes])
+        pen.labels([(box, f"{box.name} {box.score:.2f}", HIGHLIGHT) for box in boxes], boxes)
     return pen.canvas
+
+
+def is_alarming(track: Track) -> bool:
+    return track.time_to_collision_s < _ALARM_S
+
+
+def worth_a_label(tracks: Sequence[Track]) -> list[Track]:
+    """The few who are near or on our path, the most urgent first. Without metres, the largest."""
+
+    def matters(track: Track) -> bool:
+        if track.position is None or math.isfinite(track.time_to_collision_s):
+            return True
+        ahead, left = track.position[:2]
+        return bool(math.hypot(ahead, left) < _NEAR_M or (ahead > 0 and abs(left) < _PATH_HALF_WIDTH_M))
+
+    def urgency(track: Track) -> tuple[float, ...]:
+        return track.time_to_collision_s, track.distance or math.inf, track.top - track.bottom
+
+    return sorted(filter(matters, tracks), key=urgency)[:_MOST_LABELLED]
+
+
+def _is_person(name: str) -> bool:
+    return class_key(name) == "person"
+
+
+def _colour(track: Track) -> Colour:
+    if is_alarming(track):
+        return ALARM
+    return HIGHLIGHT if _is_person(track.name) else _GREY
+
+
+def _label(track: Track) -> str:
+    text = f"#{track.id}" if _is_person(track.name) else f"{track.name} #{track.id}"
+    if (distance := track.distance) is not None:
+        text += f": {distance:.1f} m" if distance < 9.95 else f": {distance:.0f} m"
+    if is_alarming(track):
+        text += f", {track.time_to_collision_s:.1f} s"
+    return text if track.sighted else f"{text}?"
+
+
+def _draw_tracks(pen: Pen, tracks: Sequence[Track]) -> None:
+    in_picture = []
+    for track in sorted(tracks, key=is_alarming):  # red lies on top
+        if pen.frame(track.box, _colour(track), whole=track.sighted):
+            in_picture.append(track)
+    labels = [(track.box, _label(track), _colour(track)) for track in worth_a_label(in_picture)]
+    pen.labels(labels, [track.box for track in in_picture])
+
+
+def _draw_detections(pen: Pen, boxes: Sequence[Box]) -> None:
+    for box in boxes:
+        pen.frame(box, HIGHLIGHT if _is_person(box.name) else _GREY)
+    pen.labels([(box, box.name, _GREY) for box in boxes if not _is_person(box.name)], boxes)
 
 
 def operator_view(
@@ -51,31 +109,25 @@ def operator_view(
     tracks: Sequence[Track] | None,
     coverage: Array | None,
     failed: Mapping[str, str],
+    blocked: Array | None = None,
 ) -> Array:
-    """A BGR copy with the people, the edge of the thermal camera's view, and a banner for each failed camera.
+    """A BGR copy with the tracks, the edge of the thermal camera's view, and a banner for each failed camera.
 
-    `failed` maps a camera's name to its state. A prediction has only the corners of its box, and a question mark.
+    The detections are drawn only if `tracks` is None. `failed` maps a camera's name to its state, and `blocked` is a
+    mask of what a partly blocked camera does not see.
     """
     pen = Pen(to_bgr(to_uint8(image)).copy())
     if coverage is not None and "thermal" not in failed:
         cv2.polylines(pen.canvas, _outline(coverage, size_of(image)), True, _COVERAGE_COLOUR, pen.thickness)
-    followed = {track.id for track in tracks or ()}
-    shown = [(track.box, track.sighted, track.distance) for track in tracks or ()]
-    shown += [(box, True, None) for box in detections or () if box.id not in followed]
-    # Where labels run out of room, the nearest people keep theirs.
-    shown.sort(key=lambda item: (item[2] or math.inf, item[0].top - item[0].bottom))
-    labels = []
-    for box, sighted, distance in shown:
-        person = class_key(box.name) == "person"
-        words = [] if person else [box.name]
-        words += [] if box.id is None else [f"#{box.id}" + ":" * (distance is not None)]
-        words += [] if distance is None else [f"{distance:.{int(distance < 9.95)}f} m"]
-        colour = HIGHLIGHT if person else _GREY
-        if pen.frame(box, colour, whole=sighted):
-            labels.append((box, (" ".join(words) or box.name) + "?" * (not sighted), colour))
     banners = [f"{camera.upper()} CAMERA FAILED: {state.replace('_', ' ')}" for camera, state in failed.items()]
+    if blocked is not None and blocked.any():
+        pen.hatch(blocked, _RED)
+        banners.append("A CAMERA IS BLOCKED WHERE STRIPED")
     pen.banners(banners, _WHITE, _RED)
-    pen.labels(labels)
+    if tracks is None:
+        _draw_detections(pen, detections or ())
+    else:
+        _draw_tracks(pen, tracks)
     return pen.canvas
 
 

@@ -1,4 +1,4 @@
-"""Frames, labels and banners whose size follows the picture's."""
+"""Frames, labels and banners whose size follows the picture's, and which survive a viewer that halves it."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ HIGHLIGHT, _BLACK = (0, 220, 255), (0, 0, 0)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _PLAIN_SIDE = 640  # smaller pictures keep this one's letters, which are the least that can be read
 _MOST_LABELS, _ROWS = 40, 4
+_LETTER_SIZE = 0.6
 
 
 class Pen:
@@ -23,9 +24,9 @@ class Pen:
         self.canvas = canvas
         self._width, self._height = size_of(canvas)
         self._scale = max(1.0, max(size_of(canvas)) / _PLAIN_SIDE)
-        self.thickness = round(self._scale)
-        self._gap = 2 * self.thickness
-        self._row = round(16 * self._scale)
+        self.thickness = round(2 * self._scale)
+        self._gap = self.thickness + 1
+        self._row = round(20 * self._scale)
         self._taken: list[tuple[int, int, int, int]] = []
 
     def _around(self, box: Box) -> tuple[int, int, int, int]:
@@ -44,13 +45,18 @@ class Pen:
             arm = max(2, min(right - left, bottom - top) // 4)
             ends = [(left, left + arm), (right, right - arm)], [(top, top + arm), (bottom, bottom - arm)]
             lines = [[(x, inner_y), (x, y), (inner_x, y)] for x, inner_x in ends[0] for y, inner_y in ends[1]]
-        cv2.polylines(
-            self.canvas, np.array(lines, np.int32), False, colour, self.thickness + (bottom - top > 4 * self._row)
-        )
+        cv2.polylines(self.canvas, np.array(lines, np.int32), False, colour, self.thickness)
         return True
 
+    def hatch(self, mask: Array, colour: Colour) -> None:
+        """Thin stripes over a mask's pixels, which leave the picture to be seen."""
+        stripes = np.zeros_like(mask)
+        for left in range(-self._height, self._width, 2 * self._row):
+            cv2.line(stripes, (left, self._height), (left + self._height, 0), (1,), self.thickness)
+        self.canvas[np.logical_and(stripes, mask)] = colour
+
     def _length(self, text: str, size: float = 1.0) -> int:
-        return cv2.getTextSize(text, _FONT, 0.45 * size * self._scale, self.thickness)[0][0] + 2 * self._gap
+        return cv2.getTextSize(text, _FONT, _LETTER_SIZE * size * self._scale, self.thickness)[0][0] + 2 * self._gap
 
     def write(self, text: str, left: int, top: int, colour: Colour) -> None:
         """On a dark strip."""
@@ -60,25 +66,26 @@ class Pen:
 
     def _letters(self, text: str, left: int, top: int, colour: Colour, size: float) -> None:
         origin = left, top + round(0.78 * size * self._row)
-        cv2.putText(self.canvas, text, origin, _FONT, 0.45 * size * self._scale, colour, self.thickness, cv2.LINE_AA)
+        scale = _LETTER_SIZE * size * self._scale
+        cv2.putText(self.canvas, text, origin, _FONT, scale, colour, self.thickness, cv2.LINE_AA)
 
     def banners(self, texts: Sequence[str], colour: Colour, ground: Colour) -> None:
         """Along the top, where no one walks, and below the row that a panel's caption takes."""
         top = self._row
         for text in texts:
-            size = min(1.5, 0.95 * self._width / self._length(text))
+            size = min(1.2, 0.9 * self._width / self._length(text))
             bottom = top + round(size * self._row) + 2 * self._gap
             cv2.rectangle(self.canvas, (0, top), (self._width, bottom), ground, cv2.FILLED)
             self._letters(text, (self._width - self._length(text, size)) // 2, top + self._gap, colour, size)
             self._taken.append((0, top, self._width, bottom))
             top = bottom
 
-    def labels(self, labels: Sequence[tuple[Box, str, Colour]]) -> None:
-        """Above or below its box, each covers no other label and no box. One that finds no room is left out."""
-        frames = [self._around(box) for box, _, _ in labels]
-        taken = np.array(self._taken + frames, int).reshape(-1, 4)
+    def labels(self, labels: Sequence[tuple[Box, str, Colour]], boxes: Sequence[Box]) -> None:
+        """Above or below its box, each covers no other label and none of `boxes`. One without room is left out."""
+        taken = np.array(self._taken + [self._around(box) for box in boxes], int).reshape(-1, 4)
         placed = []
-        for (left, top, right, bottom), (_, text, colour) in zip(frames[:_MOST_LABELS], labels, strict=False):
+        for box, text, colour in labels[:_MOST_LABELS]:
+            left, top, right, bottom = self._around(box)
             length, middle = self._length(text), (left + right) // 2
             x = max(0, min(middle - length // 2, self._width - length))
             column = taken[(taken[:, 0] < x + length) & (taken[:, 2] > x)][:, 1::2].tolist()

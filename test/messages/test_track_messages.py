@@ -9,7 +9,7 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import PointCloud2, PointField
 
 from cascade_fusion_ros.messages.tracks import markers_bytes, points_bytes, tracks_bytes
-from cascade_fusion_ros.tracking.tracks import Track
+from cascade_fusion_ros.tracking.track import Track
 
 from support import EPOCH
 
@@ -17,6 +17,7 @@ COVARIANCE = np.array([[2.5, 1.5, 0], [1.5, 2.5, 0], [0, 0, 0.01]])
 METRES = np.array([12.0, -5, 0]), np.array([-6.0, 1.5, 0]), COVARIANCE, np.eye(3), np.array([0.6, 1.8])
 ADULT = Track(7, "person", 0.75, 1, 2, 3, 4, True, 0.0, *METRES)
 CHILD = ADULT._replace(id=8, sighted=False, unseen_s=0.25, position=np.array([4.0, 1, 0]), size=np.array([0.3, 0.9]))
+CHILD = CHILD._replace(probability=0.5, ground_velocity=np.array([0, -1.0, 0]), time_to_collision_s=1.5)
 TRACKS = [ADULT, Track(9, "traffic light", 0.5, 1, 2, 3, 4), CHILD]
 
 
@@ -44,12 +45,15 @@ def test_rclpy_reads_the_tracks_and_a_prediction_scores_nothing(frame_id):
 def test_rclpy_reads_the_markers_which_replace_the_last_and_expire():
     messages = pytest.importorskip("visualization_msgs.msg", reason="visualization_msgs is not installed")
     clear, *markers = read(markers_bytes, messages.MarkerArray, TRACKS).markers
-    assert read(markers_bytes, messages.MarkerArray, []).markers == [clear]
+    assert read(markers_bytes, messages.MarkerArray, []).markers == [clear, *markers[:2]]
+    assert [marker.ns for marker in markers[:2]] == ["vehicle", "vehicle"]
     assert clear.action == messages.Marker.DELETEALL
     assert {(marker.action, marker.lifetime.sec) for marker in markers} == {(messages.Marker.ADD, 1)}
     named = {(marker.ns, marker.id): marker for marker in markers}
-    assert len(named) == len(markers) == 8
-    assert [named["labels", number].text for number in (7, 8)] == ["#7\n13.0m", "#8\n4.1m?"]
+    assert len(named) == len(markers) == 10
+    assert [named["labels", number].text for number in (7, 8)] == ["13.0m", "1.5s\n4.1m?"]
+    assert named["bodies", 8].color.g < 0.5 < named["bodies", 7].color.g
+    assert named["velocities", 8].scale.x == pytest.approx(1)
     assert named["bodies", 8].color.a < named["bodies", 7].color.a / 2
     kinds = [named[name, 7].type for name in ("bodies", "labels", "velocities")]
     assert kinds == [messages.Marker.CYLINDER, messages.Marker.TEXT_VIEW_FACING, messages.Marker.ARROW]
@@ -58,19 +62,41 @@ def test_rclpy_reads_the_markers_which_replace_the_last_and_expire():
     assert math.tan(2 * math.atan2(ellipse.pose.orientation.z, ellipse.pose.orientation.w)) == pytest.approx(1)
 
 
+def test_neighbours_share_a_label_and_someone_far_aside_has_none():
+    kind = pytest.importorskip("visualization_msgs.msg", reason="visualization_msgs is not installed").MarkerArray
+    places = {1: (12, -5, 0), 2: (11, -5, 0), 3: (30, -5, 0)}
+    tracks = [ADULT._replace(id=number, position=np.array(place, float)) for number, place in places.items()]
+    assert [marker.id for marker in read(markers_bytes, kind, tracks).markers if marker.ns == "labels"] == [2]
+
+
+def points_of(cloud):
+    kinds = {PointField.FLOAT32: "<f4", PointField.UINT32: "<u4"}
+    names, formats, offsets = zip(*((f.name, kinds[f.datatype], f.offset) for f in cloud.fields), strict=True)
+    return np.frombuffer(cloud.data, {"names": names, "formats": formats, "offsets": offsets})
+
+
+def test_the_cloud_keeps_its_first_fields_and_carries_what_a_planner_needs():
+    cloud = read(points_bytes, PointCloud2, TRACKS)
+    first = ["x", "y", "z", "vx", "vy", "unseen_s", "sighted", "id"]
+    assert [(field.name, field.offset) for field in cloud.fields[:8]] == list(zip(first, range(0, 32, 4), strict=True))
+    further = ["ground_vx", "ground_vy", "time_to_collision_s", "probability", "range_sigma_m"]
+    adult, *_, child = points_of(cloud)[further].tolist()
+    assert adult == pytest.approx((math.nan, math.nan, math.inf, 1, ADULT.range_sigma_m), nan_ok=True)
+    assert child == pytest.approx((0, -1, 1.5, 0.5, CHILD.range_sigma_m))
+
+
 @pytest.mark.parametrize("tracks", [TRACKS, []])
 def test_rclpy_reads_the_cloud_and_nav2_would_count_each_line_of_it(tracks):
     cloud = read(points_bytes, PointCloud2, tracks)
-    kinds = {PointField.FLOAT32: "<f4", PointField.UINT32: "<u4"}
-    names, formats, offsets = zip(*((f.name, kinds[f.datatype], f.offset) for f in cloud.fields), strict=True)
-    points = np.frombuffer(cloud.data, {"names": names, "formats": formats, "offsets": offsets})
-    assert (names[:3], cloud.height, cloud.width, cloud.row_step) == (("x", "y", "z"), 1, len(points), len(cloud.data))
+    points = points_of(cloud)
+    assert (cloud.height, cloud.width, cloud.row_step) == (1, len(points), len(cloud.data))
     assert set(points[["id", "vx", "vy", "unseen_s", "sighted"]].tolist()) == (
         {(7, -6, 1.5, 0, 1), (8, -6, 1.5, 0.25, 0)} if tracks else set()
     )
     for track in tracks[::2]:
         own = points[points["id"] == track.id]
-        assert [own["x"].mean(), own["y"].mean()] == pytest.approx(track.position[:2], abs=1e-4)
+        assert [own["x"].mean(), own["y"].mean()] == pytest.approx(track.nearest_position[:2], abs=1e-4)
+        assert np.hypot(own["x"], own["y"]).max() < track.distance
         assert 0.15 < own["z"].min() < own["z"].max() <= track.size[1] + 1e-6
         front = own[own["x"] == own["x"].min()]
         assert np.count_nonzero(front["z"] <= 0.5) >= 6

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.pipeline.drawing import operator_view
+from cascade_fusion_ros.pipeline.drawing import ALARM, operator_view
 from cascade_fusion_ros.pipeline.pen import HIGHLIGHT, Pen
-from cascade_fusion_ros.tracking.tracks import Track
+from cascade_fusion_ros.tracking.track import Track
 
 GREY = np.full((480, 640, 3), 90, np.uint8)
 PERSON = Track(7, "person", 0.8, 300, 200, 330, 290, position=np.array([12.0, 5, 0]))
@@ -50,21 +50,59 @@ def test_a_prediction_has_only_corners_and_a_question_mark(labels):
     assert changed(picture)[285:295].any()
 
 
-def test_detections_without_tracks_are_shown_and_other_classes_are_named(labels):
-    operator_view(GREY, [Box("person", 50, 50, 70, 99), Box("car", 200, 50, 270, 90, 0.5, 3)], None, None, {})
-    assert [label[0] for label in labels] == ["person", "car #3"]
+def test_detections_are_shown_only_without_tracks_and_other_classes_are_named(labels):
+    boxes = [Box("person", 50, 50, 70, 99), Box("car", 200, 50, 270, 90, 0.5, 3)]
+    assert changed(operator_view(GREY, boxes, None, None, {}))[75, 40:50].any()
+    assert [label[0] for label in labels] == ["car"]
+    assert np.array_equal(operator_view(GREY, boxes, [], None, {}), GREY)
 
 
-def test_in_a_crowd_no_label_covers_another_or_a_person_and_the_nearest_has_one(labels):
+@pytest.mark.parametrize(("seconds", "colour", "text"), [(2.4, ALARM, "#7: 13 m, 2.4 s"), (2.5, HIGHLIGHT, "#7: 13 m")])
+def test_someone_turns_red_under_two_and_a_half_seconds(labels, seconds, colour, text):
+    picture = operator_view(GREY, None, [PERSON._replace(time_to_collision_s=seconds)], None, {})
+    assert (picture[245, 290:300] == colour).all(1).any()
+    assert [label[0] for label in labels] == [text]
+
+
+@pytest.mark.parametrize(
+    ("place", "seconds", "count"), [((30, 5), np.inf, 0), ((30, 1), np.inf, 1), ((30, 5), 3.0, 1), ((9, 5), np.inf, 1)]
+)
+def test_everyone_is_framed_but_only_the_near_and_those_on_our_path_are_labelled(labels, place, seconds, count):
+    track = PERSON._replace(position=np.array([*place, 0.0]), time_to_collision_s=seconds)
+    assert changed(operator_view(GREY, None, [track], None, {}))[245].any()
+    assert len(labels) == count
+
+
+def test_in_a_crowd_the_most_urgent_have_labels_which_cover_neither_each_other_nor_a_person(labels):
     crowd = [
         Track(i, "person", 1, 250 + 5 * i, 220, 262 + 5 * i, 250, position=np.array([50.0 - i, 0, 0]))
         for i in range(30)
     ]
+    crowd[3] = crowd[3]._replace(time_to_collision_s=4.0)
     picture, cover = operator_view(GREY, None, crowd, None, {}), np.zeros((480, 640), int)
     for _, left, top, right in labels:
-        cover[top : top + 16, left:right] += 1
-    assert (cover.max(), labels[0][0], len(labels) > 8) == (1, "#29: 21 m", True)
+        cover[top : top + 20, left:right] += 1
+    assert [label[0] for label in labels] == ["#3: 47 m", "#29: 21 m", "#28: 22 m", "#27: 23 m"]
+    assert cover.max() == 1
     assert picture[220:250].any(2).all()
+
+
+@pytest.mark.parametrize(("size", "step"), [((640, 480), 2), ((1920, 1080), 6)])
+def test_a_frame_survives_a_viewer_that_skips_pixels(size, step):
+    picture = operator_view(cv2.resize(GREY, size), None, [PERSON], None, {})
+    for first in range(step):
+        sides = np.flatnonzero((picture[245, first::step] == HIGHLIGHT).all(1)) * step
+        assert sides.min() < PERSON.left < PERSON.right - step < sides.max()
+
+
+def test_the_blocked_part_is_striped_and_named():
+    blocked = np.zeros((480, 640), np.uint8)
+    assert np.array_equal(operator_view(GREY, None, None, None, {}, blocked=blocked), GREY)
+    blocked[200:, :300] = 255
+    marked = changed(operator_view(GREY, None, None, None, {}, blocked=blocked))
+    assert 0.03 < marked[200:, :300].mean() < 0.2
+    assert not marked[100:][blocked[100:] == 0].any()
+    assert marked[30].all()
 
 
 def test_the_line_follows_the_edge_of_thermal_and_not_that_of_the_picture():
@@ -73,7 +111,7 @@ def test_the_line_follows_the_edge_of_thermal_and_not_that_of_the_picture():
         coverage[:, :edge] = 1
         for _ in range(2):
             rows, columns = np.nonzero(changed(operator_view(GREY, None, None, coverage, {})))
-            assert (set(columns), len(rows)) == ({edge - 1}, 480)
+            assert (set(columns), len(set(rows))) == ({edge - 2, edge - 1, edge}, 480)
 
 
 @pytest.mark.parametrize("size", [(160, 120), (640, 480), (1920, 1080)])
