@@ -57,6 +57,7 @@ setup(
             f"fusion_node = {NAME}.nodes.main:fusion_node",
             f"detector_node = {NAME}.nodes.main:detector_node",
             f"fusion_detector_nodes = {NAME}.nodes.main:fusion_detector_nodes",
+            f"tracker_node = {NAME}.nodes.main:tracker_node",
             f"wait_for_nodes = {NAME}.nodes.ready:main",
         ]
     },

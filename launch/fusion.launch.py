@@ -1,20 +1,19 @@
 """The fusion node, and if asked the detector and RViz."""
 
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 from ament_index_python.packages import get_package_share_path
 from launch import Action, LaunchDescription
 
-from cascade_fusion_ros.cameras.topics import info_topic
-from cascade_fusion_ros.nodes.launching import boolean, describe
-from cascade_fusion_ros.nodes.supervision import PACKAGE, RefusalError, Supervisor, overrides_file
+from cascade_fusion_ros.nodes.launching import Given, base_frames, camera_remappings, is_true, parameter_files
+from cascade_fusion_ros.nodes.supervision import PACKAGE, Supervisor, describe
 
 ARGUMENTS = {
     "visible": ("visible/image_raw", "The visible camera's topic."),
     "thermal": ("thermal/image_raw", "The thermal camera's topic."),
     "camera_info": ("", "The visible camera's CameraInfo topic. Empty takes the one beside the image."),
     "thermal_camera_info": ("", "The thermal camera's CameraInfo topic. Empty takes the one beside the image."),
+    "cameras": ("", "both, thermal or visible. Empty leaves the parameter as it is: both."),
     "namespace": ("", "The namespace of the nodes and their outputs."),
     "params_file": ("", "A parameter file like config/params.yaml. The other arguments win over it."),
     "model": ("", "drive, paper or a file. Empty leaves the parameter as it is: drive."),
@@ -27,46 +26,38 @@ ARGUMENTS = {
     "rviz": ("false", "Open RViz."),
     "use_sim_time": ("false", "Follow /clock."),
 }
-PARAMETERS = {"fusion_node": ("model", "device", "calibration"), "detector_node": ("weights", "adapter", "device")}
+FIXED_FRAME = "cascade_fusion"
 
 
-def parameter_files(given: dict[str, Any]) -> list[Path]:
-    files = [Path(given["params_file"]).expanduser()] if given["params_file"] else []
-    if files and not files[0].is_file():  # launch_ros would only warn, and run on defaults
-        raise RefusalError(f"params_file {files[0]} does not exist")
-    shared = {"use_sim_time": True} if given["use_sim_time"] else {}
-    if given["autostart"]:
-        shared["autostart"] = boolean("autostart", given["autostart"])
-    overrides = {node: {x: given[x] for x in names if given[x]} | shared for node, names in PARAMETERS.items()}
-    return [*files, overrides_file(overrides)] if any(overrides.values()) else files
-
-
-def start(given: dict[str, Any], supervisor: Supervisor, private_tf: tuple[tuple[str, str], ...] = ()) -> list[Action]:
-    remappings = [
-        ("visible/image_raw", given["visible"]),
-        ("thermal/image_raw", given["thermal"]),
-        ("visible/camera_info", given["camera_info"] or info_topic(given["visible"])),
-        ("thermal/camera_info", given["thermal_camera_info"] or info_topic(given["thermal"])),
-        *private_tf,
-    ]
+def nodes(given: Given, supervisor: Supervisor, private_tf: Sequence[tuple[str, str]] = ()) -> Action:
     # No name is given, since it would rename both nodes of one process alike.
-    executable = "fusion_detector_nodes" if given["detect"] else "fusion_node"
-    actions = [
-        supervisor.restarting(
-            executable, namespace=given["namespace"], parameters=parameter_files(given), remappings=remappings
-        )
-    ]
-    if given["rviz"]:
-        # RViz needs a fixed frame that leads to the tracks'. It gets one on topics of its own, off the vehicle's TF.
-        own_tf = [("/tf", "rviz/tf"), ("/tf_static", "rviz/tf_static")]
-        shared = {"namespace": given["namespace"], "remappings": own_tf}
-        frames = ["--frame-id", "cascade_fusion", "--child-frame-id", "base_link"]
-        view = ["-d", str(get_package_share_path(PACKAGE) / "config" / "fusion.rviz")]
-        actions += [
-            supervisor.process("static_transform_publisher", "tf2_ros", arguments=frames, **shared),
-            supervisor.process("rviz2", "rviz2", arguments=view, **shared),
-        ]
-    return actions
+    return supervisor.restarting(
+        "fusion_detector_nodes" if is_true(given, "detect") else "fusion_node",
+        namespace=given["namespace"],
+        parameters=parameter_files(given),
+        remappings=[*camera_remappings(given), *private_tf],
+    )
+
+
+def rviz(given: Given, supervisor: Supervisor, **options: object) -> list[Action]:
+    # RViz needs a fixed frame that leads to the tracks'. It gets one on topics of its own, off the vehicle's TF.
+    remappings = [("/tf", "rviz/tf"), ("/tf_static", "rviz/tf_static")]
+    if not is_true(given, "detect"):
+        remappings.append(("detections/image", "fused/image"))
+    shared = {"namespace": given["namespace"], "remappings": remappings}
+    actions = []
+    for frame in base_frames(parameter_files(given)):
+        link = ["--frame-id", FIXED_FRAME, "--child-frame-id", frame]
+        actions.append(supervisor.process("static_transform_publisher", "tf2_ros", arguments=link, **shared))
+    view = ["-d", str(get_package_share_path(PACKAGE) / "config" / "fusion.rviz")]
+    # On simulated time, the markers stay while a bag is paused.
+    clock = [{"use_sim_time": True}] if is_true(given, "use_sim_time") else []
+    return [*actions, supervisor.process("rviz2", "rviz2", arguments=view, parameters=clock, **shared, **options)]
+
+
+def start(given: Given, supervisor: Supervisor) -> list[Action]:
+    viewer = rviz(given, supervisor) if is_true(given, "rviz") else []
+    return [nodes(given, supervisor), *viewer]
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -2,12 +2,12 @@
 
 import runpy
 from pathlib import Path
-from typing import Any
 
-from launch import Action, LaunchContext, LaunchDescription
+from launch import Action, LaunchDescription
+from launch.actions import OpaqueFunction
 
-from cascade_fusion_ros.nodes.launching import describe
-from cascade_fusion_ros.nodes.supervision import Supervisor
+from cascade_fusion_ros.nodes.launching import is_true, player_arguments
+from cascade_fusion_ros.nodes.supervision import Supervisor, describe
 
 ARGUMENTS = {
     "bag": (None, "A ROS 2 bag folder, or a .db3, .mcap or ROS 1 .bag file."),
@@ -19,7 +19,7 @@ ARGUMENTS = {
     "rviz": ("true", "Open RViz."),
     "namespace": ("", "The namespace of the nodes and of the replayed cameras."),
 }
-PASSED_ON = ("params_file", "model", "device", "calibration", "weights", "adapter")
+PASSED_ON = ("cameras", "params_file", "model", "device", "calibration", "weights", "adapter")
 FUSION = runpy.run_path(str(Path(__file__).with_name("fusion.launch.py")))
 # What the nodes get in place of fusion.launch.py's other arguments.
 FROM_THE_PLAYER = {
@@ -28,34 +28,25 @@ FROM_THE_PLAYER = {
     "camera_info": "",
     "thermal_camera_info": "",
     "autostart": "true",
-    "use_sim_time": True,
+    "use_sim_time": "true",
 }
 # A recorded transform must not reach a vehicle's TF, nor the vehicle's the replay.
-PRIVATE_TF = (("/tf", "replay/tf"), ("/tf_static", "replay/tf_static"))
+PRIVATE_TF = [("/tf", "replay/tf"), ("/tf_static", "replay/tf_static")]
 
 
-def start(given: dict[str, Any], supervisor: Supervisor) -> list[Action]:
-    def played(event: Any, context: LaunchContext) -> list[Action]:
-        if event.returncode and not context.is_shutdown:
-            return supervisor.refuse("playback failed")
-        return [] if given["rviz"] else supervisor.stop()  # RViz keeps showing the last picture
-
-    # Our player publishes the two cameras alone. `ros2 bag play` would also send a vehicle's
-    # recorded commands out again.
-    arguments = ["play", str(Path(given["bag"]).expanduser().absolute()), "--clock", f"--rate={given['rate']}"]
-    arguments += [f"--{camera}-topic={given[camera]}" for camera in ("visible", "thermal") if given[camera]]
-    player = supervisor.process(
-        "cascade-fusion",
-        namespace=given["namespace"],
-        arguments=arguments + ["--loop"] * given["loop"],
-        remappings=list(PRIVATE_TF),
-        on_exit=played,
+def start(given: dict[str, str], supervisor: Supervisor) -> list[Action]:
+    for_nodes, namespace = given | FROM_THE_PLAYER, given["namespace"]
+    if is_true(given, "rviz"):  # it keeps showing the last picture, until it is closed
+        viewer, ending = FUSION["rviz"](for_nodes, supervisor, on_exit=supervisor.stop), []
+    else:
+        viewer, ending = [], [OpaqueFunction(function=supervisor.stop)]
+    # Our player publishes the cameras and TF alone. `ros2 bag play` would also send a vehicle's commands out again.
+    player = supervisor.step(
+        "cascade-fusion", ending, namespace=namespace, arguments=player_arguments(given), remappings=PRIVATE_TF
     )
-    nodes = ["fusion_node", "detector_node"][: 1 + given["detect"]]
-    return [
-        *FUSION["start"](given | FROM_THE_PLAYER, supervisor, PRIVATE_TF),
-        *supervisor.in_turn("wait_for_nodes", player, namespace=given["namespace"], arguments=nodes),
-    ]
+    names = ["fusion_node", "detector_node"] if is_true(given, "detect") else ["fusion_node"]
+    waiting = supervisor.step("wait_for_nodes", [player], namespace=namespace, arguments=names)
+    return [FUSION["nodes"](for_nodes, supervisor, PRIVATE_TF), waiting, *viewer]
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -51,13 +51,6 @@ def install_torch() -> None:
         pip(f"torch=={TORCH}")
 
 
-def limits_beside_the_system(*, sourced: bool) -> list[str]:
-    # A sourced ROS has modules that were compiled against NumPy 1, cv_bridge among them.
-    limits = ["numpy<2", "opencv-python-headless<4.12"] if sourced else []
-    # Numba imports SciPy wherever there is one, and Ubuntu 22.04's is too old for our NumPy.
-    return [*limits, "scipy>=1.11.4"] if can_import(PYTHON, "scipy") else limits
-
-
 def main() -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # looking for ONNX Runtime imports it
     sourced = bool(os.environ.get("ROS_DISTRO")) and can_import(sys.executable, "rclpy")
@@ -76,7 +69,11 @@ def main() -> None:
 
     install_torch()
     print("installing the package", flush=True)
-    pip("--editable", ".", "-r", "requirements/develop.txt", *limits_beside_the_system(sourced=sourced))
+    # A sourced ROS has modules that were compiled against NumPy 1, cv_bridge among them.
+    limits = ["numpy<2", "opencv-python-headless<4.12"] if sourced else []
+    pip("--editable", ".", "-r", "requirements/develop.txt", *limits)
+    # For HOTA. Its metrics need only what we have, and its own requirements would replace our OpenCV and NumPy.
+    pip("--no-deps", "trackeval==1.3.0")
     # This compiles the kernels, so that the first node runs at full speed from its start.
     subprocess.run([PYTHON, "-c", "from cascade_fusion_ros import Fuser; Fuser(device='cpu').warm_up()"], check=True)
     if sourced:

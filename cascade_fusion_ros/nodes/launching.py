@@ -1,94 +1,82 @@
-"""Launch arguments that stay apart from those of an including file.
+"""What the launch files' arguments mean for their processes.
 
-launch keeps the arguments of all files in one table, so a vehicle's own `model` would become ours, and the reverse. It
-offers an included file no way to ask what was passed to it. The including action is therefore found on the call stack.
-
-This runs in `ros2 launch`'s Python, which may lack our requirements.
+This runs in `ros2 launch`'s Python, which has PyYAML and may lack our other requirements.
 """
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import atexit
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from launch import Action, LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription, OpaqueFunction
-from launch.logging import get_logger
-from launch.utilities import normalize_to_list_of_substitutions, perform_substitutions
+import yaml
 
-from cascade_fusion_ros.nodes.supervision import PACKAGE, RefusalError, Supervisor
+from cascade_fusion_ros.cameras.topics import info_topic
 
-Arguments = Mapping[str, tuple[str | None, str]]  # by name: the default, or None if it is required, and a description
-_BOOLEANS = {"true": True, "false": False}
+Given = Mapping[str, str]  # the launch arguments, by name
 
-
-class _ListedArgument(DeclareLaunchArgument):
-    """Shown by --show-args, but it puts no default into the shared table."""
-
-    def execute(self, context: LaunchContext) -> None:
-        pass
+_PARAMETERS = {
+    "fusion_node": ("cameras", "model", "device", "calibration"),
+    "detector_node": ("weights", "adapter", "device"),
+}
 
 
-def describe(
-    arguments: Arguments, start: Callable[[dict[str, Any], Supervisor], Sequence[Action]]
-) -> LaunchDescription:
-    """Declare the arguments, and hand their values to `start`, which may raise RefusalError."""
-    # A file is loaded just before the arguments that are passed to it enter the table.
-    loading = _innermost(LaunchContext)
-    before = dict(loading.launch_configurations) if loading else {}
-
-    def run(context: LaunchContext) -> Sequence[Action]:
-        include = _innermost(IncludeLaunchDescription)
-        supervisor = Supervisor(alone=_is_whole_launch(include, context))
-        passed = _take_passed(arguments, include, context, before)
-        try:
-            return start({name: _value(name, arguments[name][0], passed) for name in arguments}, supervisor)
-        except (RefusalError, OSError, RuntimeError) as error:  # the others come from a path that cannot be looked at
-            return supervisor.refuse(str(error))
-
-    listed = [_ListedArgument(name, default_value=value, description=text) for name, (value, text) in arguments.items()]
-    return LaunchDescription([*listed, OpaqueFunction(function=run)])
+def is_true(given: Given, name: str) -> bool:
+    if given[name].lower() not in ("true", "false"):
+        raise ValueError(f"{name} is '{given[name]}', which is neither true nor false")
+    return given[name].lower() == "true"
 
 
-def boolean(name: str, text: str) -> bool:
-    if text.lower() not in _BOOLEANS:
-        raise RefusalError(f"{name} is '{text}', which is neither true nor false")
-    return _BOOLEANS[text.lower()]
+def camera_remappings(given: Given) -> list[tuple[str, str]]:
+    return [
+        ("visible/image_raw", given["visible"]),
+        ("thermal/image_raw", given["thermal"]),
+        ("visible/camera_info", given["camera_info"] or info_topic(given["visible"])),
+        ("thermal/camera_info", given["thermal_camera_info"] or info_topic(given["thermal"])),
+    ]
 
 
-def _value(name: str, default: str | None, passed: Mapping[str, str]) -> str | bool:
-    text = passed.get(name, default)
-    if text is None:
-        raise RefusalError(f"the argument {name} is required")
-    return boolean(name, text) if default in _BOOLEANS else text
+def parameter_files(given: Given) -> list[Path]:
+    """The user's, and then one with the arguments that are not empty."""
+    files = [Path(given["params_file"]).expanduser()] if given["params_file"] else []
+    if files and not files[0].is_file():  # launch_ros would only warn, and run on defaults
+        raise ValueError(f"params_file {files[0]} does not exist")
+    shared = {}
+    if is_true(given, "use_sim_time"):  # false leaves it to the file, or to an including file's SetParameter
+        shared["use_sim_time"] = True
+    if given["autostart"]:
+        shared["autostart"] = is_true(given, "autostart")
+    # ROS merges sections that are spelt alike, and applies them in the order of their first appearance.
+    # So that ours come last, they lack the slash that the usual spelling starts with.
+    sections = {}
+    for node, names in _PARAMETERS.items():
+        if values := {name: given[name] for name in names if given[name]} | shared:
+            sections[f"**/{node}"] = {"ros__parameters": values}
+    return [*files, _temporary_file(sections)] if sections else files
 
 
-def _innermost(kind: type) -> Any:
-    """The nearest object of a kind among the arguments of the calls that led here, or None."""
-    frame = inspect.currentframe()
-    while frame:
-        for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]:
-            if isinstance(value := frame.f_locals.get(name), kind):
-                return value
-        frame = frame.f_back
-    return None
+def _temporary_file(sections: Mapping[str, object]) -> Path:
+    file = tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="launch_params_", suffix=".yaml")  # noqa: SIM115
+    atexit.register(file.close)
+    json.dump(sections, file, ensure_ascii=False)  # as JSON, a value stays text whatever YAML would make of it
+    file.flush()
+    return Path(file.name)
 
 
-def _is_whole_launch(include: Any, context: LaunchContext) -> bool:
-    """`ros2 launch` starts with a description that includes the file and does nothing else."""
-    root = getattr(context.locals.event, "launch_description", None)
-    return root is not None and list(root.entities) == [include]
+def base_frames(files: list[Path]) -> list[str]:
+    """Each frame that the tracks may be in."""
+
+    def named_in(tree: object) -> Iterator[str]:
+        if isinstance(tree, dict):
+            if frame := tree.get("base_frame"):
+                yield str(frame).lstrip("/")
+            for branch in tree.values():
+                yield from named_in(branch)
+
+    return sorted({"base_link", *(frame for file in files for frame in named_in(yaml.safe_load(file.read_bytes())))})
 
 
-def _take_passed(
-    arguments: Arguments, include: Any, context: LaunchContext, before: Mapping[str, Any]
-) -> dict[str, str]:
-    """What was passed to us. The including file gets back the values that this replaced."""
-    table = context.launch_configurations
-    if include is None:
-        return dict(table)
-    names = {perform_substitutions(context, normalize_to_list_of_substitutions(x)) for x, _ in include.launch_arguments}
-    if ignored := [name for name in arguments if name in table and name not in names]:
-        get_logger(PACKAGE).info(f"not using the including file's {', '.join(ignored)}; only what it passes counts")
-    passed = {name: table.pop(name) for name in arguments if name in names}
-    table.update({name: before[name] for name in passed if name in before})
-    return passed
+def player_arguments(given: Given) -> list[str]:
+    arguments = ["play", str(Path(given["bag"]).expanduser().absolute()), "--clock", f"--rate={given['rate']}"]
+    arguments += [f"--{camera}-topic={given[camera]}" for camera in ("visible", "thermal") if given[camera]]
+    return [*arguments, "--loop"] if is_true(given, "loop") else arguments

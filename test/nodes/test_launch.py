@@ -1,9 +1,9 @@
 """The launch files through `ros2 launch`. They need the package built with colcon and sourced."""
 
-import json
+import re
 import shutil
 import signal
-from pathlib import Path
+import time
 
 import psutil
 import pytest
@@ -11,13 +11,14 @@ import pytest
 pytest.importorskip("launch_ros", reason="the ROS package launch_ros is not installed")
 
 from ament_index_python.packages import get_packages_with_prefixes
+from rcl_interfaces.srv import GetParameters
 from sensor_msgs.msg import CameraInfo
 from vision_msgs.msg import Detection2DArray
 
 from cascade_fusion_ros.cameras.frames import stamp_of
 
 from harness import PATIENCE_S
-from support import drive_messages, scene, write_bag
+from support import ROOT, drive_messages, scene, write_bag
 
 if not shutil.which("ros2") or "cascade_fusion_ros" not in get_packages_with_prefixes():
     pytest.skip("needs the ros2 command, and this package built and sourced", allow_module_level=True)
@@ -46,6 +47,7 @@ def vehicle(launch, tmp_path):
 
     def start(*parts):
         own = {"model": "truck", "params_file": "/the/vehicles.yaml", "rviz": "maybe", "namespace": "truck"}
+        own["use_sim_time"] = "true"
         lines = [f'<arg name="{name}" default="{value}"/>' for name, value in own.items()]
         lines += ['<executable cmd="sleep 600"/>', *parts, '<arg name="device" default="can0"/>']
         lines += ['<arg name="weights" default="40t"/>']
@@ -65,12 +67,17 @@ def include(name="fusion", **arguments):
     return INCLUDE.format(name, "".join(f'<arg name="{key}" value="{value}"/>' for key, value in arguments.items()))
 
 
+def scoped(*parts):
+    return f'<group forwarding="false">{"".join(parts)}</group>'
+
+
 def children(process, word):
     """The launched processes that have this word in their command."""
     found = []
     for child in psutil.Process(process.pid).children():
         try:
-            found += [child] * (word in " ".join(child.cmdline()))
+            if word in " ".join(child.cmdline()):
+                found.append(child)
         except psutil.NoSuchProcess:
             continue
     return found
@@ -93,44 +100,40 @@ def test_both_nodes_share_a_process_and_the_arguments_win_over_the_file(rig, lau
     assert rig.status("detector_node").name == "car/detector_node"
     (nodes,) = children(process, "--ros-args")
     assert "thermal/camera_info:=/b/camera_info" in nodes.cmdline()
-    overrides = json.loads(Path([word for word in nodes.cmdline() if word.endswith(".yaml")][-1]).read_text())
-    assert [section["ros__parameters"] for section in overrides.values()] == [
-        {"device": "cpu", "autostart": True},
-        {"weights": str(weights), "adapter": "none", "device": "cpu", "autostart": True},
-    ]
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE_S) == 0
     assert rig.log.count("finished cleanly") == 1
 
 
-BAD_ARGUMENTS = [
-    ("model", "[1, 2]", "'[1, 2]' is neither"),
-    ("params_file", "/no.yaml", "/no.yaml does not exist"),
-    ("detect", "yes", "neither true nor false"),
-    ("namespace", "front-left", "cannot start fusion_node"),
-]
-
-
-@pytest.mark.parametrize(("name", "value", "cause"), BAD_ARGUMENTS)
-def test_alone_a_refusal_ends_the_launch(rig, launch, name, value, cause):
-    assert launch(PACKAGE, "fusion.launch.py", f"{name}:={value}").wait(PATIENCE_S) == 1
+@pytest.mark.parametrize(
+    ("argument", "cause"), [("model:=[1, 2]", "'[1, 2]' is neither"), ("detect:=yes", "neither true nor false")]
+)
+def test_a_refusal_ends_the_launch(rig, launch, argument, cause):
+    assert launch(PACKAGE, "fusion.launch.py", argument).wait(PATIENCE_S) == 1
     assert cause in rig.log
 
 
 def test_included_a_refusal_neither_loops_nor_ends_the_vehicles_launch(rig, vehicle):
-    process = vehicle(*(include(**{name: value}) for name, value, _ in BAD_ARGUMENTS))
-    rig.wait(lambda: all(cause in rig.log for *_, cause in BAD_ARGUMENTS) and "refused to start" in rig.log)
-    # With our part over, the launch ends when the vehicle's own process does.
-    children(process, "sleep")[0].terminate()
-    assert process.wait(PATIENCE_S) == 0
-    assert rig.log.count("process started") == 2
+    process = vehicle(scoped(include(model="none")))
+    rig.wait(lambda: "refused to start" in rig.log)
+    time.sleep(2)  # longer than a restart waits
+    assert children(process, "sleep")
+    process.send_signal(signal.SIGINT)
+    assert process.wait(PATIENCE_S) == 1
+    assert (rig.log.count("process started"), rig.log.count("process has died")) == (2, 2)
 
 
-def test_two_rigs_keep_their_own_arguments_and_only_a_killed_one_restarts(rig, vehicle):
-    rear_rig = f'<group><push-ros-namespace namespace="rear"/>{include()}</group>'
-    process = vehicle(include(namespace="front", model="paper", device="cpu", visible="/colour"), rear_rig)
-    rig.wait(lambda: rig.status("front/fusion_node") and rig.status("rear/fusion_node"))
+def test_the_documented_include_keeps_its_arguments_apart_and_inherits_the_clock(rig, vehicle):
+    vehicle(re.search(r"```xml\n(.*?)```", (ROOT / "docs/launch.md").read_text(), re.S)[1])
+    rig.wait(lambda: rig.status("front/fusion_node") and rig.node.count_subscribers("/front_boson/image_raw"))
     assert "the vehicle has truck truck can0 40t" in rig.log
+    assert rig.call(GetParameters, "/front/fusion_node/get_parameters", names=["use_sim_time"]).values[0].bool_value
+
+
+def test_of_two_rigs_only_a_killed_one_restarts(rig, vehicle):
+    front_rig = scoped(include(namespace="front", model="paper", device="cpu", visible="/colour"))
+    process = vehicle(front_rig, scoped('<push-ros-namespace namespace="rear"/>', include()))
+    rig.wait(lambda: rig.status("front/fusion_node") and rig.status("rear/fusion_node"))
     assert [rig.values(f"{side}/fusion_node")["model"] for side in ("front", "rear")] == ["paper", "drive"]
     rig.wait(lambda: rig.node.count_subscribers("/colour"))
 
@@ -172,7 +175,7 @@ def test_replay_ends_when_a_node_or_the_player_refuses(rig, launch, bag, argumen
 def test_an_included_replay_keeps_its_namespace_and_stops_only_itself(rig, vehicle, bag):
     bag = bag.rename(bag.with_name("drive"))
     replay = include("replay", bag=bag, rviz="false")
-    process = vehicle(f'<group><push-ros-namespace namespace="desk"/>{replay}</group>')
+    process = vehicle(scoped('<push-ros-namespace namespace="desk"/>', replay))
     rig.wait(lambda: "subscriber to /desk/" in rig.log)
     rig.wait(lambda: not children(process, "--ros-args"))
     assert children(process, "sleep")
