@@ -8,8 +8,6 @@ import numpy as np
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Array
 
-_LIKELY = 1.645  # standard deviations: the truth is nearer than that once in twenty
-_LEAST_SHARE = 0.2  # of the range, however vague it is
 
 
 class Track(NamedTuple):
@@ -35,6 +33,7 @@ class Track(NamedTuple):
     probability: float = 1.0  # of being real
     ground_velocity: Array | None = None  # over the ground, in the base frame's axes; None without a pose
     time_to_collision_s: float = math.inf
+    nearer_m: float = 0.0  # by how much they may well be nearer than `position` says
 
     @property
     def box(self) -> Box:
@@ -57,8 +56,7 @@ class Track(NamedTuple):
     @property
     def nearest_position(self) -> Array | None:
         """The nearest likely place, which is the one to brake for."""
-        distance, sigma = self.distance, self.range_sigma_m
-        if self.position is None or not distance or sigma is None:
+        if self.position is None or not (distance := self.distance):
             return self.position
-        share = max(1 - _LIKELY * sigma / distance, _LEAST_SHARE)
+        share = max(1 - self.nearer_m / distance, 0)
         return self.position * (share, share, 1)

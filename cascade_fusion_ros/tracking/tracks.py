@@ -1,6 +1,5 @@
 """People and other objects, followed from frame to frame."""
 
-import heapq
 import math
 from collections.abc import Sequence
 from itertools import count
@@ -12,31 +11,34 @@ from cascade_fusion_ros.base.boxes import Box, class_key
 from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.rig.view import View
-from cascade_fusion_ros.tracking import association, ground, kalman, positions
+from cascade_fusion_ros.tracking import association, box_filter, evidence
+from cascade_fusion_ros.tracking.association import Sightings
 from cascade_fusion_ros.tracking.camera_motion import CameraMotion
+from cascade_fusion_ros.tracking.mask import Mask
+from cascade_fusion_ros.tracking.metres import BODY, Metres
 from cascade_fusion_ros.tracking.track import Track as Track
 
-EXPIRY_S = 1.0  # after its last sighting
+EXPIRY_S = 1.0  # after its last sighting, no track is reported for longer
 MAX_TRACKS = 500
-# Until it has this many strong sightings of its own, a track is not predicted and ends sooner. Otherwise each false
-# detection would stand in the vehicle's way for a second.
-_SURE_SIGHTINGS, _UNSURE_S = 3, 0.2
+_REMEMBERED_S = 1.0  # someone who was once confirmed gets their id back if they return within this time
+_UNPROVEN_S = 0.2  # the same for the others
+_BELIEVED = 0.9
+_LARGEST_PX = 1e6
 
-_ROW = np.dtype(
+_TRACK = np.dtype(
     [
         ("id", np.int64),
         ("kind", np.int64),
         ("score", float),
         ("seen_s", float),
-        ("sightings", np.int64),
-        ("state", float, (5, 4)),
-    ]
+        ("evidence", float),
+        ("proven", bool),  # it has been believed at some time
+        ("sighting", np.int64),  # its index in this frame, or -1
+        ("box", box_filter.BOX),
+        ("body", BODY),
+    ],
+    align=True,
 )
-
-
-def weak_score(threshold: float) -> float:
-    """The least score that continues a track, where `threshold` starts one."""
-    return 0.4 * threshold
 
 
 class Observation(NamedTuple):
@@ -52,124 +54,152 @@ class Observation(NamedTuple):
 
 class Tracked(NamedTuple):
     detections: list[Box]  # those that reach the threshold, with their ids
-    tracks: list[Track]
-
-
-def _has_area(box: Box) -> bool:
-    return 0 < box.right - box.left < math.inf and 0 < box.bottom - box.top < math.inf
+    tracks: list[Track]  # those that are confirmed
 
 
 class TrackKeeper:
     """Follows one camera's detections. It never gives an id twice."""
 
     def __init__(self, settings: TrackingSettings) -> None:
-        self._ids, self._settings = count(1), settings
+        self._ids, self._settings, self._mask = count(1), settings, Mask(settings.mask)
         self.reset()
 
     def change(self, settings: TrackingSettings) -> None:
-        """Go on with other settings, and keep the tracks."""
+        """Go on with other settings, and keep the tracks. If they are refused, nothing changes."""
+        if settings.mask != self._settings.mask:
+            self._mask = Mask(settings.mask)
         self._settings = settings
 
     @property
     def least_score(self) -> float:
-        return weak_score(self._settings.score_threshold)
+        return evidence.weak_score(self._settings.score_threshold)
 
     @property
     def tilt_rad(self) -> float:
         """How much further down the camera looks, against the road ahead, than its view says."""
-        return 0.0
+        return self._metres.tilt_rad
 
     def reset(self) -> None:
         """Forget every track."""
-        self._rows, self._places = np.zeros(0, _ROW), np.zeros(0, positions.PLACE)
+        self._tracks = np.zeros(0, _TRACK)
         self._kinds: dict[str, int] = {}
-        self._motion = CameraMotion()
+        self._camera_motion, self._metres = CameraMotion(), Metres()
         self._time_s = -math.inf
         self._size: Size = (1, 1)
-        self._footing: tuple[bool, bool] | None = None  # metres start afresh when what they rest on changes
 
     def update(self, observation: Observation) -> Tracked:
         """A box without an area has no id, nor has one beyond the best MAX_TRACKS."""
-        boxes, time_s, size, view, _, image = observation
-        threshold = self._settings.score_threshold
-        seconds = self._advance(time_s, size, image, view)
-        chosen = [index for index, box in enumerate(boxes) if _has_area(box)]
-        if len(chosen) > MAX_TRACKS:
-            chosen = heapq.nlargest(MAX_TRACKS, chosen, key=lambda index: boxes[index].score)
-        values = np.array([value for index in chosen for value in boxes[index][1:6]], float).reshape(-1, 5)
-        kinds = np.array([self._kinds.setdefault(boxes[index].name, len(self._kinds)) for index in chosen], int)
-        tracks, found = self._assign(values, kinds, threshold)
-        rows, values = self._rows, values.take(found, 0)
-        corners, scores = values[:, :4], values[:, 4]
-        rows["score"][tracks], rows["seen_s"][tracks] = scores, time_s
-        if view is not None and len(tracks):
-            people = np.array([class_key(name) == "person" for name in self._kinds])[rows["kind"][tracks]]
-            positions.correct(self._places, tracks, ground.sight(view, corners, self._size), people, seconds, view)
-
-        ids = {chosen[i]: number for i, number in zip(found.tolist(), rows["id"][tracks].tolist(), strict=True)}
-        strong = [Box._make((*box[:6], ids.get(i))) for i, box in enumerate(boxes) if box.score >= threshold]
-        return Tracked(strong, self._tracks(tracks, corners, view))
-
-    def _advance(self, time_s: float, size: Size, image: Array | None, view: View | None) -> float:
-        """Bring the tracks to this frame, and return the time since the last."""
-        seconds = time_s - self._time_s
+        seconds = observation.time_s - self._time_s
         if not 0 <= seconds <= EXPIRY_S:
             self.reset()
             seconds = 0.0
-        seen_s, sure = self._rows["seen_s"], self._rows["sightings"] >= _SURE_SIGHTINGS
-        alive = (time_s - seen_s <= EXPIRY_S) & (sure | (self._time_s - seen_s < _UNSURE_S))
-        if len(alive) > MAX_TRACKS:
-            alive[np.argsort(-seen_s, kind="stable")[MAX_TRACKS:]] = False
-        if not alive.all():
-            self._rows, self._places = self._rows.compress(alive), self._places.compress(alive)
+        boxes, sources, sightings = self._read(observation)
+        self._predict(observation, seconds)
+        second_boxes = self._associate(sightings)
+        self._correct(sightings, second_boxes, seconds)
+        self._prune()
+        self._spawn(sightings, second_boxes)
+        self._place(sightings, seconds)
+        return Tracked(self._detections(boxes, sources), self._confirmed(boxes, sources, seconds))
+
+    def _read(self, observation: Observation) -> tuple[list[Box], Array, Sightings]:
+        """The boxes outside the mask, the indices of those among them that can be tracked, and these as sightings."""
+        boxes, threshold = list(observation.boxes), self._settings.score_threshold
+        rows = np.array([box[1:6] for box in boxes], float).reshape(-1, 5)
+        rows[~(np.abs(rows) < _LARGEST_PX).all(1)] = 0
+        if (own := self._mask.holds(rows[:, :4] / (*observation.size, *observation.size))).any():
+            boxes, rows = [box for box, dropped in zip(boxes, own.tolist(), strict=True) if not dropped], rows[~own]
+        values, scores = rows[:, :4] @ box_filter.FROM_CORNERS, rows[:, 4]
+        sources = np.flatnonzero((np.minimum(values[:, 2], values[:, 3]) > 1e-3) & (scores >= self.least_score))
+        if len(sources) > MAX_TRACKS:
+            sources = sources[np.argsort(-scores[sources], kind="stable")[:MAX_TRACKS]]
+        kinds = np.array([self._kinds.setdefault(boxes[i].name, len(self._kinds)) for i in sources.tolist()], int)
+        scores = scores[sources]
+        clarities = evidence.clarity(scores, threshold)
+        return boxes, sources, Sightings(values[sources], scores, clarities, kinds, scores < threshold)
+
+    def _predict(self, observation: Observation, seconds: float) -> None:
+        boxes, bodies, view, size = self._tracks["box"], self._tracks["body"], observation.view, observation.size
         if size != self._size:
-            self._rows["state"] = kalman.scaled(self._rows["state"], np.tile(np.divide(size, self._size), 2))
-        footing = None if view is None else (view.base_from_camera is None, view.height_m is None)
-        if footing != self._footing:
-            self._places = np.zeros_like(self._places)
-        self._time_s, self._size, self._footing = time_s, size, footing
-        shift = None if image is None else self._motion.shift(image)
-        self._rows["state"] = association.predict(self._rows["state"], seconds, shift, size)
-        positions.predict(self._places, seconds)
-        return seconds
+            box_filter.resize(boxes, self._size, size)
+        if view is not None and view.camera.size != size:
+            view = view._replace(camera=view.camera.resized(size))
+        self._time_s, self._size = observation.time_s, size
+        shift = None if observation.image is None else self._camera_motion.shift(observation.image)
+        self._metres.predict(bodies, view, observation.pose, seconds)
+        box_filter.predict(boxes, seconds, self._metres.drift(bodies, boxes["value"][:, :2], shift), size)
 
-    def _assign(self, values: Array, kinds: Array, threshold: float) -> tuple[Array, Array]:
-        """Continue and start tracks with these corners and scores. Returns the indices of each track and its box."""
-        boxes, weak, state = values[:, :4] @ association.FROM_CORNERS, values[:, 4] < threshold, self._rows["state"]
-        sure, allowed = self._rows["sightings"] >= _SURE_SIGHTINGS, self._rows["kind"][:, None] == kinds
-        tracks, found = association.match(state, boxes, weak, allowed, self._size)
-        if (proving := ~sure[tracks]).any():
-            alone = ~proving
-            alone[proving] = association.stand_alone(found[proving], boxes, values[:, 4])
-            self._rows["sightings"][tracks] += proving & alone & ~weak[found]
-            kept = alone | ~weak[found]
-            tracks, found = tracks[kept], found[kept]
-        state[tracks] = association.correct(state[tracks], boxes.take(found, 0), values[found, 4:], self._size)
-        unclaimed = ~weak
-        unclaimed[found] = False
-        if not unclaimed.any():
-            return tracks, found
-        new = np.flatnonzero(unclaimed)
-        rows = np.zeros(len(new), _ROW)
-        rows["id"], rows["kind"], rows["sightings"] = [next(self._ids) for _ in new], kinds[new], 1
-        rows["state"] = association.start(boxes[new], self._size)
-        self._rows = np.concatenate([self._rows, rows])
-        self._places = np.concatenate([self._places, np.zeros(len(new), positions.PLACE)])
-        return np.concatenate([tracks, np.arange(len(state), len(self._rows))]), np.concatenate([found, new])
+    def _associate(self, sightings: Sightings) -> Array:
+        """Give each track its sighting. Returns which sightings are only a second box on someone."""
+        tracks = self._tracks
+        probabilities = evidence.probability(tracks["evidence"])
+        tracks["sighting"] = association.match(tracks["box"], tracks["kind"], probabilities, sightings, self._size)
+        believed = np.zeros(len(sightings.scores), bool)
+        believed[tracks["sighting"][(tracks["sighting"] >= 0) & (probabilities >= _BELIEVED)]] = True
+        return association.second_boxes(sightings, believed)
 
-    def _tracks(self, seen: Array, seen_corners: Array, view: View | None) -> list[Track]:
-        rows, names = self._rows, list(self._kinds)
-        corners, sighted = rows["state"][:, kalman.VALUE] @ association.TO_CORNERS, np.zeros(len(rows), bool)
-        corners[seen], sighted[seen] = seen_corners, True
-        columns = (
-            rows["id"].tolist(),
-            [names[kind] for kind in rows["kind"].tolist()],
-            rows["score"].tolist(),
-            *corners.T.tolist(),
-            sighted.tolist(),
-            (self._time_s - rows["seen_s"]).tolist(),
-        )
-        metres = [()] * len(rows) if view is None else positions.describe(self._places, view)
-        shown = (sighted | (rows["sightings"] >= _SURE_SIGHTINGS)).tolist()
-        fields = zip(zip(*columns, strict=True), metres, shown, strict=True)
-        return [Track(*pixels, *place) for pixels, place, show in fields if show]
+    def _correct(self, sightings: Sightings, second_boxes: Array, seconds: float) -> None:
+        tracks, sighted = self._tracks, self._tracks["sighting"] >= 0
+        found, clarities = tracks["sighting"][sighted], np.zeros(len(tracks))
+        clarities[sighted] = sightings.clarities[found]
+        box_filter.correct(tracks["box"], self._values(sightings), clarities, self._size)
+        clarities[sighted] *= ~second_boxes[found]
+        tracks["evidence"] = evidence.after(tracks["evidence"], clarities, seconds)
+        tracks["proven"] |= evidence.probability(tracks["evidence"]) >= _BELIEVED
+        tracks["score"][sighted], tracks["seen_s"][sighted] = sightings.scores[found], self._time_s
+
+    def _prune(self) -> None:
+        unseen_s = self._time_s - self._tracks["seen_s"]
+        alive = unseen_s <= np.where(self._tracks["proven"], _REMEMBERED_S, _UNPROVEN_S)
+        if len(alive) > MAX_TRACKS:
+            alive[np.lexsort((self._tracks["sighting"] < 0, unseen_s))[MAX_TRACKS:]] = False
+        if not alive.all():
+            self._tracks = self._tracks.compress(alive)
+
+    def _spawn(self, sightings: Sightings, second_boxes: Array) -> None:
+        unclaimed, claimed = ~sightings.weak, self._tracks["sighting"]
+        unclaimed[claimed[claimed >= 0]] = False
+        if not len(found := np.flatnonzero(unclaimed)):
+            return
+        new, names = np.zeros(len(found), _TRACK), list(self._kinds)
+        new["id"], new["kind"], new["sighting"] = [next(self._ids) for _ in found], sightings.kinds[found], found
+        new["score"], new["seen_s"] = sightings.scores[found], self._time_s
+        new["evidence"] = evidence.first(np.where(second_boxes, 0.15, sightings.clarities)[found])
+        box_filter.start(new["box"], sightings.values[found], self._size)
+        self._metres.start(new["body"], [class_key(names[kind]) == "person" for kind in new["kind"].tolist()])
+        self._tracks = np.concatenate([self._tracks, new], dtype=_TRACK)
+
+    def _place(self, sightings: Sightings, seconds: float) -> None:
+        tracks = self._tracks
+        sighted = tracks["sighting"] >= 0
+        self._metres.correct(tracks["body"], self._values(sightings), sighted, tracks["proven"], self._mask, seconds)
+
+    def _values(self, sightings: Sightings) -> Array:
+        """Each track's sighting, or else its predicted box."""
+        values, found = self._tracks["box"]["value"].copy(), self._tracks["sighting"]
+        values[found >= 0] = sightings.values[found[found >= 0]]
+        return values
+
+    def _detections(self, boxes: list[Box], sources: Array) -> list[Box]:
+        sighted = self._tracks["sighting"] >= 0
+        ids = dict(zip(sources[self._tracks["sighting"][sighted]].tolist(), self._tracks["id"][sighted].tolist(), strict=True))
+        threshold = self._settings.score_threshold
+        return [Box(*box[:6], ids.get(index)) for index, box in enumerate(boxes) if box.score >= threshold]
+
+    def _confirmed(self, boxes: list[Box], sources: Array, seconds: float) -> list[Track]:
+        tracks, settings = self._tracks, self._settings
+        probabilities, unseen_s = evidence.probability(tracks["evidence"]), self._time_s - tracks["seen_s"]
+        useful = (tracks["sighting"] >= 0) | (tracks["proven"] & (unseen_s <= EXPIRY_S) & ~box_filter.is_vague(tracks["box"]))
+        shown = useful & (probabilities >= settings.track_probability)
+        tracks, probabilities, unseen_s = tracks.compress(shown), probabilities[shown], unseen_s[shown]
+        metres = self._metres.describe(tracks["body"], unseen_s, settings.vehicle_width_m, seconds)
+        predicted, names = (tracks["box"]["value"] @ box_filter.TO_CORNERS).tolist(), list(self._kinds)
+        out = []
+        rows = zip(tracks[["id", "kind", "score", "sighting"]].tolist(), predicted, unseen_s.tolist(), probabilities.tolist(), metres, strict=True)
+        for (number, kind, score, sighting), corners, unseen, probability, place in rows:
+            if sighting >= 0 and not _SMOOTH:
+                corners = boxes[sources[sighting]][1:5]
+            out.append(Track(number, names[kind], score, *corners, sighting >= 0, unseen, probability=probability, **place))
+        return out
+
+_SMOOTH = 0

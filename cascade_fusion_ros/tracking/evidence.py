@@ -1,0 +1,45 @@
+"""How likely each track is to be real: log odds, which sightings raise and misses lower as time passes."""
+
+import math
+
+import numpy as np
+
+from cascade_fusion_ros.base.images import Array
+
+# Detectors' scores have different scales, so each is first put on one where the threshold lies here.
+_THRESHOLD = 0.25
+_WEAK_SHARE = 0.4  # of the threshold: a box with this score continues a track, and never starts one
+_NEUTRAL = 0.35  # a sighting with this score speaks neither for nor against
+_MISS = 0.15  # a miss counts as a sighting with this score
+_LOOK_S = 0.067  # frames that are closer in time share their errors, and count as a part of one look
+_LONGEST_S = 0.12  # a slow camera's frame is still one frame
+_FIRST_MOST = 2.0  # one sighting is never quite enough for a probability of 0.9
+_LEAST, _MOST = -1.0, 8.0  # so that neither doubt nor belief takes long to undo
+
+
+def weak_score(threshold: float) -> float:
+    """The least score that continues a track, where `threshold` starts one."""
+    return _WEAK_SHARE * threshold
+
+
+def clarity(scores: Array, threshold: float) -> Array:
+    """Scores on the common scale."""
+    return np.interp(scores, (0, min(max(threshold, 1e-3), 1 - 1e-3), 1), (0.01, _THRESHOLD, 0.99))
+
+
+def _weight(clarities: Array) -> Array:
+    return np.log(clarities / (1 - clarities)) - math.log(_NEUTRAL / (1 - _NEUTRAL))
+
+
+def first(clarities: Array) -> Array:
+    return np.minimum(_weight(clarities), _FIRST_MOST)
+
+
+def after(evidence: Array, clarities: Array, seconds: float) -> Array:
+    """With one more frame, in which a track that was missed has a clarity of 0."""
+    gain = _weight(np.maximum(clarities, _MISS)) * (min(seconds, _LONGEST_S) / _LOOK_S)
+    return np.minimum(np.maximum(evidence + gain, _LEAST), _MOST)
+
+
+def probability(evidence: Array) -> Array:
+    return 1 / (1 + np.exp(-evidence))
