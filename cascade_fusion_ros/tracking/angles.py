@@ -51,4 +51,6 @@ def measure(values: Array, view: View, mask: Mask) -> Angles:
     rows = values[:, 2:] @ (np.abs(down) / size)
     foot_row = 0.5 + (values[:, :2] / size - 0.5) @ down + rows / 2
     pixel = height * unit / (tight[:, 0] @ np.abs(down))
-    return Angles(feet[:, :2], -feet[:, 2], height, width, pixel, feet_cut, head_cut, left_cut | right_cut, foot_row, rows)
+    return Angles(
+        feet[:, :2], -feet[:, 2], height, width, pixel, feet_cut, head_cut, left_cut | right_cut, foot_row, rows
+    )

@@ -9,7 +9,7 @@ from cascade_fusion_ros.tracking import box_filter
 
 _GATE = 25.0  # squared standard deviations, summed over the four values
 # Weak boxes are all over the picture, so one must lie on the track's own box. This is a share of the union.
-_WEAK_OVERLAP = 0.35
+_WEAK_OVERLAP = 0.5
 _CLARITY_COST = 8.0
 _DOUBT_COST = 6.0
 _INSIDE = 0.75  # the share of a box that lies in another on the same person

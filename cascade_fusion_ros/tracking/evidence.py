@@ -24,7 +24,7 @@ def weak_score(threshold: float) -> float:
 
 def clarity(scores: Array, threshold: float) -> Array:
     """Scores on the common scale."""
-    return np.interp(scores, (0, min(max(threshold, 1e-3), 1 - 1e-3), 1), (0.01, _THRESHOLD, 0.99))
+    return np.interp(scores, (0, min(max(threshold, 1e-3), 1 - 1e-3), 1), (0.01, (_THRESHOLD + threshold) / 2, 0.99))
 
 
 def _weight(clarities: Array) -> Array:

@@ -74,7 +74,9 @@ class Metres:
         motion.start(bodies["motion"], self._step)
         bodies["person"] = people
 
-    def correct(self, bodies: Array, values: Array, sighted: Array, believed: Array, mask: Mask, seconds: float) -> None:
+    def correct(
+        self, bodies: Array, values: Array, sighted: Array, believed: Array, mask: Mask, seconds: float
+    ) -> None:
         """`values` has a box for each track, which counts if it was `sighted`."""
         if self._view is None or not sighted.any():
             return
@@ -112,7 +114,9 @@ class Metres:
             rush = _rush(own_velocity, covariance[:, VELOCITY, VELOCITY], outward, _RUNNING if step else math.inf)
             place += outward * (rush * unseen_s)[:, None]
             own_velocity += outward * (rush * (unseen_s > 0))[:, None]
-        loose = (_LOOSE_PIXELS * max(1, max(view.camera.size) / 640) / view.camera.focal[1] * metres * scales.value) ** 2
+        loose = (
+            _LOOSE_PIXELS * max(1, max(view.camera.size) / 640) / view.camera.focal[1] * metres * scales.value
+        ) ** 2
         radial = np.einsum("ni,nij,nj->n", outward, covariance[:, PLACE, PLACE], outward) / metres**2
         nearest_share = 1 / (1 + _LIKELY * np.sqrt(scales.nearer_variance + loose + radial))
         covariance += (scales.variance + loose)[:, None, None] * with_scale[:, :, None] * with_scale[:, None]

@@ -61,7 +61,9 @@ def predict(motions: Array, seconds: float, step: Step | None, travel: Array) ->
         wander = _DRIVING_WANDER**2 * np.eye(2) + aside[:, :, None] * aside[:, None]
     else:
         wander = _WALKING_WANDER**2 * np.eye(2)
-    covariance[:, PLACE, PLACE] += seconds**3 / 3 * wander + seconds * _HEIGHT_WANDER**2 * place[:, :, None] * place[:, None]
+    covariance[:, PLACE, PLACE] += (
+        seconds**3 / 3 * wander + seconds * _HEIGHT_WANDER**2 * place[:, :, None] * place[:, None]
+    )
     covariance[:, PLACE, VELOCITY] += seconds**2 / 2 * wander
     covariance[:, VELOCITY, PLACE] += seconds**2 / 2 * wander
     covariance[:, VELOCITY, VELOCITY] += seconds * wander

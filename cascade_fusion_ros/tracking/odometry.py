@@ -75,7 +75,9 @@ class Odometry:
         twist, refused = _twist(travel, seconds), self._refused
         change = _HARDEST * self._missing_s + _NOISE / seconds
         # Two steps that agree are no jump, whatever came before.
-        follows = self._twist is None or any(_within(twist - x, change) for x in (self._twist, refused) if x is not None)
+        follows = self._twist is None or any(
+            _within(twist - x, change) for x in (self._twist, refused) if x is not None
+        )
         if not (follows and _within(twist, _FASTEST)):
             self._refused = twist
             return None

@@ -34,6 +34,7 @@ _OUT_OF_SHAPE = 2.0
 _PITCHING_S, _MEMORY_S = 0.25, 1.2
 _STRIDE_S, _STRIDE = 0.4, 0.25  # a walker's width swings by this share in this time
 _WIDER = 0.05
+_LOW, _MENDED = 1, 1
 _TALLER_S = 0.3  # a box that stays too tall for this long shows that the earlier ones held only a part
 
 _USUAL_ASPECT, _USUAL_S = 0.38, 10.0  # detectors differ, so it is learnt from this much time of seeing people
@@ -112,7 +113,9 @@ class Outlines:
         drop = np.where(seen.feet_cut, np.where(people, height - rise, seen.drop / _NEARER_THAN_EDGE), seen.drop)
         grounded = sighted & np.where(outlines["guessed"], sound_end, (whole & ~cut) | afresh)
         _average_depth(outlines, drop, height, grounded * np.where(afresh, 0.5, min(seconds / _PITCHING_S, 1)), noise)
-        return Looks(height, np.where(whole, noise, noise + 1 / weight), afresh)
+        return Looks(
+            height, np.where(whole, noise * np.where(low & (surprise < 0), _LOW, 1), noise + _MENDED / weight), afresh
+        )
 
     def _start(self, outlines: Array, seen: Angles, chosen: Array, guessed: Array) -> None:
         aspect = seen.width / seen.height

@@ -28,7 +28,7 @@ class _Kind(NamedTuple):
 _LEGS_HIDDEN = _Kind(0.04, ADULT_M, 0.15, 0.6, 0.3)  # the box holds less of that height the wider it is
 _KINDS = (
     _Kind(0.8, ADULT_M, 0.05, 0, 0.18),
-    _Kind(0.1, 1.22, 0.16, 0, 0.18),  # a child
+    _Kind(0.1, 1.18, 0.18, 0, 0.18),  # a child
     _Kind(0.04, ADULT_M, 0.07, 0.5, 0.35),  # a rider, or two as one
     _Kind(0.015, 1.05, 0.2, 0.6, 0.3),  # crouching or sitting
     _Kind(0.005, 0.45, 0.4, 1.8, 0.5),  # lying
@@ -46,7 +46,7 @@ _TILT_ODDS = sum(
 )
 # Standard deviations of the ground under one person's feet: a kerb, and slopes ahead and to the side.
 _KERB_M, _UNEVEN, _CAMBER = 0.07, math.radians(0.25), 0.02
-_APART = 0.03  # the share of people whose ground has a tilt of its own, as on a stair
+_APART = 0.25  # the share of people whose ground has a tilt of its own, as on a stair
 
 _CAUTION = 2.0  # where two kinds explain someone, the nearer is favoured by this power of the ratio of their ranges
 _DECISION = 3.0  # the odds are raised to this power, since a range between two explanations fits neither
@@ -67,7 +67,11 @@ def estimate(outlines: Array, motions: Array, people: Array, usual_aspect: float
     scale = np.where(_IS_PART, np.exp(np.maximum(wideness, 0)), 1) / _HEIGHT_M
     variance = scale**2 * np.where(people, _SPREAD**2 + _GUESS**2 * outlines["guessed"], _THING_SPREAD**2)
     # A box that is narrower than a walker's tells nothing more.
-    odds = _SHARE / _WIDENESS_SPREAD * np.exp(-0.5 * np.minimum(((np.maximum(wideness, 0) - _WIDENESS) / _WIDENESS_SPREAD) ** 2, 100))
+    odds = (
+        _SHARE
+        / _WIDENESS_SPREAD
+        * np.exp(-0.5 * np.minimum(((np.maximum(wideness, 0) - _WIDENESS) / _WIDENESS_SPREAD) ** 2, 100))
+    )
     odds[1:] *= people
 
     # What the vehicle's travel has shown: the filter's scale, without the guess that it began with.
@@ -88,7 +92,9 @@ def estimate(outlines: Array, motions: Array, people: Array, usual_aspect: float
         odds, tilt = _share_tilt(odds)
     return Scales(*_decide(np.maximum(scale, 0.05), variance, odds), tilt)
 
+
 _TRAVEL = 0.1
+
 
 def _update(
     scale: Array, variance: Array, odds: Array, slope: Array | float, miss: Array, noise: Array
@@ -114,13 +120,13 @@ def _share_tilt(odds: Array) -> tuple[Array, float]:
 def _decide(scale: Array, variance: Array, odds: Array) -> tuple[Array, Array, Array]:
     """One scale for each, and how far from it all the explanations lie."""
     scale, odds = scale.reshape(-1, *variance.shape), odds.reshape(-1, *variance.shape)
-    kind_odds = odds.sum(0)
-    kind_scale = (odds * scale).sum(0) / (kind_odds + 1e-300)
-    total = kind_odds.sum(0)
-    favour = (kind_odds / total * kind_scale**_CAUTION) ** _DECISION
+    odds = odds / odds.sum((0, 1))
+    likely = odds**2 + 1e-300
+    kind_scale = (likely * scale).sum(0) / likely.sum(0)
+    favour = (odds.sum(0) * kind_scale**_CAUTION) ** _DECISION
     value = (favour * kind_scale).sum(0) / favour.sum(0)
     ratio = value / scale
     within, between = variance / scale**2, (ratio - 1) ** 2
-    spread = (odds * (within * ratio**2 + between)).sum((0, 1)) / total
-    nearer = (odds * (within + between * (ratio < 1))).sum((0, 1)) / total
+    spread = (odds * (within * ratio**2 + between)).sum((0, 1))
+    nearer = (odds * (within + between * (ratio < 1))).sum((0, 1))
     return value, spread, nearer

@@ -9,7 +9,6 @@ from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Array
 
 
-
 class Track(NamedTuple):
     """An object now. Its box is the detection's if it was `sighted` in this frame, and otherwise a prediction.
 

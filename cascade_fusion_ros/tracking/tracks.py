@@ -182,24 +182,38 @@ class TrackKeeper:
 
     def _detections(self, boxes: list[Box], sources: Array) -> list[Box]:
         sighted = self._tracks["sighting"] >= 0
-        ids = dict(zip(sources[self._tracks["sighting"][sighted]].tolist(), self._tracks["id"][sighted].tolist(), strict=True))
+        ids = dict(
+            zip(sources[self._tracks["sighting"][sighted]].tolist(), self._tracks["id"][sighted].tolist(), strict=True)
+        )
         threshold = self._settings.score_threshold
         return [Box(*box[:6], ids.get(index)) for index, box in enumerate(boxes) if box.score >= threshold]
 
     def _confirmed(self, boxes: list[Box], sources: Array, seconds: float) -> list[Track]:
         tracks, settings = self._tracks, self._settings
         probabilities, unseen_s = evidence.probability(tracks["evidence"]), self._time_s - tracks["seen_s"]
-        useful = (tracks["sighting"] >= 0) | (tracks["proven"] & (unseen_s <= EXPIRY_S) & ~box_filter.is_vague(tracks["box"]))
+        useful = (tracks["sighting"] >= 0) | (
+            tracks["proven"] & (unseen_s <= EXPIRY_S) & ~box_filter.is_vague(tracks["box"])
+        )
         shown = useful & (probabilities >= settings.track_probability)
         tracks, probabilities, unseen_s = tracks.compress(shown), probabilities[shown], unseen_s[shown]
         metres = self._metres.describe(tracks["body"], unseen_s, settings.vehicle_width_m, seconds)
         predicted, names = (tracks["box"]["value"] @ box_filter.TO_CORNERS).tolist(), list(self._kinds)
         out = []
-        rows = zip(tracks[["id", "kind", "score", "sighting"]].tolist(), predicted, unseen_s.tolist(), probabilities.tolist(), metres, strict=True)
+        rows = zip(
+            tracks[["id", "kind", "score", "sighting"]].tolist(),
+            predicted,
+            unseen_s.tolist(),
+            probabilities.tolist(),
+            metres,
+            strict=True,
+        )
         for (number, kind, score, sighting), corners, unseen, probability, place in rows:
             if sighting >= 0 and not _SMOOTH:
                 corners = boxes[sources[sighting]][1:5]
-            out.append(Track(number, names[kind], score, *corners, sighting >= 0, unseen, probability=probability, **place))
+            out.append(
+                Track(number, names[kind], score, *corners, sighting >= 0, unseen, probability=probability, **place)
+            )
         return out
 
-_SMOOTH = 0
+
+_SMOOTH = 1
