@@ -6,7 +6,7 @@ someone steps into the lane and the vehicle brakes. It shows nothing about the q
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import cv2
@@ -117,19 +117,27 @@ def _scene(time_s: float) -> Canvas:
     return canvas
 
 
+@lru_cache(maxsize=1)
+def _noise(size: Size) -> Array:
+    """Each frame's noise is a different stretch of this one sequence, which costs far less than fresh numbers."""
+    return np.random.default_rng(0).standard_normal(3 * math.prod(size) + _SPARE_NOISE, np.float32)
+
+
+def photograph(canvas: Canvas, seed: int, size: Size = SIZE) -> tuple[Array, Array]:
+    """What the cameras make of a scene: BGR uint8, and raw uint16 thermal."""
+    noise = _noise(size)
+    first, second = np.random.default_rng(seed).integers(_SPARE_NOISE, size=2)
+    soft = cv2.GaussianBlur(canvas.paint, (3, 3), 0.6)
+    veil = resize(canvas.glow, size)
+    veil += noise[first : first + veil.size].reshape(veil.shape)
+    visible = cv2.add(resize(cv2.cvtColor(soft, cv2.COLOR_BGRA2BGR), size), veil, dtype=cv2.CV_8U)
+    heat = resize(cv2.extractChannel(soft, 3).astype(np.float32), size)
+    grain = noise[second : second + heat.size].reshape(heat.shape)
+    gain = _COUNTS_PER_KELVIN / STEPS_PER_KELVIN
+    return visible, cv2.addWeighted(heat, gain, grain, 3, _COUNTS_AT_ZERO, dtype=cv2.CV_16U)
+
+
 def night_drive(frames: int, size: Size = SIZE, start: int = 0) -> Iterator[tuple[Array, Array]]:
-    """Pairs of BGR uint8 and raw uint16 thermal at FPS, the same on every run."""
-    width, height = size
-    # Each frame's noise is a different stretch of one sequence, which costs far less than fresh numbers.
-    noise = np.random.default_rng(0).standard_normal(3 * width * height + _SPARE_NOISE, np.float32)
+    """Pairs at FPS, the same on every run."""
     for frame in range(start, start + frames):
-        canvas = _scene(_time(frame))
-        first, second = np.random.default_rng(frame).integers(_SPARE_NOISE, size=2)
-        soft = cv2.GaussianBlur(canvas.paint, (3, 3), 0.6)
-        veil = resize(canvas.glow, size)
-        veil += noise[first : first + veil.size].reshape(veil.shape)
-        visible = cv2.add(resize(cv2.cvtColor(soft, cv2.COLOR_BGRA2BGR), size), veil, dtype=cv2.CV_8U)
-        heat = resize(cv2.extractChannel(soft, 3).astype(np.float32), size)
-        grain = noise[second : second + heat.size].reshape(heat.shape)
-        gain = _COUNTS_PER_KELVIN / STEPS_PER_KELVIN
-        yield visible, cv2.addWeighted(heat, gain, grain, 3, _COUNTS_AT_ZERO, dtype=cv2.CV_16U)
+        yield photograph(_scene(_time(frame)), frame, size)
