@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -59,6 +60,8 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
     from cascade_fusion_ros.base.memory import keep_freed_memory
 
     keep_freed_memory()
+    # OpenMP's idle threads spin, so PyTorch nearly stalls when another process wants one of its cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Only the chosen command is imported: some need PyTorch, and some ROS.
     command = import_module(f"cascade_fusion_ros.cli.{name}")
     command.add_arguments(parser)

@@ -2,118 +2,162 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.datasets.addresses import Address, is_label_folder
+from cascade_fusion_ros.datasets.addresses import Key
 from cascade_fusion_ros.datasets.catalogues import read_catalogue
 from cascade_fusion_ros.datasets.classes import YAML_SUFFIXES, ClassLists, Names, is_class_list
-from cascade_fusion_ros.datasets.labels import LABEL_SUFFIXES
-from cascade_fusion_ros.datasets.moments import Index, Label, Moment
+from cascade_fusion_ros.datasets.labels import DEFAULT_CLASSES, LABEL_SUFFIXES, read_labels, readable_boxes
+from cascade_fusion_ros.datasets.marks import Marks
+from cascade_fusion_ros.datasets.shots import Index, Shot, plain_words
 from cascade_fusion_ros.datasets.splits import is_split_list
 from cascade_fusion_ros.datasets.tree import File, warn_ignored
 
 log = logging.getLogger(__name__)
 
+NAME_THE_CLASSES = "put a classes.txt beside them with the class names, one on each line from number 0, or a data.yaml"
 
-class _Source(NamedTuple):
-    """A folder of label files, or one file about many images."""
 
-    path: Path
-    home: Address
-    labels: list[Label]
+@dataclass(frozen=True, eq=False)
+class Label:
+    """Where an image's labels are, and what it takes to read them."""
+
+    file: File  # with the address of the image that it names
+    source: Path  # the whole tree of label files, or the file about many images
+    marks: Marks | None = None  # already read, from such a file
     model_labelled: bool = False
+    names: Names | None = None
+    unnamed: bool = False  # the set has more classes than the default ones, and lists none
+
+    def read(self) -> Marks:
+        return self.marks or read_labels(self.file.path, self.names, {0: "person"} if self.unnamed else DEFAULT_CLASSES)
+
+    def __str__(self) -> str:
+        return str(self.file.path) if self.marks is None else f"{self.file.address.stem} in {self.source}"
 
 
-def _label_folder(file: File) -> tuple[Path, Address]:
-    """The folder that holds a whole tree of label files, such as KAIST's."""
-    below = 0
-    for folder in file.path.parents if file.address.holds_labels else ():
-        if is_label_folder(folder.name):
-            return folder, file.address._replace(place=file.address.place[: len(file.address.place) - below])
-        below += len(Address().enter(folder.name).place)
-    return file.path.parent, file.address
-
-
-def _sources(files: Sequence[File], moments: Sequence[Moment], index: Index) -> Iterator[_Source]:
-    stems = {moment.address.stem for moment in moments}
-    homes: dict[Path, tuple[Path, Address]] = {}
-    folders: dict[Path, _Source] = {}
+def _labels(files: Sequence[File], shots: Sequence[Shot], index: Index) -> Iterator[Label]:
+    image_folders = {image.path.parent for shot in shots for image in shot.images}
     strays = []
-    for file in files:
-        path, folder = file
+    for path, folder in files:
         address = folder.file(path.stem)
-        of_image = address.stem in stems if folder.holds_labels else address.key in index
+        of_image = bool(index.at(address))
         if is_class_list(path) or path.suffix.lower() in (*YAML_SUFFIXES, ".cache"):
             continue
         if not of_image and (catalogue := read_catalogue(path)):
             # COCO's instances_NAME.json describes the folder NAME.
             subset = path.stem.partition("instances_")[2]
             home = (folder.enter(subset) if subset else folder).hinted(path.stem)
-            labels = [Label(File(path, home.follow(name)), marks) for name, marks in catalogue.images]
-            yield _Source(path, home, labels, catalogue.model_labelled)
+            for name, marks in catalogue.images:
+                yield Label(File(path, home.follow(name)), path, marks, catalogue.model_labelled)
         elif not of_image and (is_split_list(path) or path.name.lower().startswith("readme")):
             continue
-        elif path.suffix.lower() in LABEL_SUFFIXES and (of_image or folder.holds_labels):
-            top, home = homes.get(path.parent) or homes.setdefault(path.parent, _label_folder(file))
-            folders.setdefault(top, _Source(top, home, [])).labels.append(Label(File(path, address)))
-        elif of_image or folder.camera or folder.holds_labels:
+        elif path.suffix.lower() in LABEL_SUFFIXES and (
+            of_image or folder.label_folder or (path.parent in image_folders and readable_boxes(path))
+        ):
+            yield Label(
+                File(path, address), next((x for x in path.parents if x.name == folder.label_folder), path.parent)
+            )
+        elif of_image or folder.camera or folder.label_folder:
             strays.append(path)
     warn_ignored(strays, "it is no image, and no label file of a known format")
-    yield from folders.values()
 
 
-def _merit(offer: tuple[_Source, Label]) -> tuple[object, ...]:
+def _match(labels: Sequence[Label], index: Index) -> dict[Label, Shot]:
+    """The shots that the labels of one source mean. A label with an image's very name and folder comes first."""
+    found = {label: index.at(label.file.address) for label in labels}
+    taken = {shot for shots in found.values() for shot in shots}
+    # A name of the same shape as those that fit is not decorated: its image is missing.
+    shapes = {len(plain_words(shot.address.stem)) for shot in taken}
+    for label in (label for label in labels if not found[label]):
+        address = label.file.address
+        shots = index.named(address)
+        if not shots and len(plain_words(address.stem)) not in shapes:
+            shots = index.decorated(address)
+        found[label] = [shot for shot in shots if shot not in taken]
+    owners: dict[tuple[Shot, str | None], Label] = {}
+    for label, shots in found.items():
+        if len(shots) > 1:
+            first, second = (shot.images[0].path for shot in shots[:2])
+            raise InputError(f"the labels {label} may be of {first} or of {second}; give them its folder and name")
+        if shots and (rival := owners.setdefault((shots[0], label.file.address.camera), label)) is not label:
+            raise InputError(f"{rival} and {label} label the same image; remove one")
+    matched = {label: shots[0] for label, shots in found.items() if shots}
+    if renamed := [x for x, shot in matched.items() if x.file.address.stem != shot.address.stem]:
+        example = f"{renamed[0]} is taken for {matched[renamed[0]].images[0].path}"
+        log.warning("%d labels are named a little unlike their images: %s", len(renamed), example)
+    return matched
+
+
+def _merit(label: Label) -> tuple[object, ...]:
     """Where two sources label an image, the one that is more surely meant has the greater merit."""
-    source, label = offer
     filled = label.marks is None or bool(label.marks.marks)
     address = label.file.address
-    return address.holds_labels or label.marks is not None, filled, address.camera != "thermal", source.path
+    return bool(address.label_folder) or label.marks is not None, filled, address.camera != "thermal", label.source
 
 
-def _refuse_rivals(source: _Source, label: Label, offered: Sequence[tuple[_Source, Label]]) -> None:
-    own = label.file.address
-    for other_source, other in offered:
-        if other_source is source and (other.file.address.camera, other.file.address.split) == (own.camera, own.split):
-            if label.marks is None:
-                raise InputError(f"{other.file.path} and {label.file.path} label the same image; remove one")
-            raise InputError(f"{source.path} has two images named {own.stem}, and the folders do not tell them apart")
-
-
-def attach_labels(moments: Sequence[Moment], files: Sequence[File], index: Index, names: Names | None) -> None:
-    """Set each moment's label. `names` stand in for the lists of classes that lie near the labels."""
-    offers: dict[Moment, list[tuple[_Source, Label]]] = defaultdict(list)
-    for source in _sources(files, moments, index):
-        found = index.find(source.home, [label.file.address for label in source.labels])
-        unused = []
-        for label, meant in zip(source.labels, found, strict=True):
-            for moment in meant:
-                _refuse_rivals(source, label, offers[moment])
-                offers[moment].append((source, label))
-            if not meant:
-                unused.append(label.file.path if label.marks is None else f"{label.file.address.stem} in {source.path}")
-        warn_ignored(unused, "no image has that name")
-
-    # Once a set has corrected labels, the model's are out of date, even for images that those leave out.
-    corrected = {x.address.set for x, offered in offers.items() if not all(s.model_labelled for s, _ in offered)}
-    nearest_names = cache(ClassLists())
+def _choose(matched: Mapping[Label, Shot]) -> dict[Shot, Label]:
+    # Once a file of the model's labels has been corrected, it is out of date, even for images that were left out.
+    corrected = {shot for label, shot in matched.items() if not label.model_labelled}
+    outdated = {label.source for label, shot in matched.items() if label.model_labelled and shot in corrected}
+    chosen: dict[Shot, Label] = {}
     notes: dict[str, None] = {}
-    for moment, offered in offers.items():
-        if moment.address.set in corrected:
-            offered[:] = [offer for offer in offered if not offer[0].model_labelled]
-        if not offered:
-            continue
-        source, label = max(offered, key=_merit)
-        if source.model_labelled:
-            notes[f"the boxes in {source.path} are model-labelled and have not been corrected"] = None
-        for other in (other for other, _ in offered if other is not source):
-            notes[f"{source.path} and {other.path} label the same images; the first is used"] = None
-        if label.file.path.suffix.lower() == ".txt":
-            label = replace(label, names=names or nearest_names(label.file.path.parent))
-        moment.label = label
+    for label in sorted((label for label in matched if label.source not in outdated), key=_merit, reverse=True):
+        best = chosen.setdefault(matched[label], label)
+        if best.source != label.source:
+            notes[f"{best.source} and {label.source} label the same images; the first is used"] = None
+        elif best.model_labelled:
+            notes[f"the boxes in {best.source} are model-labelled and have not been corrected"] = None
     for note in notes:
         log.warning("%s", note)
+    return chosen
+
+
+def _refuse_lost(orphans: Sequence[Label], unlabelled: Sequence[Shot], index: Index, *, any_matched: bool) -> None:
+    """Labels without an image are harmless only if no image near them lacks labels."""
+    for label in {(x.file.address.folders, x.file.address.split): x for x in reversed(orphans)}.values():
+        if bare := index.within_reach(label.file.address, unlabelled) if any_matched else unlabelled:
+            raise InputError(
+                f"{len(orphans)} labels match no image, such as {label}, while {bare[0].images[0].path} has none; "
+                "give each the name of its image, or remove it"
+            )
+    warn_ignored(orphans, "no image has that name")
+
+
+def _with_names(labels: Mapping[Shot, Label], names: Names | None) -> dict[Shot, Label]:
+    nearest_names = cache(ClassLists())
+    named, guessed = dict(labels), defaultdict[Key, list[Shot]](list)
+    for shot, label in labels.items():
+        if label.file.path.suffix.lower() == ".txt":
+            named[shot] = replace(label, names=names or nearest_names(label.file.path.parent))
+            if named[shot].names is None:
+                guessed[shot.address.set].append(shot)
+    for shots in guessed.values():
+        paths = (labels[shot].file.path for shot in shots)
+        if path := next((x for x in paths if any(box.name.isdecimal() for box in readable_boxes(x))), None):
+            log.warning(
+                "%s has class numbers beyond 2, and its set names none. 0 is taken as person; to be sure, and to use "
+                "the other labels, %s", path, NAME_THE_CLASSES,
+            )  # fmt: skip
+            named |= {shot: replace(labels[shot], unnamed=True) for shot in shots}
+    return named
+
+
+def find_labels(shots: Sequence[Shot], files: Sequence[File], index: Index, names: Names | None) -> dict[Shot, Label]:
+    """`names` stand in for the lists of classes that lie near the labels."""
+    sources = defaultdict(list)
+    for label in _labels(files, shots, index):
+        sources[label.source].append(label)
+    matched = {label: shot for labels in sources.values() for label, shot in _match(labels, index).items()}
+    chosen = _choose(matched)
+    orphans = [label for labels in sources.values() for label in labels if label not in matched]
+    # The model's labels are no answer to corrected ones that went astray.
+    unlabelled = [shot for shot in shots if shot not in chosen or chosen[shot].model_labelled]
+    _refuse_lost(
+        [x for x in orphans if not x.model_labelled], unlabelled, index, any_matched=len(unlabelled) < len(shots)
+    )
+    return _with_names(chosen, names)

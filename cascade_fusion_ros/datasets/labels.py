@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.errors import InputError, one_line
 from cascade_fusion_ros.datasets.classes import Names
 from cascade_fusion_ros.datasets.marks import (
@@ -48,8 +49,8 @@ def naming(part: str) -> Iterator[None]:
         raise ValueError(f"{part}: {error}") from error
 
 
-def read_labels(path: Path, names: Names | None = None) -> Marks:
-    """`names` are the set's own, where it lists them."""
+def read_labels(path: Path, names: Names | None = None, guesses: Names = DEFAULT_CLASSES) -> Marks:
+    """`names` are the set's own, where it lists them. Else a number that is not among `guesses` is its own name."""
     with reading(path, _MAX_MIB):
         if path.suffix.lower() == ".xml":
             return _read_voc(path)
@@ -59,8 +60,15 @@ def read_labels(path: Path, names: Names | None = None) -> Marks:
         for number, line in enumerate(text.splitlines(), 1):
             if (fields := split_fields(line)) and not (is_bbgt and fields[0].startswith("%")):
                 with naming(f"line {number}, {line[:60]!r}"):
-                    marks.append(_bbgt_row(fields) if is_bbgt else _yolo_row(line, fields, names))
+                    marks.append(_bbgt_row(fields) if is_bbgt else _yolo_row(line, fields, names, guesses))
         return Marks(marks) if is_bbgt else Marks(marks, (1, 1))
+
+
+def readable_boxes(path: Path) -> list[Box]:
+    """None at all from a file that is no label file, or a broken one."""
+    with suppress(InputError):
+        return [box for box, _ in read_labels(path).marks]
+    return []
 
 
 def split_fields(line: str) -> list[str]:
@@ -68,7 +76,7 @@ def split_fields(line: str) -> list[str]:
     return line.partition("#")[0].replace(";", " ").replace(",", " ").split()
 
 
-def _yolo_row(line: str, fields: list[str], names: Names | None) -> Mark:
+def _yolo_row(line: str, fields: list[str], names: Names | None, guesses: Names) -> Mark:
     try:
         index, *values = map(float, fields)
     except ValueError:
@@ -83,7 +91,7 @@ def _yolo_row(line: str, fields: list[str], names: Names | None) -> Mark:
         )
     if names is not None and index not in names:
         raise ValueError(f"the set's list of classes has no number {index:.0f}")
-    name = (names or DEFAULT_CLASSES).get(int(index), str(int(index)))
+    name = (names or guesses).get(int(index), str(int(index)))
     x, y, w, h = values[:4]
     corners = extent(values[::2], values[1::2]) if is_polygon else [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
     return mark(name, corners, names.values() if names else ())

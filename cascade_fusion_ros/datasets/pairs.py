@@ -11,8 +11,8 @@ from cascade_fusion_ros.base.images import Array, Size, read_image, size_of
 from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
 from cascade_fusion_ros.datasets.folders import PairFiles, SampleFiles
-from cascade_fusion_ros.datasets.labels import read_labels
 from cascade_fusion_ros.datasets.marks import Mark, Marks
+from cascade_fusion_ros.datasets.narrow_view import without_coverage
 from cascade_fusion_ros.rig.registration import Calibration, Warp
 
 
@@ -61,7 +61,7 @@ def _load_both(files: PairFiles, calibration: Calibration | None) -> Pair:
         visible = in_eight_bits("visible", read_image(files.visible), ThermalSettings())
         thermal = in_eight_bits("thermal", read_image(files.thermal), ThermalSettings())
         warp = Warp(calibration, size_of(thermal), size_of(visible))
-        aligned = warp(thermal) if warp.coverage is None else warp(thermal) * (warp.coverage > 0)
+        aligned = without_coverage(warp(thermal), warp.coverage)
     except FrameError as error:
         raise InputError(f"cannot use {files.visible} with {files.thermal}: {error}") from error
     on_thermal = files.label and files.label.file.address.camera == "thermal"
@@ -74,9 +74,7 @@ def _load_both(files: PairFiles, calibration: Calibration | None) -> Pair:
 
 
 def _marks(files: SampleFiles, size: Size) -> list[Mark] | None:
-    if (label := files.label) is None:
-        return None
-    return (read_labels(label.file.path, label.names) if label.marks is None else label.marks).on_image(size)
+    return files.label.read().on_image(size) if files.label else None
 
 
 def _parted(marks: list[Mark] | None) -> tuple[list[Box] | None, list[Box]]:

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ from cascade_fusion_ros.datasets.addresses import IMAGE_NAMES, Address, Key, cam
 
 log = logging.getLogger(__name__)
 
-# The aligned FLIR set repeats its images in AnnotatedImages, with the boxes painted on.
-_SKIPPED = ("thumbs.db", "desktop.ini", "__macosx", "annotatedimages")
+# FLIR's sets repeat their images: in AnnotatedImages with the boxes painted on, and in analyticsData with 16 bits.
+_SKIPPED = ("thumbs.db", "desktop.ini", "__macosx", "annotatedimages", "analyticsdata")
 _MAX_DEPTH = 7
 _MOST_NAMED = 10
 
@@ -23,11 +22,8 @@ class File(NamedTuple):
     path: Path
     address: Address  # an image's own; for any other file, its folder's
 
-
-@dataclass
-class Tree:
-    images: list[File] = field(default_factory=list)
-    others: list[File] = field(default_factory=list)
+    def of_camera(self, camera: str) -> "File":
+        return File(self.path, self.address._replace(camera=camera))
 
 
 def warn_ignored(paths: Sequence[object], reason: str) -> None:
@@ -37,27 +33,31 @@ def warn_ignored(paths: Sequence[object], reason: str) -> None:
         log.warning("ignoring %d more: %s", len(paths) - _MOST_NAMED, reason)
 
 
-def walk(root: Path) -> Iterator[tuple[Key, list[Path]]]:
-    """Each folder's path below `root`, and its files. A folder comes before those inside it."""
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder")
+def _walk(folder: Path, parts: Key = (), above: tuple[Path, ...] = ()) -> Iterator[tuple[Key, list[Path]]]:
+    """Each folder's path below the first, and its files. A folder comes before those inside it."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    real = folder.resolve()
+    if any(path.is_relative_to(real) for path in above):  # a link back up
+        return
+    with os.scandir(folder) as listing:
+        entries = sorted((x.name, x.is_dir()) for x in listing if x.name[0] != "." and x.name.lower() not in _SKIPPED)
+    yield parts, [folder / name for name, is_folder in entries if not is_folder]
+    for name in (name for name, is_folder in entries if is_folder):
+        if len(parts) == _MAX_DEPTH or not os.access(folder / name, os.R_OK | os.X_OK):
+            log.warning("ignoring %s: it cannot be read, or lies over %d folders deep", folder / name, _MAX_DEPTH)
+        else:
+            yield from _walk(folder / name, (*parts, name), (*above, real))
 
-    def visit(folder: Path, parts: Key, above: tuple[Path, ...]) -> Iterator[tuple[Key, list[Path]]]:
-        real = folder.resolve()
-        if any(path.is_relative_to(real) for path in above):  # a link back up
-            return
-        with os.scandir(folder) as listing:
-            entries = sorted(
-                (x.name, x.is_dir()) for x in listing if x.name[0] != "." and x.name.lower() not in _SKIPPED
-            )
-        yield parts, [folder / name for name, is_folder in entries if not is_folder]
-        for name in (name for name, is_folder in entries if is_folder):
-            if len(parts) == _MAX_DEPTH or not os.access(folder / name, os.R_OK | os.X_OK):
-                log.warning("ignoring %s: it cannot be read, or lies over %d folders deep", folder / name, _MAX_DEPTH)
-            else:
-                yield from visit(folder / name, (*parts, name), (*above, real))
 
-    return visit(root, (), ())
+def images_below(folder: Path) -> Iterator[File]:
+    """The images of a folder that the user named, in which no subfolder has a role."""
+    strays = []
+    for parts, files in _walk(folder):
+        address = Address(tuple(map(str.lower, parts)))
+        yield from (File(path, address.file(path.name)) for path in files if path.suffix.lower() in SUFFIXES)
+        strays += [path for path in files if path.suffix.lower() not in SUFFIXES]
+    warn_ignored(strays, f"not one of {' '.join(SUFFIXES)}")
 
 
 def _labels_beside(root: Path) -> list[Path]:
@@ -70,21 +70,21 @@ def _labels_beside(root: Path) -> list[Path]:
     return []
 
 
-def read_tree(root: Path) -> Tree:
-    tree = Tree()
+def read_tree(root: Path) -> tuple[list[File], list[File]]:
+    """The images, and all other files."""
+    images, others = [], []
     for top, start in ((root, Address()), *((x, Address().enter("labels")) for x in _labels_beside(root))):
-        folders = list(walk(top))
+        folders = list(_walk(top))
         cameras = [parts for parts, _ in folders if parts and has_role(parts[-1]) and camera_in(parts[-1])]
         # A folder called thermal that holds the cameras' own folders is just a set's name.
         outer = {parts[:depth] for parts in cameras for depth in range(1, len(parts))}.intersection(cameras)
-        addresses: dict[Key, Address] = {}
+        addresses: dict[Key, Address] = {(): start}
         for parts, files in folders:
-            address = addresses[parts] = (
-                addresses[parts[:-1]].enter(parts[-1], plain=parts in outer) if parts else start
-            )
-            for path in files:
-                if path.suffix.lower() not in SUFFIXES:
-                    tree.others.append(File(path, address))
-                elif address.holds_images:
-                    tree.images.append(File(path, address.file(path.name)))
-    return tree
+            if parts:
+                parent = addresses[parts[:-1]]
+                addresses[parts] = parent.below(parts[-1]) if parts in outer else parent.enter(parts[-1])
+            address = addresses[parts]
+            others += [File(path, address) for path in files if path.suffix.lower() not in SUFFIXES]
+            if address.holds_images:
+                images += [File(path, address.file(path.name)) for path in files if path.suffix.lower() in SUFFIXES]
+    return images, others

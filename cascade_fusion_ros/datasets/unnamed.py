@@ -17,10 +17,6 @@ _LOOKED_AT = 5
 _MOST_TINT = 4  # grey levels between the channels of a grey image that was saved as a colour JPEG
 
 
-def with_camera(image: File, camera: str) -> File:
-    return File(image.path, image.address._replace(camera=camera))
-
-
 def camera_images(images: Sequence[File]) -> list[File]:
     """Without the other images in a set that names its cameras: they are results, masks or copies."""
     cameras: dict[Key, set[str]] = defaultdict(set)
@@ -41,7 +37,7 @@ def camera_images(images: Sequence[File]) -> list[File]:
 
 def guess_camera(root: Path, files: Sequence[File]) -> str:
     """The camera of a set whose folders do not name one."""
-    names = (*reversed(files[0].address.place), root.absolute().name)
+    names = (*reversed(files[0].address.folders), root.absolute().name)
     if camera := next(filter(None, map(camera_in, names)), None):
         return camera
     images = (read_image(x.path) for x in files[:: -(-len(files) // _LOOKED_AT)])

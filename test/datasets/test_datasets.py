@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.datasets.folders import PairFiles, find_pairs, find_sets, match_folders
+from cascade_fusion_ros.datasets.folders import PairFiles, find_frames, find_pairs, find_sets, match_folders
 
 
 def touch(root, *names):
@@ -13,7 +15,8 @@ def touch(root, *names):
 def test_folders_as_people_keep_them(tmp_path, caplog):
     touch(tmp_path, "RGB/f10.JPG", "RGB/F2.png", "RGB/only.png", "RGB/notes.txt", "RGB/Thumbs.db", "RGB/._F2.png")
     touch(tmp_path, "Lwir/f10.tiff", "Lwir/f2.PNG", "Labels/F10.TXT", "Labels/gone.txt", "Labels/classes.txt")
-    assert [(pair.name, bool(pair.labels)) for pair in find_pairs(tmp_path)] == [("F2", False), ("f10", True)]
+    touch(tmp_path, "Labels/f2.txt", "Labels/only.txt")
+    assert [(pair.name, pair.labels.name) for pair in find_pairs(tmp_path)] == [("F2", "f2.txt"), ("f10", "F10.TXT")]
     assert [name for name in ("only.png", "notes.txt", "gone.txt", "Thumbs", "classes") if name in caplog.text] == [
         "only.png",
         "notes.txt",
@@ -187,3 +190,65 @@ def test_images_beside_one_camera_are_not_taken_for_the_other(tmp_path, caplog):
     touch(tmp_path, "images/a.png", "thermal/a.png")
     assert find_sets(tmp_path, single=True)[0][0].visible is None
     assert "name it 'visible' or 'thermal'" in caplog.text
+
+
+def test_flirs_second_set_is_read_as_sets_of_one_camera(tmp_path):
+    for camera in ("rgb", "thermal"):
+        for folder in (f"images_{camera}_train", f"images_{camera}_val", f"video_{camera}_test"):
+            stem = f"video-{folder.replace('_', '')}-frame-000001-x"
+            touch(tmp_path / folder, f"data/{stem}.jpg", f"analyticsData/{stem}.tiff", "index.json")
+            images = [{"id": 0, "file_name": f"data/{stem}.jpg"}]
+            (tmp_path / folder / "coco.json").write_text(
+                json.dumps({"images": images, "categories": [], "annotations": []})
+            )
+    touch(tmp_path, "rgb_to_thermal_vid_map.json")
+    for split, folder in (("train", "images_{}_train"), ("val", "images_{}_val"), ("test", "video_{}_test")):
+        (visible,), (thermal,) = sorted(find_sets(tmp_path, split, single=True), key=lambda x: x[0].visible is None)
+        assert visible.visible.parent.parent == visible.labels.parent == tmp_path / folder.format("rgb")
+        assert thermal.thermal.parent.parent == thermal.labels.parent == tmp_path / folder.format("thermal")
+    assert find_sets(tmp_path / "images_thermal_val", single=True)[0][0].thermal.suffix == ".jpg"
+
+
+def labelled(root):
+    return {pair.visible.relative_to(root / "vi").as_posix(): pair.labels.name for pair in find_pairs(root)}
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        "3f2c9b1e-caf\u00e9_1.txt",
+        "3f2c9b1e__caf%C3%A9%201.txt",
+        "cafe\u0301 1.png.txt",
+        "caf\u00e9-1_png.rf.9a.txt",
+        "ds0_Caf\u00e9 1_gt.xml",
+        "caf\u00e9 1 (2).txt",
+    ],
+)
+def test_a_decorated_name_finds_its_image(tmp_path, label):
+    touch(tmp_path, *(f"{x}/{stem}.png" for x in ("vi", "ir") for stem in ("caf\u00e9 1", "1", "caf\u00e9 11")))
+    touch(tmp_path, f"export/labels/{label}", "export/labels/77-caf\u00e9_11.txt", "export/labels/1.txt")
+    assert labelled(tmp_path) == {"1.png": "1.txt", "caf\u00e9 1.png": label, "caf\u00e9 11.png": "77-caf\u00e9_11.txt"}
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "cause"),
+    [
+        (["1", "2"], ["frame_000007"], "match no image"),
+        (["1", "2"], ["1", "two"], r"two\.txt, while .*2\.png has none"),
+        (["a", "a_1"], ["a_1", "a_2"], "match no image"),
+        (["day/1"], ["night/1"], "match no image"),
+        (["1", "2"], ["1_2"], "may be of"),
+        (["day/1", "night/1"], ["1"], "may be of"),
+        (["1"], ["aa-1", "bb-1"], "label the same image"),
+    ],
+)
+def test_labels_that_may_be_lost_or_misplaced_are_an_error_but_stop_no_replay(tmp_path, images, labels, cause):
+    touch(tmp_path, *(f"{x}/{stem}.png" for x in ("vi", "ir") for stem in images), *(f"labels/{x}.txt" for x in labels))
+    with pytest.raises(InputError, match=cause):
+        find_pairs(tmp_path)
+    assert len(find_frames(tmp_path)[0]) == len(images)
+
+
+def test_labels_never_cross_into_the_next_set_or_split(tmp_path):
+    touch(tmp_path, "a/ir/1.png", "a/labels/1.txt", "a/labels/2.txt", "b/ir/val/2.png", "b/labels/train/2.txt")
+    assert [bool(samples[0].labels) for samples in find_sets(tmp_path, single=True)] == [True, False]

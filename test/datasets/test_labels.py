@@ -6,7 +6,7 @@ import pytest
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import write_image
 from cascade_fusion_ros.datasets import catalogues
-from cascade_fusion_ros.datasets.folders import find_pairs, find_sets
+from cascade_fusion_ros.datasets.folders import check_class_names, find_pairs, find_sets
 from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.rig.registration import Calibration
 
@@ -165,3 +165,41 @@ def test_a_set_that_names_no_camera_is_told_by_its_colour(tmp_path, caplog, colo
     ((sample,),) = find_sets(root, single=True)
     assert getattr(sample, camera) == root / "images/a.png"
     assert f"taken as {camera}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"result.json": coco("images/1/3f2c9b1e-a.png")},
+        {"annotations.xml": cvat(BOX.format(""), "a_fused.png")},
+        {"visible/3f2c9b1e-a.txt": YOLO.format(0), "visible/notes on a.txt": "dark"},
+    ],
+)
+def test_decorated_names_in_every_format(tmp_path, files):
+    assert rounded(load(tmp_path, files).boxes) == [PERSON]
+
+
+def test_corrections_that_match_no_image_do_not_leave_the_models_labels_in_use(tmp_path):
+    guess = cvat(BOX.format(""), meta=f"<source>{catalogues.MODEL_LABELLED}</source>")
+    with pytest.raises(InputError, match="match no image"):
+        load(tmp_path, {"annotations.xml": guess, "task/annotations.xml": cvat("", "frame_000000")})
+
+
+def test_a_correction_leaves_the_models_labels_of_an_added_bag(tmp_path):
+    guess = cvat(BOX.format(""), meta=f"<source>{catalogues.MODEL_LABELLED}</source>")
+    make_set(tmp_path / "added-1", {"annotations.xml": guess})
+    make_set(tmp_path, {"annotations.xml": guess, "task/annotations.xml": cvat("")})
+    assert [len(load_pair(pair).boxes) for pair in find_pairs(tmp_path)] == [0, 1]
+
+
+def test_one_class_number_beyond_the_default_ones_ends_the_guess_for_the_whole_set(tmp_path, caplog):
+    files = {"labels/test/a.txt": YOLO.format(0) + YOLO.format(2), "labels/train/b.txt": YOLO.format(5)}
+    pairs = find_pairs(make_set(tmp_path, files | {"visible/b.png": "", "thermal/b.png": ""}), "test")
+    assert [box.name for box in load_pair(pairs[0]).boxes] == ["person", "2"]
+    assert "classes.txt" in caplog.text
+    check_class_names(pairs, ["Pedestrian"])
+    with pytest.raises(InputError, match=r"which number is car.*classes\.txt"):
+        check_class_names(pairs, ["person", "car"])
+    pairs = find_pairs(make_set(tmp_path, {"classes.txt": "people\ncar\nbus\nlamp\nmotorcycle\ntruck"}), "test")
+    check_class_names(pairs, ["car"])
+    assert [box.name for box in load_pair(pairs[0]).boxes] == ["person", "bus"]
