@@ -12,6 +12,7 @@ CPU, a CUDA graph and an exported file all run these same lines.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _BANDS, _BAND_SIZE = 16, 100
 _SAMPLES = _BANDS * _BAND_SIZE  # TensorRT sorts 3,840 values at most
 _KNEE = 205  # the grey of the scene's warm end
 _TAIL = {0: _KNEE, 0.5: 220, 1.5: 232, 4: 246, 16: 255}  # greys by spans above it, so that hot things keep their shape
+_SCENE_KNOTS = 1 + 2 * _BANDS + len(_TAIL)
 _JPEG_STEP = 257  # counts between the levels that are left of a 16-bit image sent as JPEG
 _GLOW = 3  # samples of glow that halve the warm reach
 _NOISE_SPAN = 175  # times the smoothest band's detail, which keeps a flat scene's noise under 4 grey levels
@@ -40,13 +42,21 @@ def knots(window: Any) -> tuple[Any, Any]:
     return window[HEAD:middle], window[middle:]
 
 
-def curve(xp: Any, thermal: Any, window: Any) -> Any:
-    """Grey from 0 to 255, not yet rounded. What is no data is black."""
+def with_all_knots(window: Any) -> Any:
+    """The same curve in an array of the length of a scene's window, so that one CUDA graph takes either."""
+    filled = np.arange(_SCENE_KNOTS)
+    return np.concatenate([window[:HEAD], *(part.take(filled, mode="clip") for part in knots(window))])
+
+
+def curve(xp: Any, thermal: Any, window: Any, searchsorted: Callable[[Any, Any], Any]) -> Any:
+    """Grey from 0 to 255, not yet rounded. What is no data is black. ONNX has no `searchsorted` of its own."""
     counts, greys = knots(window)
+    widths, rises = (counts[1:] - counts[:-1]).clip(1e-6, HUGE), greys[1:] - greys[:-1]
     known = (abs(thermal) < HUGE) & (thermal != window[NO_DATA])
     signed = xp.where(known, thermal * window[SIGN], 0.0)
-    passed = (signed[..., None] - counts[:-1]) / (counts[1:] - counts[:-1]).clip(1e-6, HUGE)
-    return xp.where(known, greys[0] + (passed.clip(0, 1) * (greys[1:] - greys[:-1])).sum(-1), 0.0)
+    piece = searchsorted(counts[1:-1], signed)
+    passed = ((signed - counts[piece]) / widths[piece]).clip(0, 1)
+    return xp.where(known, greys[piece] + passed * rises[piece], 0.0)
 
 
 def scene_window(xp: Any, thermal: Any, *, counts: bool, black_hot: bool) -> Any:

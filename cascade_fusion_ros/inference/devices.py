@@ -1,13 +1,15 @@
 """Choosing a device, and opening ONNX Runtime sessions."""
 
 import ctypes
+import logging
 import os
 import re
 import sys
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from cascade_fusion_ros.base.errors import InputError, ModelError, one_line
+from cascade_fusion_ros.base.errors import DeviceLostError, InputError, ModelError, one_line
 from cascade_fusion_ros.base.images import Array
 
 # Unless this is set before its import, ONNX Runtime stores a device id and queues telemetry.
@@ -15,20 +17,52 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
+log = logging.getLogger(__name__)
+
 _MOST_THREADS = 4
+_ONNX_CUDA = "CUDAExecutionProvider"
 
 
-def _cuda_devices() -> int:
-    # Importing PyTorch costs seconds and hundreds of megabytes, so ask for the driver first.
+def _cuda_torch() -> Any:
+    """PyTorch, if it is a CUDA build and there is a driver."""
+    # Importing it costs seconds and hundreds of megabytes, so ask for the driver first.
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return 0
-    if not find_spec("torch"):
-        return 0
+        return None
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not find_spec("torch"):
+        return None
     import torch
 
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return torch if torch.backends.cuda.is_built() else None
+
+
+@cache
+def _card_fault(index: int) -> str | None:
+    """Why the card cannot run a network. PyTorch also counts cards that it has no kernels for."""
+    torch = _cuda_torch()
+    try:
+        image = torch.ones((8, 8, 3, 3), dtype=torch.float16, device=f"cuda:{index}")
+        torch.nn.functional.conv2d(image, image).cpu()
+    except RuntimeError as error:
+        return f"PyTorch {torch.__version__} cannot run on cuda:{index}: {str(error).strip().splitlines()[0]}"
+    return None
+
+
+def _card_count() -> int:
+    torch = _cuda_torch()
+    return torch.cuda.device_count() if torch else 0
+
+
+def _first_sound_card() -> int | None:
+    return next((index for index in range(_card_count()) if not _card_fault(index)), None)
+
+
+def passed_over(request: str) -> str | None:
+    """Why this request for a device runs on the CPU, although there is an NVIDIA driver and a CUDA build of PyTorch."""
+    if request != "auto" or not _cuda_torch() or _first_sound_card() is not None:
+        return None
+    return f"the CPU runs, because {_card_fault(0)}; install a PyTorch that fits the card and driver, or use device cpu"
 
 
 def choose_device(request: str) -> str:
@@ -37,15 +71,30 @@ def choose_device(request: str) -> str:
         raise InputError(f"device '{request}' is none of auto, cpu, cuda and cuda:N")
     if request == "cpu":
         return "cpu"
-    index, available = int(request.partition(":")[2] or 0), _cuda_devices()
-    if index < available:
-        return f"cuda:{index}"
     if request == "auto":
-        return "cpu"
-    raise ModelError(
-        f"device '{request}' was asked for, but {sys.executable} finds {available} CUDA devices; "
-        "check the NVIDIA driver and that PyTorch is a CUDA build, or use device cpu"
-    )
+        if reason := passed_over(request):
+            log.warning("%s", reason)
+        card = _first_sound_card()
+        return "cpu" if card is None else f"cuda:{card}"
+    index, count = int(request.partition(":")[2] or 0), _card_count()
+    fault = _card_fault(index) if index < count else f"{sys.executable} finds {count} CUDA devices"
+    if fault:
+        raise ModelError(
+            f"device '{request}' was asked for, but {fault}; "
+            "check the NVIDIA driver and that PyTorch is a CUDA build, or use device cpu"
+        )
+    return f"cuda:{index}"
+
+
+def check_device(device: str) -> None:
+    """After an error, see whether it was fatal. One that is, such as an illegal address, fails every later call too."""
+    if device == "cpu":
+        return
+    try:
+        _cuda_torch().cuda.current_stream(device).synchronize()
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[0]
+        raise DeviceLostError(f"{device} is lost to this process, which must be started again: {cause}") from error
 
 
 def thread_count(request: int) -> int:
@@ -54,13 +103,28 @@ def thread_count(request: int) -> int:
 
 
 def onnx_has_cuda() -> bool:
-    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    return _ONNX_CUDA in onnxruntime.get_available_providers()
+
+
+def _session_device(session: Any) -> str:
+    if _ONNX_CUDA not in session.get_providers():
+        return "cpu"
+    return f"cuda:{session.get_provider_options()[_ONNX_CUDA]['device_id']}"
+
+
+def session_status(session: Any, wanted: str) -> tuple[str, str | None]:
+    """A runner's description and problem. ONNX Runtime takes the CPU without an error when it cannot load CUDA."""
+    device, problem = _session_device(session), None
+    if device != wanted:
+        problem = f"ONNX Runtime cannot use {wanted}, so the CPU runs; install the CUDA and cuDNN of its build"
+    return f"{device} (ONNX Runtime)", problem
 
 
 def run_session(session: Any, **inputs: Array) -> list[Array]:
     try:
         return session.run(None, inputs)
     except Exception as error:
+        check_device(_session_device(session))
         raise ModelError(
             f"the model cannot run; its weights do not fit it, or memory ran out: {one_line(error)[:200]}"
         ) from error
@@ -80,8 +144,10 @@ def open_session(model: bytes | str, threads: int, device: str = "cpu") -> Any:
     if device != "cpu":
         if not onnx_has_cuda():
             raise ModelError("an ONNX file needs onnxruntime-gpu to run on CUDA; install it, or use the .pt file")
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(device.partition(":")[2])}))
+        providers.insert(0, (_ONNX_CUDA, {"device_id": int(device.partition(":")[2])}))
     try:
-        return onnxruntime.InferenceSession(model, options, providers=providers)
+        session = onnxruntime.InferenceSession(model, options, providers=providers)
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise ModelError(f"ONNX Runtime cannot load the model: {one_line(error)[:300]}") from error
+    session.disable_fallback()  # or after an error it would go on with the CPU, unknown to the status
+    return session

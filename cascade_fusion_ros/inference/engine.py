@@ -37,8 +37,12 @@ class DetectorInput(NamedTuple):
 
 
 class Runner(Protocol):
-    description: str
-    problem: str | None  # why a slower path runs than the one that was asked for
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def problem(self) -> str | None:
+        """Why a slower path runs than the one that was asked for."""
 
 
 class Engine(Runner, Protocol):

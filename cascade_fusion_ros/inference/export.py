@@ -10,16 +10,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
 
-from cascade_fusion_ros.base.settings import ThermalSettings
-from cascade_fusion_ros.cameras.tonecurve import scene_window
-from cascade_fusion_ros.cameras.tonemap import cropped, fixed_window
-from cascade_fusion_ros.inference.detection_stage import DetectionStage
-from cascade_fusion_ros.inference.stages import FusionStage
+from cascade_fusion_ros.inference.stages import in_bytes
 from cascade_fusion_ros.networks.drive import DriveCascade
 from cascade_fusion_ros.networks.model_file import GRAPHS
 from cascade_fusion_ros.networks.paper import PaperCascade
@@ -38,11 +33,6 @@ def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
     return onnx.load_from_string(data.getvalue())
 
 
-def _pixels(image: Tensor) -> Tensor:
-    """The cast comes last, because TensorRT allows uint8 only as an input or an output."""
-    return (image + 0.5).to(torch.uint8)
-
-
 class _Plan(DriveCascade):
     def forward(self, y: Tensor, warm: Tensor, crcb: Tensor, scene: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
         return tuple(self.plan_planes(y, warm, crcb, scene))
@@ -55,7 +45,7 @@ class _Cascade(nn.Module):
 
     def forward(self, *images: Tensor) -> tuple[Tensor, ...]:
         results = self.cascade(*(image.float().permute(0, 3, 1, 2) / 255 for image in images))
-        return tuple(_pixels(255 * image.permute(0, 2, 3, 1)) for image in results)
+        return tuple(in_bytes(255 * image.permute(0, 2, 3, 1)) for image in results)
 
 
 def shipped_graphs() -> dict[str, onnx.ModelProto]:
@@ -82,40 +72,6 @@ def shipped_graphs() -> dict[str, onnx.ModelProto]:
         "drive": graph(_Cascade(DriveCascade()), pixels, pictures, _PIXEL_AXES),
         "paper": graph(_Cascade(PaperCascade()), pixels, pictures, _PIXEL_AXES),
     }
-
-
-class WholeFrame(nn.Module):
-    """Both stages in a row, with the thermal window measured on each frame by itself."""
-
-    def __init__(
-        self, fusion: FusionStage, detection: DetectionStage | None, settings: ThermalSettings, bits: int
-    ) -> None:
-        super().__init__()
-        self.fusion, self.detection, self._settings, self._bits = fusion, detection, settings, bits
-
-    def forward(self, visible: Tensor, thermal: Tensor) -> tuple[Tensor, ...]:
-        values = cropped(thermal.float()[0, :, :, 0], self._settings)
-        if (fixed := fixed_window(self._settings, np.dtype(np.uint8 if self._bits == 8 else np.float32))) is None:
-            window = scene_window(torch, values, counts=self._bits == 16, black_hot=self._settings.black_hot)
-        else:
-            window = torch.from_numpy(fixed)
-        fused, enhanced, aligned, _ = self.fusion(
-            visible.float()[0], values, torch.tensor(255.0), window, torch.zeros(2)
-        )
-        pictures = _pixels(fused[None]), _pixels(enhanced[None])
-        if self.detection is None:
-            return pictures
-        sight = (enhanced.round(), aligned) if self.detection.two_streams else (fused.round(),)
-        return *pictures, self.detection(*sight)[1][None]
-
-    def graph(self, visible: tuple[int, int], thermal: tuple[int, int]) -> onnx.ModelProto:
-        """Deep thermal goes in as float32, because TensorRT has no 16-bit integers."""
-        inputs = {
-            "visible": torch.zeros(1, *visible[::-1], 3, dtype=torch.uint8),
-            "thermal": torch.zeros(1, *thermal[::-1], 1, dtype=torch.uint8 if self._bits == 8 else torch.float32),
-        }
-        outputs = ["fused", "enhanced", "candidates"][: 2 + (self.detection is not None)]
-        return to_onnx(self, inputs, outputs)
 
 
 if __name__ == "__main__":

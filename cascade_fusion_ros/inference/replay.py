@@ -1,10 +1,10 @@
-"""Running a stage on a PyTorch device: as one CUDA graph, copies included, and eagerly where that fails."""
+"""Running a stage on a PyTorch device: as one CUDA graph, and eagerly where that fails."""
 
 import os
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,150 +13,146 @@ from torch import Tensor, nn
 
 from cascade_fusion_ros.base.errors import ModelError, one_line
 from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.inference.cuda_graph import CudaGraph, release
+from cascade_fusion_ros.inference.devices import check_device
 from cascade_fusion_ros.inference.engine import NOT_FINITE
+from cascade_fusion_ros.inference.transfer import Downloads, Input, Value
+from cascade_fusion_ros.inference.transfer import steady_coverage as steady_coverage
 from cascade_fusion_ros.networks.download import cache_folder
 
-_KEPT_SHAPES = 4
-_TOLERANCE = 2 / 255  # of the full range: two grey levels
-_CAPTURING = threading.Lock()  # a capture begins by waiting for the whole device, which would break another one
-
-# Returns what goes to the host, and what stays on the device. The first is compared, and the last one is a checksum.
-Step = Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]]
+_MOST_GRAPHS = 4
+_STALE_AFTER_FRAMES = 100
+_GREY_TOLERANCE, _SCORE_TOLERANCE = 2, 0.03
+_COMPILED, _GRAPH, _EAGER = "compiled CUDA graph", "CUDA graph", "eager"
+_PREPARING = threading.Lock()  # a compiler waits for the whole device, which would spoil another thread's capture
 
 
 class Results(NamedTuple):
-    on_host: list[Array]
-    on_device: list[Tensor]
+    on_host: list[Array]  # views that the next frame overwrites
+    on_device: list[Tensor]  # the caller's own
 
 
-class _Step(nn.Module):
-    """A stage in half precision, with its results sorted into those for the host and those that stay."""
+class _Key(NamedTuple):
+    pictures: tuple[tuple[int, ...], ...]  # the shapes of the inputs that have rows and columns
+    rest: Hashable
 
-    def __init__(self, stage: nn.Module, device: torch.device, kept: int) -> None:
+
+class _HalfPrecision(nn.Module):
+    def __init__(self, stage: nn.Module, device: torch.device) -> None:
         super().__init__()
-        self.stage, self._half, self._kept = stage, device.type == "cuda", kept
+        self.stage, self._enabled = stage.to(device), device.type == "cuda"
 
-    def forward(self, *inputs: Tensor) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        with torch.autocast("cuda", torch.float16, enabled=self._half, cache_enabled=False):
-            results = self.stage(*inputs)
-        return [results[0], *results[max(self._kept, 1) :]], results[: self._kept]
-
-
-class _Eager:
-    """Owns a step's inputs and outputs for one set of shapes. An input is an array, or a tensor on any device."""
-
-    def __init__(self, step: Step, examples: Sequence[Any], device: torch.device) -> None:
-        self._step, self._cuda = step, device.type == "cuda"
-        self._stream = torch.cuda.Stream(device) if self._cuda else None
-        self._host = {
-            index: self._pinned(torch.tensor(x)) for index, x in enumerate(examples) if isinstance(x, np.ndarray)
-        }
-        self._inputs = [self._host.get(index, x).to(device, copy=True) for index, x in enumerate(examples)]
-        self._back: list[Tensor] = []
-        if self._stream:
-            self._stream.wait_stream(torch.cuda.current_stream(device))
-
-    def _pinned(self, tensor: Tensor) -> Tensor:
-        return tensor.pin_memory() if self._cuda else tensor
-
-    def _on_stream(self) -> AbstractContextManager[Any]:
-        return torch.cuda.stream(self._stream) if self._stream else nullcontext()
-
-    def _work(self) -> None:
-        for index, source in self._host.items():
-            self._inputs[index].copy_(source, non_blocking=True)
-        results, self._staying = self._step(*self._inputs)
-        self._back = self._back or [self._pinned(torch.empty(x.shape, dtype=x.dtype)) for x in results]
-        for target, source in zip(self._back, results, strict=True):
-            target.copy_(source, non_blocking=True)
-
-    def _launch(self) -> None:
-        self._work()
-
-    def __call__(self, inputs: Sequence[Any], *, keep: bool) -> tuple[list[Array], list[Tensor]]:
-        """The arrays are views that the next call overwrites. The tensors, if kept, are the caller's own."""
-        with self._on_stream():
-            for index, value in enumerate(inputs):
-                if index in self._host:
-                    np.copyto(self._host[index].numpy(), value)
-                else:
-                    self._inputs[index].copy_(value)
-            self._launch()
-            kept = [tensor.clone() for tensor in self._staying] if keep else []
-        if self._stream:
-            self._stream.synchronize()
-        return [tensor.numpy() for tensor in self._back], kept
+    def forward(self, *inputs: Tensor) -> Sequence[Tensor]:
+        with torch.autocast("cuda", torch.float16, enabled=self._enabled, cache_enabled=False):
+            return self.stage(*inputs)
 
 
-class _Graph(_Eager):
-    def __init__(self, step: Step, examples: Sequence[Any], device: torch.device) -> None:
-        super().__init__(step, examples, device)
-        self._graph = torch.cuda.CUDAGraph()
-        with self._on_stream():
-            for _ in range(3):  # cuDNN chooses its kernels, and a compiler builds its own, outside the capture
-                self._work()
-            with _CAPTURING, torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._work()
-        for tensor in self._back:  # so that the check sees what the replay wrote, and nothing older
-            tensor.zero_()
+class _Ready(NamedTuple):
+    """A stage for one set of shapes."""
 
-    def _launch(self) -> None:
-        self._graph.replay()
+    inputs: list[Input]
+    work: Callable[[], Sequence[Tensor]]
+    downloads: Downloads
 
 
 class StageRunner:
-    """Keeps a stage ready for each of the last few shapes. It serves one thread."""
+    """Keeps a stage ready for each of the last few shapes. It serves one thread, on a stream of its own.
 
-    _kept = 0  # how many of the stage's first results stay on the device
+    A stage's inputs arrive as float32. Its last result is a sum that NaN spoils.
+    """
+
+    _kept = 0  # how many of the stage's first results stay on the device; the very first also goes to the host
 
     def __init__(self, device: str, *, compiled: bool) -> None:
-        self.device, self._compiled = torch.device(device), compiled
-        self.description = f"{device} (PyTorch, float16, {'compiled ' * compiled}CUDA graph)"
-        self.problem: str | None = None
-        self._ready: OrderedDict[Hashable, _Eager] = OrderedDict()
+        self.device = torch.device(device)
+        self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        self._ways = [_COMPILED, _GRAPH, _EAGER] if compiled else [_GRAPH, _EAGER]  # those that have not failed
+        self._failure: str | None = None
+        self._ready: OrderedDict[_Key, _Ready] = OrderedDict()
+        self._recent_pictures: deque[Hashable] = deque(maxlen=_STALE_AFTER_FRAMES)
         if compiled:
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
 
+    @property
+    def description(self) -> str:
+        return f"{self.device} (PyTorch, float16, {self._way})"
+
+    @property
+    def problem(self) -> str | None:
+        if CudaGraph.failure:
+            return f"a CUDA graph's capture failed, so all stages run eagerly, which is slower: {CudaGraph.failure}"
+        return self._failure
+
+    @property
+    def _way(self) -> str:
+        return _EAGER if CudaGraph.failure else self._ways[0]
+
     def _placed(self, network: Any) -> nn.Module:
-        return network.to(self.device, memory_format=torch.channels_last)
+        with torch.cuda.stream(self._stream):
+            return network.to(self.device, memory_format=torch.channels_last)
 
-    def _run(self, key: Hashable, make: Callable[[], nn.Module], inputs: Sequence[Any]) -> Results:
-        key = key, *((type(x), tuple(x.shape), x.dtype) for x in inputs)
+    def _run(self, key: Hashable, make: Callable[[], nn.Module], values: Sequence[Value]) -> Results:
+        """`make` gives the stage. It is called, and a graph is captured, for each new `key` or set of shapes."""
+        shapes = tuple(tuple(value.shape) for value in values)
+        whole_key = _Key(tuple(shape for shape in shapes if len(shape) > 1), (key, shapes))
         try:
-            with torch.no_grad():
-                if key not in self._ready:
-                    if len(self._ready) == _KEPT_SHAPES:
-                        self._ready.popitem(last=False)
-                    self._ready[key] = self._prepare(_Step(make().to(self.device), self.device, self._kept), inputs)
-                self._ready.move_to_end(key)
-                results, kept = self._ready[key](inputs, keep=True)
+            with torch.no_grad(), torch.cuda.stream(self._stream):
+                self._free_stale(whole_key)
+                if whole_key not in self._ready:
+                    with _PREPARING:
+                        self._ready[whole_key] = self._prepare(_HalfPrecision(make(), self.device), values)
+                self._ready.move_to_end(whole_key)
+                return self._frame(self._ready[whole_key], values)
+        except ModelError:
+            raise
         except torch.cuda.OutOfMemoryError as error:  # this loses one frame only
-            self._ready.clear()
-            torch.cuda.empty_cache()
+            release(self._ready.clear)
             raise ModelError(f"{self.device} is out of memory; free some, or send smaller images") from error
-        if not np.isfinite(results[-1]):
-            raise ModelError(NOT_FINITE)
-        return Results(results, kept)
+        except RuntimeError as error:
+            check_device(str(self.device))
+            raise ModelError(f"the model cannot run on {self.device}: {one_line(error)[:200]}") from error
 
-    def _prepare(self, step: Step, inputs: Sequence[Any]) -> _Eager:
-        """The fastest way that gives what eager PyTorch gives."""
-        eager = _Eager(step, inputs, self.device)
-        expected = eager(inputs, keep=False)[0][0]
-        scale = 255 if expected.dtype == np.uint8 else 4  # scores in float16 are coarser than grey levels
-        for compiled in [True] * self._compiled + [False]:
+    def _free_stale(self, key: _Key) -> None:
+        self._recent_pictures.append(key.pictures)
+        for old in list(self._ready):
+            crowded = len(self._ready) == _MOST_GRAPHS and key not in self._ready
+            if crowded or old.pictures not in self._recent_pictures:
+                release(partial(self._ready.__delitem__, old))
+
+    def _frame(self, ready: _Ready, values: Sequence[Value]) -> Results:
+        for target, value in zip(ready.inputs, values, strict=True):
+            target.load(value)
+        results = ready.work()
+        on_host = ready.downloads.fetch([results[0], *results[max(self._kept, 1) :]])
+        on_device = [result.clone() for result in results[: self._kept]]
+        if self._stream:
+            self._stream.synchronize()
+        if not np.isfinite(on_host[-1]):
+            raise ModelError(NOT_FINITE)
+        return Results(on_host, on_device)
+
+    def _prepare(self, stage: nn.Module, values: Sequence[Value]) -> _Ready:
+        """The fastest way that gives what eager PyTorch gives. A way that fails is not tried again."""
+        inputs = [Input(value.shape, self.device) for value in values]
+        tensors = [each.tensor for each in inputs]
+        eager = _Ready(inputs, partial(stage, *tensors), Downloads())
+        expected = self._frame(eager, values).on_host[0]
+        while self._way != _EAGER:
             try:
-                graph = _Graph(torch.compile(step, dynamic=False) if compiled else step, inputs, self.device)
-                errors = np.abs(graph(inputs, keep=False)[0][0] - expected.astype(np.float32))
-                if not np.percentile(errors, 99.9) > scale * _TOLERANCE:
-                    return graph
-                reason = "its result differs from eager PyTorch's"
+                step = torch.compile(stage, dynamic=False, fullgraph=True) if self._way == _COMPILED else stage
+                graph = _Ready(inputs, CudaGraph(partial(step, *tensors)), Downloads())
+                _check(self._frame(graph, values).on_host[0], expected)
+                return graph
             except torch.cuda.OutOfMemoryError:
                 raise
             except Exception as error:  # compilers and drivers fail in many ways
-                reason = one_line(error)[:200]
-            failed, instead = (
-                ("torch.compile", "the plain CUDA graph") if compiled else ("the CUDA graph", "eager PyTorch")
-            )
-            self.problem = f"{failed} failed, so {instead} runs, which is slower: {reason}"
-            self.description = f"{self.device} (PyTorch, {instead.removeprefix('the plain ').removesuffix(' PyTorch')})"
+                self._failure = f"the {self._ways.pop(0)} failed, so a slower way runs: {one_line(error)[:200]}"
         return eager
+
+
+def _check(result: Array, expected: Array) -> None:
+    tolerance = _GREY_TOLERANCE if expected.dtype == np.uint8 else _SCORE_TOLERANCE
+    close = np.percentile(np.abs(result.astype(np.float32) - expected), 99.9) <= tolerance  # NaN is not
+    # An empty road's scores are all close to zero.
+    if not close or (expected.any() and not result.any()):
+        raise ModelError("its result differs from eager PyTorch's")

@@ -10,16 +10,15 @@ from torch import Tensor, nn
 
 from cascade_fusion_ros.base.images import Array, Size, resize
 from cascade_fusion_ros.cameras.tonecurve import curve
-from cascade_fusion_ros.rig.registration import Warp
 
 
-def _numbers(image: Tensor) -> Tensor:
-    """uint16 travels as int16, since PyTorch has few operators for it."""
-    return (image.int() & 0xFFFF).float() if image.dtype == torch.int16 else image.float()
-
-
-def _rounded(values: Tensor) -> Tensor:
+def rounded(values: Tensor) -> Tensor:
     return (values + 0.5).floor()
+
+
+def in_bytes(image: Tensor) -> Tensor:
+    """The cast comes last, because TensorRT allows uint8 only as an input or an output."""
+    return (image + 0.5).to(torch.uint8)
 
 
 def as_buffer(values: Array | None) -> Tensor | None:
@@ -50,50 +49,49 @@ def resizer(source: Size, target: Size) -> nn.Module:
     return nn.Sequential(*(_ResizeAxis(own, wanted, axis) for own, wanted, axis in axes if own != wanted))
 
 
-class _Sample(nn.Module):
+def sampled(image: Tensor, where: Tensor, shift: Tensor) -> Tensor:
     """`Warp` in whole 256ths of a pixel, as on the CPU. `drive` can turn a grey level of rounding into several."""
+    height, width = (int(side) for side in image.shape)
+    axes = []
+    for axis, side in enumerate((width, height)):
+        place, period = (256 * (where[..., axis] + 0.5)).round() + (256 * shift[axis]).round(), 512 * side
+        mirrored = (place - period * (place / period).round()).abs()
+        place = (mirrored / 256 - 0.5).clamp(0, side - 1)
+        axes.append((place.floor().int(), place.ceil().int(), place - place.floor()))
+    (left, right, across), (top, bottom, down) = axes
+    pixels, lines = image.flatten(), []
+    for row in (top * width, bottom * width):
+        first, second = pixels[row + left], pixels[row + right]
+        lines.append(first + (second - first) * across)
+    return lines[0] + (lines[1] - lines[0]) * down
 
-    places: Tensor
 
-    def __init__(self, warp: Warp, thermal: Size) -> None:
-        super().__init__()
-        self.register_buffer("places", as_buffer(np.rint(256 * (warp.where().transpose(2, 0, 1) + 0.5))))
-        self._size = thermal
-
-    def forward(self, image: Tensor, shift: Tensor) -> Tensor:
-        axes = []
-        for axis, side in enumerate(self._size):
-            place, period = self.places[axis] + (256 * shift[axis]).round(), 512 * side
-            mirrored = (place - period * (place / period).round()).abs()
-            place = (mirrored / 256 - 0.5).clamp(0, side - 1)
-            axes.append((place.floor().int(), place.ceil().int(), place - place.floor()))
-        (left, right, across), (top, bottom, down) = axes
-        pixels, lines = image.flatten(), []
-        for row in (top * self._size[0], bottom * self._size[0]):
-            first, second = pixels[row + left], pixels[row + right]
-            lines.append(first + (second - first) * across)
-        return lines[0] + (lines[1] - lines[0]) * down
+def fuse(cascade: nn.Module, colour: Tensor, aligned: Tensor, coverage: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The fused and enhanced images, not yet rounded. `colour` is from 0 to 1."""
+    fused, enhanced = cascade(colour.permute(2, 0, 1)[None], aligned[None, None] / 255)
+    if coverage is not None:
+        fused = enhanced + (fused - enhanced) * coverage
+    return 255 * fused[0].permute(1, 2, 0), 255 * enhanced[0].permute(1, 2, 0)
 
 
 class FusionStage(nn.Module):
     """Tone mapping, warp, cascade and blend."""
 
-    coverage: Tensor | None
-
-    def __init__(self, cascade: nn.Module, warp: Warp, thermal: Size, *, shifted: bool = False) -> None:
+    def __init__(self, cascade: nn.Module, thermal: Size, visible: Size) -> None:
         super().__init__()
-        self.cascade, self._scaled = cascade, warp.plain and not shifted
-        self.align = resizer(thermal, warp.size) if self._scaled else _Sample(warp, thermal)
-        self.register_buffer("coverage", as_buffer(warp.coverage))
+        self.cascade = cascade
+        # Sampling is plain scaling too, unless thermal shrinks: the CPU then takes the mean of each area.
+        self.shrink = resizer(thermal, visible) if thermal[0] > visible[0] else None
 
     def forward(
-        self, visible: Tensor, thermal: Tensor, white: Tensor, window: Tensor, shift: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The fused and enhanced images and the aligned thermal one, not yet rounded, and a sum that NaN spoils."""
-        grey = _rounded(curve(torch, _numbers(thermal), window))
-        grey = _rounded(self.align(grey[None, None]) if self._scaled else self.align(grey, shift)[None, None])
-        colour = (_numbers(visible).permute(2, 0, 1)[None] / white).clamp(max=1)
-        fused, enhanced = self.cascade(colour, grey / 255)
-        if self.coverage is not None:
-            fused = enhanced + (fused - enhanced) * self.coverage
-        return 255 * fused[0].permute(1, 2, 0), 255 * enhanced[0].permute(1, 2, 0), grey[0, 0], fused.sum()
+        self, visible: Tensor, thermal: Tensor, window: Tensor, where: Tensor, coverage: Tensor, numbers: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The fused, enhanced and aligned thermal images as uint8, and a sum that NaN spoils."""
+        white, only_scaled, shift = numbers[0], numbers[1], numbers[2:]
+        grey = rounded(curve(torch, thermal, window, torch.searchsorted))
+        aligned = sampled(grey, where, shift)
+        if self.shrink is not None:
+            aligned = torch.where(only_scaled > 0, self.shrink(grey[None, None])[0, 0], aligned)
+        aligned = rounded(aligned)
+        fused, enhanced = fuse(self.cascade, (visible / white).clamp(max=1), aligned, coverage)
+        return *(in_bytes(image).contiguous() for image in (fused, enhanced, aligned)), fused.sum()

@@ -28,13 +28,14 @@ def measure_scene(y: Tensor, thermal: Tensor) -> Tensor:
 
 def warmth(thermal: Tensor, scene: Tensor) -> Tensor:
     """Thermal, free of the camera's level and much of its gain. Hot things are compressed, never clipped."""
-    units = (thermal - scene[:, 1:2]) / (WARMTH_UNIT * scene[:, 2:3].sqrt())
+    _, level, spread = scene.split(1, dim=1)  # a slice would be exported with computed axes, which TensorRT refuses
+    units = (thermal - level) / (WARMTH_UNIT * spread.sqrt())
     return (units + (units * units + 1).sqrt()).log()  # asinh, which PyTorch does not vectorise
 
 
 def scene_lift(scene: Tensor) -> Tensor:
     """The log gain that takes the scene's mean to mid grey: zero by day."""
-    mean = scene[:, :1].clamp(1e-3, MID_GREY)
+    mean = scene.split(1, dim=1)[0].clamp(1e-3, MID_GREY)
     return (MID_GREY / (1 - MID_GREY) * (1 - mean) / mean).log().clamp(max=math.log(MAX_GAIN))
 
 
@@ -133,7 +134,8 @@ class DriveCascade(nn.Module):
         with full_precision(y):
             darkness = self.llenet(y, scene)
         light = illumination(y, zoom(darkness, 2))
-        context = torch.cat([scene[:, :2], scene[:, 2:].log() + 3, scene_lift(scene)], dim=1)
+        brightness, level, spread = scene.split(1, dim=1)
+        context = torch.cat([brightness, level, spread.log() + 3, scene_lift(scene)], dim=1)
         head = self.ixnet(torch.cat([y / light, warm, crcb / light], dim=1), context).contiguous().split(1, dim=1)
 
         y, warm, crcb = (functional.avg_pool2d(image, 2) for image in (y, warm, crcb))

@@ -9,8 +9,9 @@ import torch
 from cascade_fusion_ros import ThermalSettings
 from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.base.images import read_image
-from cascade_fusion_ros.cameras.tonecurve import curve, sample, scene_window
+from cascade_fusion_ros.cameras.tonecurve import curve, sample, scene_window, with_all_knots
 from cascade_fusion_ros.cameras.tonemap import ToneMapper, cropped, tone
+from cascade_fusion_ros.inference.whole_frame import bisect
 
 from support import difference, read_pairs, shared
 
@@ -194,7 +195,23 @@ def test_the_table_agrees_with_the_curve_at_any_size(frames, dtype, black_hot):
     for part in np.s_[::2, ::2], np.s_[:1, :1], np.s_[:1], np.s_[:, :1], np.s_[300:303, :2]:
         image = frames[0][part].astype(dtype)
         window = mapper(black_hot=black_hot).window(image, 0)
-        assert abs(tone(image, window) - curve(np, image.astype(np.float32), window)).max() < 0.6
+        assert abs(tone(image, window) - curve(np, image.astype(np.float32), window, np.searchsorted)).max() < 0.6
+
+
+@pytest.mark.parametrize("settings", [{}, {"black_hot": True}, {"window_low": 40, "window_high": 90}])
+def test_a_fixed_window_keeps_its_curve_at_the_length_of_a_scenes(frames, settings):
+    image = np.arange(256, dtype=np.uint8)[None]
+    window = mapper(**settings).window(image, 0)
+    filled = with_all_knots(window)
+    assert (filled.shape, filled.dtype) == (mapper().window(frames[0], 0).shape, np.float32)
+    assert abs(tone(image, window) - curve(np, image.astype(np.float32), filled, np.searchsorted)).max() < 0.6
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 8, 36])
+def test_the_exported_search_is_pytorchs(count):
+    edges = torch.tensor(np.sort(np.random.default_rng(count).integers(0, 20, count)), dtype=torch.float32)
+    values = torch.arange(-1, 21, 0.5)
+    assert torch.equal(bisect(edges, values), torch.searchsorted(edges, values))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
@@ -202,7 +219,7 @@ def test_the_table_agrees_with_the_curve_at_any_size(frames, dtype, black_hot):
 def test_pytorch_and_its_export_give_the_same_picture(frames, counts, black_hot):
     class Toning(torch.nn.Module):
         def forward(self, thermal):
-            return curve(torch, thermal, scene_window(torch, thermal, counts=counts, black_hot=black_hot))
+            return curve(torch, thermal, scene_window(torch, thermal, counts=counts, black_hot=black_hot), bisect)
 
     file, image = io.BytesIO(), frames[0][::2, ::2].astype(np.float32)
     image[:, :20] = 65535 if counts else np.nan

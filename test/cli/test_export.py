@@ -14,63 +14,24 @@ from cascade_fusion_ros.networks.model_file import SHIPPED
 from support import assert_same_boxes, cli, difference, narrow_rig, raw_counts, street
 
 # The operators that we use, each marked as supported in onnx-tensorrt's docs/operators.md.
-TENSORRT = {
-    *(
-        "Abs",
-        "Add",
-        "And",
-        "AveragePool",
-        "Cast",
-        "Clip",
-        "Concat",
-        "Constant",
-        "ConstantOfShape",
-        "Conv",
-        "Div",
-        "Equal",
-    ),
-    *(
-        "Exp",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "Greater",
-        "Floor",
-        "Or",
-        "CumSum",
-        "Pow",
-        "LessOrEqual",
-        "Ceil",
-        "Identity",
-        "LeakyRelu",
-        "Less",
-        "Log",
-        "Max",
-    ),
-    *(
-        "MaxPool",
-        "Min",
-        "Mod",
-        "Mul",
-        "Neg",
-        "Not",
-        "Pad",
-        "Range",
-        "Reciprocal",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceSum",
-    ),
-    *("Relu", "Reshape", "Resize", "Round", "Shape", "Sigmoid", "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Tanh"),
-    *("TopK", "Transpose", "Unsqueeze", "Where", "Xor"),
-}
+TENSORRT = (
+    "Abs Add And AveragePool Cast Ceil Clip Concat Constant ConstantOfShape Conv CumSum Div Equal Exp Expand Flatten "
+    "Floor Gather Greater Identity LeakyRelu Less LessOrEqual Log Max MaxPool Min Mod Mul Neg Not Or Pad Pow Range "
+    "Reciprocal ReduceMax ReduceMean ReduceSum Relu Reshape Resize Round Shape Sigmoid Slice Split Sqrt Squeeze Sub "
+    "Tanh TopK Transpose Unsqueeze Where Xor"
+)
+# The place of the input that its parser takes only as a constant.
+CONSTANT_INPUT = {"Slice": 3, "Squeeze": 1, "Unsqueeze": 1, "ReduceSum": 1, "CumSum": 1}
 
 
 def opened(path):
     """A session, if the file keeps TensorRT's rules."""
     onnx.checker.check_model(str(path), full_check=True)
     graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
-    assert {node.op_type for node in graph.node} <= TENSORRT
+    assert {node.op_type for node in graph.node} <= set(TENSORRT.split())
+    constants = {x.name for x in graph.initializer} | {x.output[0] for x in graph.node if x.op_type == "Constant"}
+    for node in (node for node in graph.node if node.op_type in CONSTANT_INPUT):
+        assert set(node.input[CONSTANT_INPUT[node.op_type] :][:1]) <= constants, node.name
     types = {x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)}
     assert onnx.TensorProto.UINT16 not in types.values()
     for node in graph.node:
@@ -90,6 +51,36 @@ def test_a_cascade_matches_the_pipeline(model, options, tmp_path):
         fused, enhanced = session.run(None, {"visible": visible[None], "thermal": thermal[None, ..., None]})
         result = Pipeline(model=model, device="cpu").fuse(visible, thermal, enhanced=True)
         assert max(difference(fused[0], result.fused).max(), difference(enhanced[0], result.enhanced).max()) <= 1
+
+
+def test_half_precision_leaves_counts_and_large_constants_in_float32(tmp_path, weights, day_pair):
+    visible, thermal = (cv2.resize(image, (160, 120), interpolation=cv2.INTER_AREA) for image in day_pair)
+    counts = thermal.astype(np.uint16) + 60001  # float16 has steps of 32 here
+    options = ["--size", "160x120", "--weights", weights]
+    assert cli("export", "--half", *options, "--output", tmp_path / "m.onnx") == 0
+    graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "m.onnx")).graph
+    half = {x.name for x in graph.value_info if x.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
+    assert all((node.output[0] in half) != ("llenet" in node.name) for node in graph.node if node.op_type == "Conv")
+    inputs = {"visible": visible[None], "thermal": counts[None, ..., None].astype(np.float32)}
+    fused, _, candidates = opened(tmp_path / "m.onnx").run(None, inputs)
+    result = Pipeline(weights, device="cpu").process(visible, counts)
+    assert np.percentile(difference(fused[0], result.fused), 99.9) <= 2
+    assert candidates.dtype == np.float32
+    assert_same_boxes(suppress(candidates[0], {0: "person"}, (160, 120), 0.25, 0.45), result.detections)
+
+
+def test_thermal_settings_in_a_parameter_file_reach_the_graph(tmp_path):
+    (tmp_path / "p.yaml").write_text("fusion_node: {ros__parameters: {thermal: {crop_top: 2}}}")
+    assert cli("export", "--params-file", tmp_path / "p.yaml", "--size", "64x48", "--output", tmp_path / "m.onnx") == 0
+    assert opened(tmp_path / "m.onnx").get_inputs()[1].shape == [1, 50, 64, 1]
+
+
+def test_only_an_earlier_export_is_replaced(tmp_path):
+    path = tmp_path / "m.onnx"
+    assert [cli("export", "--output", path, *options) == 0 for options in ([], [], ["--overwrite"])] == [1, 0, 1]
+    path.write_text("notes")
+    assert cli("export", "--output", path, "--overwrite") != 0
+    assert path.read_text() == "notes"
 
 
 def test_a_cascade_is_exported_without_pytorch(tmp_path):

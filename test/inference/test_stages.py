@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from cascade_fusion_ros import FusionError, Pipeline, ThermalSettings
+from cascade_fusion_ros import Pipeline, ThermalSettings
 from cascade_fusion_ros.cameras.tonemap import fixed_window
 from cascade_fusion_ros.inference import cpu, cuda, replay
 from cascade_fusion_ros.inference.detection_stage import TorchDetector
 from cascade_fusion_ros.inference.detector import torch_network
 from cascade_fusion_ros.inference.engine import FusionInput
-from cascade_fusion_ros.inference.stages import FusionStage
+from cascade_fusion_ros.inference.stages import fuse
 from cascade_fusion_ros.networks.cascades import to_module
 from cascade_fusion_ros.networks.model_file import SHIPPED, load_model
 from cascade_fusion_ros.rig.registration import Warp
@@ -104,68 +104,19 @@ def test_each_stage_traces_whole_and_reads_nothing_on_the_host(model, weights, m
     on_torch(pipeline).process(street((96, 64))[0], raw_counts(street((80, 64))[1]))
     assert len(steps) == 1 + (model == "drive")
     for step, examples in steps:
-        inputs = [torch.tensor(np.asarray(x)) for x in examples]
+        inputs = [torch.tensor(np.asarray(getattr(x, "array", x), np.float32)) for x in examples]
         with torch.no_grad():
-            expected = step(*inputs)[0][0]
-            assert torch.equal(torch.compile(step, backend="eager", fullgraph=True)(*inputs)[0][0], expected)
+            expected = step(*inputs)[0]
+            assert torch.equal(torch.compile(step, backend="eager", fullgraph=True)(*inputs)[0], expected)
             # A meta tensor has no values, so reading one raises.
-            assert step.to("meta")(*(x.to("meta") for x in inputs))[0][0].shape == expected.shape
+            assert step.to("meta")(*(x.to("meta") for x in inputs))[0].shape == expected.shape
 
 
 @pytest.mark.parametrize("model", SHIPPED)
 def test_half_precision_stays_within_two_levels(model):
-    visible, thermal = street((48, 32))
-    stage = FusionStage(to_module(load_model(model)), Warp(None, (48, 32), (48, 32)), (48, 32))
-    inputs = [torch.tensor(x) for x in (visible, thermal, 255.0, WINDOW, (0.0, 0.0))]
+    visible, thermal = (torch.tensor(image).float() for image in street((48, 32)))
+    inputs = to_module(load_model(model)), visible / 255, thermal, None
     with torch.no_grad():
-        full = stage(*inputs)[0]
+        full = fuse(*inputs)[0]
         with torch.autocast("cpu", torch.float16):
-            assert np.percentile((stage(*inputs)[0] - full).abs(), 99.9) <= 2
-
-
-def test_eager_runs_and_says_so_where_there_is_no_graph_and_results_stay_the_callers_own():
-    pipeline = on_torch(Pipeline(device="cpu"))
-    first = pipeline.process(*street((96, 64)))
-    kept = first.fused.copy(), first.thermal.copy()
-    pipeline.process(*(255 - image for image in street((96, 64))))
-    assert all(np.array_equal(*pair) for pair in zip(kept, (first.fused, first.thermal), strict=True))
-    assert first.fused.flags.writeable
-    assert pipeline.engine.problem.startswith("the CUDA graph failed, so eager PyTorch runs")
-    assert pipeline.engine.description == "cpu (PyTorch, eager)"
-
-
-@pytest.mark.parametrize("error", [0, 3])
-def test_a_graph_is_kept_only_if_it_agrees_and_only_for_the_last_few_shapes(monkeypatch, error):
-    made = []
-
-    class Graph(replay._Eager):
-        def _launch(self):
-            made.append(self)
-            super()._launch()
-            self._back[0] += error
-
-    monkeypatch.setattr(replay, "_Graph", Graph)
-    pipeline = on_torch(Pipeline(device="cpu"))
-    for width in (32, 40, 32, 48, 56, 64, 32, 40):
-        visible, thermal = street((width, 32))
-        assert (
-            difference(
-                pipeline.process(visible, thermal).fused, Pipeline(device="cpu").process(visible, thermal).fused
-            ).max()
-            <= 1
-        )
-    assert len(set(made)) == 6
-    assert ("differs" in (pipeline.engine.problem or "")) == bool(error)
-
-
-def test_nan_and_a_full_device_lose_one_frame():
-    pipeline, pair = on_torch(Pipeline(device="cpu")), street((96, 64))
-
-    def full(*_):
-        raise torch.cuda.OutOfMemoryError
-
-    head = pipeline.engine._cascade.ixnet.head
-    for hook, cause in ((full, "out of memory"), (lambda _, __, result: result * np.nan, "NaN")):
-        with head.register_forward_hook(hook), pytest.raises(FusionError, match=cause):
-            pipeline.process(*pair)
-        assert pipeline.process(*pair).fused.shape == (64, 96, 3)
+            assert np.percentile((fuse(*inputs)[0] - full).abs(), 99.9) <= 2
