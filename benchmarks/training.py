@@ -3,6 +3,7 @@
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from benchmarks.turns import Case
@@ -22,7 +23,8 @@ def training_step(data: Path, weights: str, device: str) -> Case:
     recipe = make_recipe(config, Sources(split, None, None, weights, DEFAULT_MODEL), where)
     objective = recipe.objective.to(where, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = Optimiser([x for x in objective.parameters() if x.requires_grad], config)
-    batches = Batches(recipe.training, config.batch_size, config.seed, 0)
+    sampler = recipe.training(objective, np.random.default_rng(0), config.batch_size)
+    batches = Batches(sampler, config.batch_size, config.seed, 0)
     ready = loop.prepare_batch(batches[0], recipe, where)
 
     def step() -> float:

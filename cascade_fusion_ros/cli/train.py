@@ -17,9 +17,18 @@ from cascade_fusion_ros.networks.model_file import ModelFile, load_model
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.training import loop
 from cascade_fusion_ros.training.checkpoint import stored_config
-from cascade_fusion_ros.training.config import NAMED, THERMAL, TrainingConfig, load_config, resumed_config
+from cascade_fusion_ros.training.config import (
+    ADAPTER,
+    MODEL,
+    NAMED,
+    THERMAL,
+    TrainingConfig,
+    load_config,
+    resumed_config,
+)
 from cascade_fusion_ros.training.data import Sets, split_sets
 from cascade_fusion_ros.training.recipes import Sources, make_recipe
+from cascade_fusion_ros.training.run_folder import CHECKPOINT, open_run
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +37,7 @@ _FINE_TUNING = {"drive": "drive-tune", "paper": "paper", NIGHT: "night-tune", TH
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("data", type=Path, nargs="+", help="data sets; where one has splits, only 'train' is used")
-    parser.add_argument(
-        "--output", type=Path, required=True, help=f"the run's folder, which gets {loop.MODEL} or {loop.ADAPTER}"
-    )
+    parser.add_argument("--output", type=Path, required=True, help=f"the run's folder, which gets {MODEL} or {ADAPTER}")
     parser.add_argument("--config", help=f"{', '.join(NAMED)}, or a YAML file (default: drive, or what suits --init)")
     parser.add_argument("--init", metavar="MODEL", help="fine-tune this model or adapter instead of starting afresh")
     parser.add_argument(
@@ -58,9 +65,7 @@ def run(arguments: Namespace) -> None:
     if arguments.init:
         start = load_adapter(arguments.init) if is_adapter(arguments.init) else load_model(arguments.init)
     config = _config(arguments, start)
-    results = (loop.CHECKPOINT, loop.MODEL, loop.ADAPTER)
-    if not arguments.resume and any((arguments.output / name).exists() for name in results):
-        raise InputError(f"{arguments.output} already holds a run; pass --resume, or choose another folder")
+    output = open_run(arguments, config.result)
 
     device = choose_device(arguments.device)
     if device != "cpu" and "LOCAL_RANK" in os.environ:
@@ -72,7 +77,7 @@ def run(arguments: Namespace) -> None:
     print(f"training {config.architecture} on {device}: {trained} frames, {held_out} held out", flush=True)
     sources = Sources(split, calibration, start, arguments.weights, arguments.model)
     recipe = make_recipe(config, sources, torch.device(device))
-    print(f"wrote {loop.train(recipe, config, arguments.output, torch.device(device), resume=arguments.resume)}")
+    print(f"wrote {loop.train(recipe, config, output, torch.device(device))}")
 
 
 def _config(arguments: Namespace, start: ModelFile | AdapterFile | None) -> TrainingConfig:
@@ -83,7 +88,7 @@ def _config(arguments: Namespace, start: ModelFile | AdapterFile | None) -> Trai
         thermal_only = start.config.get("architecture") == THERMAL
         kind = start.architecture if isinstance(start, ModelFile) else THERMAL if thermal_only else NIGHT
     if arguments.resume:
-        config = resumed_config(stored_config(arguments.output / loop.CHECKPOINT), arguments.config, overrides)
+        config = resumed_config(stored_config(arguments.output / CHECKPOINT), arguments.config, overrides)
     else:
         config = load_config(arguments.config or (_FINE_TUNING[kind] if kind else DEFAULT_MODEL), overrides)
     if kind and kind != config.architecture:

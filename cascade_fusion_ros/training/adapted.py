@@ -34,10 +34,11 @@ class Change(nn.Module):
 class Adapted(nn.Module):
     """Only differences are trained, so weight decay pulls towards `frozen` and no checkpoint holds its weights."""
 
-    def __init__(self, frozen: nn.Module, start: Mapping[str, Tensor]) -> None:
-        """`start` holds the parameters of the network that training starts from."""
+    def __init__(self, frozen: nn.Module, start: Mapping[str, Tensor], settled_layers: int) -> None:
+        """`start` holds the parameters that training starts from. The first layers of each stream keep them."""
         super().__init__()
         self.frozen = frozen
+        self._settled = {str(layer) for layer in range(settled_layers)}
         self.changes = nn.ModuleList(Change(x, start[name] - x) for name, x in frozen.named_parameters())
 
     def differences(self) -> dict[str, Tensor]:
@@ -47,5 +48,6 @@ class Adapted(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         differences = self.differences()
         weights = {name: x + differences[name] for name, x in self.frozen.named_parameters()}
+        weights |= {name: x.detach() for name, x in weights.items() if name.split(".")[1] in self._settled}
         result: Tensor = torch.func.functional_call(self.frozen, weights, inputs, tie_weights=False)
         return result

@@ -38,9 +38,7 @@ class Dice:
 def augment(batch: Batch, variation: Variation) -> Batch:
     """From `CropSampler`'s crops to the networks' inputs, and noise-free copies to make targets from."""
     dice = Dice(batch["images"])
-    (visible, thermal), (small_visible, small_thermal) = (
-        (batch[name].contiguous() / 255).split(3, dim=1) for name in ("images", "thumbnails")
-    )
+    (visible, thermal), (small_visible, small_thermal) = _cameras(batch)
     expose, tone = _exposure(small_visible, dice), _gain_control(small_thermal, dice, variation)
     visible = _glare(_optics(expose(visible), dice, 0.2), dice, variation.glare)
     thermal = tone(thermal)
@@ -69,6 +67,16 @@ def augment(batch: Batch, variation: Variation) -> Batch:
         "boxes": batch["boxes"],
         "labelled": batch["labelled"],
     }
+
+
+def unvaried(batch: Batch) -> Batch:
+    """The networks' inputs as the cameras gave them."""
+    (visible, thermal), (small_visible, small_thermal) = _cameras(batch)
+    return {"visible": visible, "thermal": thermal, "scene": measure_scene(luma(small_visible), small_thermal)}
+
+
+def _cameras(batch: Batch) -> list[list[Tensor]]:
+    return [(batch[name].contiguous() / 255).split(3, dim=1) for name in ("images", "thumbnails")]
 
 
 def _exposure(thumbnail: Tensor, dice: Dice) -> Change:

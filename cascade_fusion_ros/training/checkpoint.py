@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from cascade_fusion_ros.base.errors import InputError, ModelError, one_line
-from cascade_fusion_ros.base.files import staged
 from cascade_fusion_ros.base.settings import build, flatten
 from cascade_fusion_ros.networks.torch_file import read_torch_file
 from cascade_fusion_ros.training.config import TrainingConfig
@@ -26,7 +25,7 @@ def own_state(objective: nn.Module) -> dict[str, Tensor]:
     return {name: x for name, x in objective.state_dict().items() if name in trained or name in buffers}
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_state(path: Path) -> dict[str, Any]:
     try:
         state: dict[str, Any] = read_torch_file(path)
         version = state["format_version"]
@@ -38,7 +37,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def stored_config(path: Path) -> TrainingConfig:
-    return build(TrainingConfig, flatten(_read(path)["config"]), f"config in {path}")
+    return build(TrainingConfig, flatten(read_state(path)["config"]), f"config in {path}")
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Checkpoint:
     averaged: nn.Module
     optimizer: torch.optim.Optimizer
 
-    def save(self, history: History) -> None:
+    def save(self, history: History, draft: Path) -> None:
         state = {
             "format_version": FORMAT_VERSION,
             "config": self.config.model_dump(),
@@ -60,14 +59,18 @@ class Checkpoint:
             "averaged": own_state(self.averaged),
             "optimizer": self.optimizer.state_dict(),
         }
-        with staged(self.path) as draft:
-            torch.save(state, draft)
+        torch.save(state, draft)
 
     def load(self) -> History:
-        state = _read(self.path)
+        state = read_state(self.path)
         if state.get("stock_sha256", "") != self.stock_sha256:
             raise InputError(f"{self.path} was trained from other detector weights; give the same --weights")
-        self.objective.load_state_dict(state["objective"], strict=False)
-        self.averaged.load_state_dict(state["averaged"], strict=False)
+        for module, stored in ((self.objective, state["objective"]), (self.averaged, state["averaged"])):
+            own = own_state(module)
+            if state["format_version"] == 1:
+                stored = {name: x for name, x in module.named_buffers() if name in own} | stored
+            if {name: x.shape for name, x in own.items()} != {name: x.shape for name, x in stored.items()}:
+                raise InputError(f"{self.path} is damaged: its weights do not fit {self.config.architecture}")
+            module.load_state_dict(module.state_dict() | stored)
         self.optimizer.load_state_dict(state["optimizer"])
         return list(state["history"])

@@ -13,6 +13,7 @@ from cascade_fusion_ros.networks.adapter_file import NIGHT
 from cascade_fusion_ros.networks.model_file import SHIPPED
 
 THERMAL = "thermal"
+MODEL, ADAPTER = "model.safetensors", "adapter.safetensors"  # what a run leaves
 _ARCHITECTURES = (*SHIPPED, NIGHT, THERMAL)
 NAMED = (*_ARCHITECTURES, "drive-tune", "night-tune")
 
@@ -23,6 +24,8 @@ class Variation(Settings):
     """How far the crops are varied. `paper` has its own way."""
 
     least_zoom: float = Field(default=0.65, ge=0.1, le=1.5)
+    large_crops: Share = 0  # of the batches, which hold a quarter as many crops of twice the side
+    lying: Share = 0  # a person is copied onto the road, on their side
     shift_px: float = Field(default=4, ge=0, le=64)  # between the cameras
     least_thermal_contrast: Share = 0.5
     glare: Share = 0.1
@@ -41,6 +44,8 @@ class TrainingConfig(Settings):
     crops_per_pair: int = Field(ge=1)  # in each epoch
     batch_size: int = Field(ge=1, le=4096)  # for each process
     crop: int = Field(ge=32, le=2048, multiple_of=32)
+    alarm_share: Share = 0  # of an adapter's crops, which are cut around its own false alarms
+    settled_layers: int = Field(default=0, ge=0, le=5)  # the first of each stream, which stay as they are
     learning_rate: float = Field(gt=0)
     weight_decay: float = Field(ge=0)
     second_moment: float = Field(default=0.999, ge=0, lt=1)  # Adam's beta 2
@@ -60,6 +65,10 @@ class TrainingConfig(Settings):
     @property
     def trains_adapter(self) -> bool:
         return self.architecture not in SHIPPED
+
+    @property
+    def result(self) -> str:
+        return ADAPTER if self.trains_adapter else MODEL
 
     @model_validator(mode="after")
     def _losses_exist(self) -> "TrainingConfig":

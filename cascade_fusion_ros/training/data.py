@@ -16,6 +16,7 @@ from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.rig.registration import Calibration
 
 Batch = dict[str, Tensor]
+Sampler = Callable[[np.random.Generator, int], list[Batch]]  # the crops of one batch, given its size
 Sets = list[list[SampleFiles]]
 KEPT_BYTES = 2 << 30
 _RUN = 8
@@ -43,7 +44,7 @@ def split_sets(sets: Sequence[Sequence[SampleFiles]], share: float) -> Split:
     return split
 
 
-class Frame(NamedTuple):
+class Scene(NamedTuple):
     """What the cameras saw, on the same pixels. A camera that the set lacks is black."""
 
     visible: Array
@@ -55,8 +56,16 @@ class Frame(NamedTuple):
     def size(self) -> Size:
         return size_of(self.thermal)
 
+    @property
+    def people(self) -> list[Box]:
+        return [box for box in self.boxes or [] if box.name == "person"]
 
-class Frames:
+
+def touches(a: Box, b: Box) -> bool:
+    return a.left < b.right and b.left < a.right and a.top < b.bottom and b.top < a.bottom
+
+
+class Scenes:
     """Reads every frame once, so that a bad file stops the run at its start, and keeps as many as fit.
 
     The loader's workers are forked afterwards and share what was kept. The rest is read when it is drawn.
@@ -64,7 +73,7 @@ class Frames:
 
     def __init__(self, sets: Sets, calibration: Calibration | None, long_side: int | None) -> None:
         self._calibration, self._long_side = calibration, long_side
-        self._kept: dict[SampleFiles, Frame] = {}
+        self._kept: dict[SampleFiles, Scene] = {}
         self.boxes: dict[SampleFiles, list[Box] | None] = {}
         room = KEPT_BYTES
         for files in tqdm([x for each in sets for x in each], "reading", unit="frame", leave=False, mininterval=1):
@@ -74,7 +83,7 @@ class Frames:
             if room >= 0:
                 self._kept[files] = frame
 
-    def __getitem__(self, files: SampleFiles) -> Frame:
+    def __getitem__(self, files: SampleFiles) -> Scene:
         if files in self._kept:
             return self._kept[files]
         pair = load_pair(files, self._calibration)
@@ -85,7 +94,7 @@ class Frames:
         def scaled(boxes: Sequence[Box]) -> list[Box]:
             return [box.scaled(x, y) for box in boxes]
 
-        return Frame(
+        return Scene(
             np.broadcast_to(np.uint8(0), (height, width, 3)) if pair.visible is None else resize(pair.visible, size),
             np.broadcast_to(np.uint8(0), (height, width)) if pair.thermal is None else resize(pair.thermal, size),
             pair.boxes and scaled(pair.boxes),
@@ -96,11 +105,11 @@ class Frames:
 class Batches(torch.utils.data.Dataset[Batch]):
     """Batch number `step` is the same in every run, so a resumed run equals an unbroken one."""
 
-    def __init__(self, sample: Callable[[np.random.Generator], Batch], size: int, seed: int, rank: int) -> None:
+    def __init__(self, sample: Sampler, size: int, seed: int, rank: int) -> None:
         self._sample, self._size, self._seed, self._rank = sample, size, seed, rank
 
     def __getitem__(self, step: int) -> Batch:
         """Its `seed` is for what is drawn later, on the device."""
         rng = np.random.default_rng([self._seed, self._rank, step])
-        batch: Batch = torch.utils.data.default_collate([self._sample(rng) for _ in range(self._size)])
+        batch: Batch = torch.utils.data.default_collate(self._sample(rng, self._size))
         return batch | {"seed": torch.tensor(rng.integers(1 << 62))}

@@ -72,15 +72,21 @@ def detection_loss(rows: Tensor, boxes: Tensor, labelled: Tensor) -> Tensor:
     return ((match.weight * missed.mean(2)).sum() + 1.5 * (match.trust * alarms).sum()) / (2 * len(rows))
 
 
-def quality_loss(rows: Tensor, boxes: Tensor, labelled: Tensor) -> Tensor:
-    """For training the detector itself. A score learns to estimate its box's IoU, so the best box ranks first."""
+def adapter_losses(rows: Tensor, boxes: Tensor, labelled: Tensor) -> dict[str, Tensor]:
+    """For training the detector itself. A score learns to estimate its box's IoU, so the best box ranks first.
+
+    `detection` minds only the loudest false alarms. `floor` presses on all of them, however faint.
+    """
     match = _match(rows, boxes, labelled, best=6, clear=0.5, car_weight=0.6)
     target = match.overlap.detach()
-    misjudged = -(target * (match.score + 0.005).log() + (1 - target) * (1 - match.score).log())
+    misjudged = -(target * (match.score + 0.001).log() + (1 - target) * (1 - match.score).log())
     missed = target.sqrt() * misjudged + 3 * (1 - match.overlap)
     loudest = _loudest(match.alarms, 96)
     alarms = -(loudest * (1 - loudest).log()).sum(1) / 6
-    return ((match.weight * missed.mean(2)).sum() + 1.5 * (match.trust * alarms).sum()) / (2 * len(rows))
+    return {
+        "detection": ((match.weight * missed.mean(2)).sum() + 1.5 * (match.trust * alarms).sum()) / (2 * len(rows)),
+        "floor": -(match.trust * (-match.alarms).log1p().sum(1)).sum() / (2 * len(rows)),
+    }
 
 
 def keep_loss(rows: Tensor, teacher: Tensor, unlabelled: Tensor) -> Tensor:

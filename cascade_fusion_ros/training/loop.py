@@ -4,9 +4,10 @@ import copy
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,16 @@ from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
 from cascade_fusion_ros.base.errors import ModelError
+from cascade_fusion_ros.base.outputs import GrowingFolder
 from cascade_fusion_ros.training.checkpoint import Checkpoint, own_state
 from cascade_fusion_ros.training.config import TrainingConfig
-from cascade_fusion_ros.training.data import Batch, Batches
+from cascade_fusion_ros.training.data import Batch, Batches, Sampler
 from cascade_fusion_ros.training.optimiser import Optimiser
+from cascade_fusion_ros.training.run_folder import CHECKPOINT, HISTORY
 
-CHECKPOINT, HISTORY = "checkpoint.pt", "history.json"
-MODEL, ADAPTER = "model.safetensors", "adapter.safetensors"
 _WARM_UP_STEPS = 50
 _MAX_GRADIENT_NORM = 1.0
 _VALIDATION_BATCHES = 16
-
-Sampler = Callable[[np.random.Generator], Batch]
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Recipe:
     """What differs from one architecture to the other."""
 
     objective: nn.Module  # batch to named losses
-    training: Sampler
+    training: Callable[[nn.Module, np.random.Generator, int], Sampler]  # for an epoch: of these weights and crops
     validation: Sampler
     pairs: int
     export: Callable[[nn.Module, Path], None]  # writes what ships of an objective
@@ -84,12 +83,18 @@ def _average(means: list[Tensor], values: list[Tensor], decay: float) -> None:
             mean.copy_(value)
 
 
+@cache
+def has_bfloat16(device_type: str) -> bool:
+    """In hardware. Emulating it is several times slower than float32."""
+    if device_type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+
+
 def weighted_losses(
     objective: nn.Module, batch: Batch, config: TrainingConfig, device: torch.device, step: float = math.inf
 ) -> dict[str, Tensor]:
-    # Where the processor has no bfloat16, emulating it is several times slower than float32.
-    native = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    with torch.autocast(device.type, torch.bfloat16, enabled=config.mixed_precision and native):
+    with torch.autocast(device.type, torch.bfloat16, enabled=config.mixed_precision and has_bfloat16(device.type)):
         terms = objective(batch)
     weights = {
         name: weight * _share(step, config.delays.get(name, 0)) for name, weight in config.losses.items() if weight
@@ -106,46 +111,60 @@ def _validate(objective: nn.Module, recipe: Recipe, config: TrainingConfig, devi
     return figures | (recipe.score(objective) if recipe.score else {})
 
 
-def train(recipe: Recipe, config: TrainingConfig, folder: Path, device: torch.device, *, resume: bool) -> Path:
-    """Train, and leave a checkpoint, the validation history and the returned file in `folder`."""
-    result = folder / (ADAPTER if config.trains_adapter else MODEL)
+def _loader(batches: Batches, steps: range, device: torch.device, processes: int) -> Iterable[Batch]:
+    workers = min(8, (os.cpu_count() or 1) // processes) if device.type == "cuda" else 0
+    # Forked workers share the frames in memory. Any other kind would copy them.
+    forked: dict[str, Any] = {"multiprocessing_context": "fork", "pin_memory": True} if workers else {}
+    return torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=workers, **forked)
+
+
+def train(recipe: Recipe, config: TrainingConfig, output: GrowingFolder, device: torch.device) -> Path:
+    """Train, and leave a checkpoint, the validation history and the returned file in `output`."""
     objective = recipe.objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     averaged = copy.deepcopy(objective).eval()
     parameters = [x for x in objective.parameters() if x.requires_grad]
     values, means = (list(own_state(module).values()) for module in (objective, averaged))
     optimizer = Optimiser(parameters, config)
-    checkpoint = Checkpoint(folder / CHECKPOINT, config, recipe.stock_sha256, objective, averaged, optimizer)
-    history = checkpoint.load() if resume else []
+    checkpoint = Checkpoint(output.path / CHECKPOINT, config, recipe.stock_sha256, objective, averaged, optimizer)
+    history = checkpoint.load() if output.resume else []
+
+    def save() -> None:
+        with output.draft() as draft:
+            recipe.export(averaged, draft / config.result)
+            checkpoint.save(history, draft / CHECKPOINT)
+            (draft / HISTORY).write_text(json.dumps(history, indent=1))
 
     with _process_group(device) as (rank, processes):
+        if len(history) >= config.epochs and rank == 0:
+            save()  # the run may have been killed between its last files
         learner = objective
         if processes > 1:
             learner = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
         per_epoch = math.ceil(recipe.pairs * config.crops_per_pair / (config.batch_size * processes))
-        steps = range(len(history) * per_epoch, config.epochs * per_epoch)
-        batches = Batches(recipe.training, config.batch_size, config.seed, rank)
-        workers = min(8, (os.cpu_count() or 1) // processes) if device.type == "cuda" else 0
-        # Forked workers share the frames in memory. Any other kind would copy them.
-        forked: dict[str, Any] = {"multiprocessing_context": "fork", "pin_memory": True} if workers else {}
-        loader = torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=workers, **forked)
-        progress = tqdm(loader, initial=steps.start, total=steps.stop, unit="step", disable=rank > 0, mininterval=1)
+        total = config.epochs * per_epoch
+        progress = tqdm(initial=len(history) * per_epoch, total=total, unit="step", disable=rank > 0, mininterval=1)
         try:
-            for step, batch in enumerate(progress, steps.start):
-                optimizer.zero_grad()
-                weighted_losses(learner, prepare_batch(batch, recipe, device), config, device, step)["loss"].backward()
-                if not nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM).isfinite():
-                    raise ModelError(f"training diverged at step {step}; lower learning_rate")
-                optimizer.update(_learning_rate(config, step, steps.stop))
-                _average(means, values, min(config.average, step / (step + 10)))
+            for epoch in range(len(history), config.epochs):
+                steps = range(epoch * per_epoch, (epoch + 1) * per_epoch)
+                rng = np.random.default_rng([config.seed, rank, epoch, 1])
+                sampler = recipe.training(averaged, rng, per_epoch * config.batch_size)
+                batches = Batches(sampler, config.batch_size, config.seed, rank)
+                for step, batch in zip(steps, _loader(batches, steps, device, processes), strict=True):
+                    optimizer.zero_grad()
+                    losses = weighted_losses(learner, prepare_batch(batch, recipe, device), config, device, step)
+                    losses["loss"].backward()
+                    if not nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM).isfinite():
+                        raise ModelError(f"training diverged at step {step}; lower learning_rate")
+                    optimizer.update(_learning_rate(config, step, total))
+                    _average(means, values, min(config.average, step / (step + 10)))
+                    progress.update()
 
-                if (step + 1) % per_epoch == 0 and rank == 0:
+                if rank == 0:
                     history.append(_validate(averaged, recipe, config, device))
                     progress.set_postfix(epoch=len(history), validation=f"{history[-1]['loss']:.4f}")
-                    recipe.export(averaged, result)
-                    checkpoint.save(history)
-                    (folder / HISTORY).write_text(json.dumps(history, indent=1))
+                    save()
         finally:
             progress.close()
             # If it outlived the group, it would stop gloo's threads while holding the GIL, which they may be awaiting.
             del learner
-    return result
+    return output.path / config.result

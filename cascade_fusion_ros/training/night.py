@@ -11,7 +11,7 @@ from cascade_fusion_ros.networks.yolov5 import YoloV5
 from cascade_fusion_ros.training.adapted import Adapted
 from cascade_fusion_ros.training.augment import Dice
 from cascade_fusion_ros.training.data import Batch
-from cascade_fusion_ros.training.detection_loss import keep_loss, quality_loss
+from cascade_fusion_ros.training.detection_loss import adapter_losses, keep_loss
 from cascade_fusion_ros.training.drive import render
 
 _FUSED_SHARE = 0.12  # of the crops, which it sees as a detector node on its own would
@@ -37,6 +37,10 @@ class AdapterObjective(nn.Module):
         super().__init__()
         self.stock, self.classes = stock, classes
 
+    def answer(self, batch: Batch) -> Tensor:
+        """The head's rows for `classes`."""
+        raise NotImplementedError
+
     def labelled_rows(self, rows: Tensor) -> Tensor:
         return torch.cat([rows[..., :5], *(rows[..., 5 + index, None] for index in self.classes)], dim=2)
 
@@ -46,41 +50,50 @@ class AdapterObjective(nn.Module):
 
 
 class NightObjective(AdapterObjective):
-    def __init__(self, stock: YoloV5, classes: list[int], start: AdapterFile | None, drive: DriveCascade) -> None:
+    def __init__(
+        self, stock: YoloV5, classes: list[int], start: AdapterFile | None, drive: DriveCascade, settled_layers: int
+    ) -> None:
         super().__init__(stock, classes)
         first = TwoStream(stock, start) if start else _first_guess(stock)
-        self.network = Adapted(TwoStream(stock, None), dict(first.named_parameters()))
+        self.network = Adapted(TwoStream(stock, None), dict(first.named_parameters()), settled_layers)
         self.drive = drive.requires_grad_(False)
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def _inputs(self, batch: Batch, fused_share: float) -> tuple[Tensor, Tensor]:
         plan, fused, enhanced, warm = render(self.drive, batch)
-        alone = Dice(warm).chance(_FUSED_SHARE)
+        alone = Dice(warm).chance(fused_share)
         colour = lift_colour(batch["visible"], plan.tint, torch.where(alone, plan.saturation, 1))
         rgb = colourise(torch.where(alone, fused, enhanced), colour).flip(1)
-        rgb = rgb.contiguous(memory_format=torch.channels_last)
-        rows = self.network(rgb, heat(warm * ~alone))
+        return rgb.contiguous(memory_format=torch.channels_last), heat(warm * ~alone)
+
+    def answer(self, batch: Batch) -> Tensor:
+        return self.labelled_rows(self.network(*self._inputs(batch, fused_share=0)))
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        rgb, warm = self._inputs(batch, _FUSED_SHARE)
+        rows = self.network(rgb, warm)
 
         unlabelled = rows.new_ones(len(rows), rows.shape[2] - 5)
         unlabelled[:, self.classes] -= batch["labelled"][:, : len(self.classes)]
         # The stock detector can teach only where the visible camera works.
         seen = batch["alive"][:, 0].flatten().nonzero()[:, 0]
         kept = keep_loss(rows[seen], self.stock(rgb[seen]), unlabelled[seen]) if len(seen) else rows[:0]
-        return {
-            "detection": quality_loss(self.labelled_rows(rows), batch["boxes"], batch["labelled"]),
-            "keep": kept.sum() / len(rows),
-        }
+        losses = adapter_losses(self.labelled_rows(rows), batch["boxes"], batch["labelled"])
+        return losses | {"keep": kept.sum() / len(rows)}
 
 
 class ThermalObjective(AdapterObjective):
     """The stock network, fine-tuned on the thermal image as a grey picture. It has no second stream."""
 
-    def __init__(self, stock: YoloV5, classes: list[int], start: AdapterFile | None) -> None:
+    def __init__(self, stock: YoloV5, classes: list[int], start: AdapterFile | None, settled_layers: int) -> None:
         super().__init__(stock, classes)
-        self.network = Adapted(stock, dict(TwoStream(stock, start).visible.named_parameters("layers")))
+        self.network = Adapted(stock, dict(TwoStream(stock, start).visible.named_parameters("layers")), settled_layers)
+
+    def answer(self, batch: Batch) -> Tensor:
+        grey = batch["thermal"].expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+        return self.labelled_rows(self.network(grey))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        rows = self.network(batch["thermal"].expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))
-        return {"detection": quality_loss(self.labelled_rows(rows), batch["boxes"], batch["labelled"])}
+        return adapter_losses(self.answer(batch), batch["boxes"], batch["labelled"])
 
     def differences(self) -> dict[str, Tensor]:
         nothing = {name: torch.zeros_like(x) for name, x in TwoStream(self.stock, None).named_parameters()}

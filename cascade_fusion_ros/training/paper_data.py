@@ -5,7 +5,7 @@ import numpy as np
 
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.networks.operators import from_image
-from cascade_fusion_ros.training.data import Batch, Frames, Sets
+from cascade_fusion_ros.training.data import Batch, Scenes, Sets
 
 _WARM_SHARE = 0.5
 _WARM_PERCENTILE = 99.5
@@ -18,11 +18,14 @@ class PaperSampler:
     `night` is dimmed, for IXNet: enhanced daylight is white, and leaves no room to show thermal.
     """
 
-    def __init__(self, sets: Sets, frames: Frames, crop: int) -> None:
-        self._pairs, self._frames, self._crop = [files for each in sets for files in each], frames, crop
+    def __init__(self, sets: Sets, scenes: Scenes, crop: int) -> None:
+        self._pairs, self._scenes, self._crop = [files for each in sets for files in each], scenes, crop
 
-    def __call__(self, rng: np.random.Generator) -> Batch:
-        pair = self._frames[self._pairs[rng.integers(len(self._pairs))]]
+    def __call__(self, rng: np.random.Generator, count: int) -> list[Batch]:
+        return [self._draw(rng) for _ in range(count)]
+
+    def _draw(self, rng: np.random.Generator) -> Batch:
+        pair = self._scenes[self._pairs[rng.integers(len(self._pairs))]]
         sparse = pair.thermal[::_STRIDE, ::_STRIDE]
         top, left = self._corner(rng, sparse, pair.thermal.shape)
         window = np.dstack([x[top : top + self._crop, left : left + self._crop] for x in pair[:2]])

@@ -1,11 +1,15 @@
 """Putting together data, network and losses for a config."""
 
 import hashlib
+import logging
+import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
+from numpy.random import Generator
 from torch import nn
 from tqdm import tqdm
 
@@ -23,15 +27,19 @@ from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.training.augment import augment
 from cascade_fusion_ros.training.config import TrainingConfig
 from cascade_fusion_ros.training.crops import CLASSES, DETECTOR_SIDE, CropSampler
-from cascade_fusion_ros.training.data import Frames, Split
+from cascade_fusion_ros.training.data import Sampler, Scenes, Split
 from cascade_fusion_ros.training.drive import DriveObjective
 from cascade_fusion_ros.training.loop import Recipe
+from cascade_fusion_ros.training.mining import find_alarms
 from cascade_fusion_ros.training.night import AdapterObjective, NightObjective, ThermalObjective
 from cascade_fusion_ros.training.paper import PaperObjective
 from cascade_fusion_ros.training.paper_data import PaperSampler
 from cascade_fusion_ros.training.scoring import average_precision, guess_boxes
 
+log = logging.getLogger(__name__)
+
 _MAX_SCORED_FRAMES = 200
+_CROPS_PER_VIEW = 3  # crops of false alarms in an epoch, for each view in which it looks for them
 
 
 @dataclass(frozen=True)
@@ -60,35 +68,50 @@ def make_recipe(config: TrainingConfig, sources: Sources, device: torch.device) 
         network = to_module(start) if start else ARCHITECTURES[config.architecture]()
         export, stock_sha256 = partial(_to_model, config), ""
         if isinstance(network, PaperCascade):
-            frames = Frames(split.training + split.validation, sources.calibration, None)
-            crops, held_out = (PaperSampler(sets, frames, config.crop) for sets in split)
-            return Recipe(PaperObjective(network), crops, held_out, count, export)
+            scenes = Scenes(split.training + split.validation, sources.calibration, None)
+            crops, held_out = (PaperSampler(sets, scenes, config.crop) for sets in split)
+            return Recipe(PaperObjective(network), lambda *_: crops, held_out, count, export)
         assert isinstance(network, DriveCascade)
         objective = _drive_objective(config, sources, network)
 
     objective.to(device)
-    frames = Frames(split.training + split.validation, sources.calibration, DETECTOR_SIDE)
+    scenes = Scenes(split.training + split.validation, sources.calibration, DETECTOR_SIDE)
     guesses, scored = {}, []
     if config.trains_adapter or config.losses.get("detection"):
-        scored = [files for each in split.validation for files in each if frames.boxes[files] is not None]
+        scored = [files for each in split.validation for files in each if scenes.boxes[files] is not None]
         scored = scored[:: 1 + len(scored) // _MAX_SCORED_FRAMES]
         if isinstance(objective, DriveObjective):
-            unlabelled = [files for files, boxes in frames.boxes.items() if boxes is None]
+            unlabelled = [files for files, boxes in scenes.boxes.items() if boxes is None]
             for files in tqdm(unlabelled, "guessing boxes", unit="pair", leave=False, mininterval=1):
-                guesses[files] = guess_boxes(objective, frames[files])
-        elif not any(box.name == "person" for boxes in frames.boxes.values() for box in boxes or []):
+                guesses[files] = guess_boxes(objective, scenes[files])
+        elif not any(box.name == "person" for boxes in scenes.boxes.values() for box in boxes or []):
             raise InputError("the labels hold no class named person, so the detector would learn to find nobody")
-    training, validation = (CropSampler(sets, frames, guesses, config) for sets in split)
+        _name_other_classes(scenes)
+    training, validation = (CropSampler(sets, scenes, guesses, config) for sets in split)
+
+    def with_alarms(averaged: nn.Module, rng: Generator, crops: int) -> Sampler:
+        if not isinstance(averaged, AdapterObjective):
+            return training
+        views = math.ceil(crops * config.alarm_share / _CROPS_PER_VIEW)
+        return partial(training, alarms=find_alarms(averaged, training, views, rng))
+
     return Recipe(
         objective,
-        training,
+        with_alarms,
         validation,
         count,
         export,
         partial(augment, variation=config.variation),
-        lambda averaged: average_precision(averaged, (frames[files] for files in scored)),
+        lambda averaged: average_precision(averaged, (scenes[files] for files in scored)),
         stock_sha256,
     )
+
+
+def _name_other_classes(scenes: Scenes) -> None:
+    counts = Counter(box.name for boxes in scenes.boxes.values() for box in boxes or [] if box.name not in CLASSES)
+    if counts:
+        others = ", ".join(f"{name} ({count})" for name, count in counts.most_common())
+        log.warning("only %s are learnt, so these labels are not used: %s", " and ".join(CLASSES), others)
 
 
 def _stock_detector(weights: str) -> tuple[YoloV5, list[int]]:
@@ -116,11 +139,11 @@ def _adapter_objective(
     if start and start.stock_sha256 != stock_sha256:
         raise ModelError(f"--init was trained from other detector weights than {find_weights(sources.weights)}")
     if config.architecture != NIGHT:
-        return ThermalObjective(stock, classes, start)
+        return ThermalObjective(stock, classes, start, config.settled_layers)
     drive = to_module(load_model(sources.model))
     if not isinstance(drive, DriveCascade):
         raise InputError(f"an adapter reads what a drive model prepares, and {sources.model} is not one")
-    return NightObjective(stock, classes, start, drive)
+    return NightObjective(stock, classes, start, drive, config.settled_layers)
 
 
 def _to_model(config: TrainingConfig, objective: nn.Module, path: Path) -> None:

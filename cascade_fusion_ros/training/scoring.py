@@ -4,79 +4,64 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import resize
 from cascade_fusion_ros.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision
-from cascade_fusion_ros.inference.letterbox import PADDING_GREY, Letterbox, canvas_for, suppress
-from cascade_fusion_ros.networks.adapter_file import NO_HEAT, heat
-from cascade_fusion_ros.networks.drive import measure_scene, warmth
-from cascade_fusion_ros.networks.operators import from_image, luma
+from cascade_fusion_ros.inference.letterbox import canvas_for, suppress
+from cascade_fusion_ros.networks.drive import measure_scene
+from cascade_fusion_ros.networks.operators import from_image, luma, tensor_size
+from cascade_fusion_ros.networks.yolov5 import YoloV5
 from cascade_fusion_ros.training.crops import CLASSES, DETECTOR_SIDE
-from cascade_fusion_ros.training.data import Frame
+from cascade_fusion_ros.training.data import Scene
 from cascade_fusion_ros.training.drive import DriveObjective
-from cascade_fusion_ros.training.night import AdapterObjective, NightObjective
+from cascade_fusion_ros.training.night import AdapterObjective
 
 _GUESS_SCORE = 0.35
 
 
-class _View:
-    """One frame at the detector's scale, on an objective's device."""
+def _stretched(scene: Scene, detector: YoloV5) -> list[Tensor]:
+    """Both images at the nearest size that the detector takes. Crops in training are stretched as much."""
+    size, device = canvas_for(scene.size, DETECTOR_SIDE, detector.stride), next(detector.parameters()).device
+    return [from_image(resize(image.copy(), size))[None].to(device) for image in (scene.visible, scene.thermal)]
 
-    def __init__(self, frame: Frame, objective: nn.Module, stride: int) -> None:
-        self._letterbox = Letterbox(frame.size, canvas_for(frame.size, DETECTOR_SIDE, stride), DETECTOR_SIDE)
-        self.visible, self.thermal = (
-            from_image(resize(image.copy(), self._letterbox.inner))[None].to(next(objective.parameters()).device)
-            for image in (frame.visible, frame.thermal)
-        )
-        self.grey = self.thermal.expand_as(self.visible)
 
-    def pad(self, image: Tensor, value: float = PADDING_GREY / 255) -> Tensor:
-        """The detector's input, from BGR or from one channel."""
-        top, bottom, left, right = self._letterbox.margins
-        padded = functional.pad(image.flip(1), (left, right, top, bottom), value=value)
-        return padded.contiguous(memory_format=torch.channels_last)
-
-    def boxes(self, rows: Tensor, score: float) -> list[Box]:
-        classes = dict(enumerate(CLASSES[: rows.shape[2] - 5]))
-        in_frame = self._letterbox.undo(rows.flatten(0, 1).cpu().numpy())
-        return suppress(in_frame, classes, self._letterbox.image, score, NMS_THRESHOLD)
+def _boxes(rows: Tensor, seen: Tensor, scene: Scene, score: float) -> list[Box]:
+    classes, (width, height) = dict(enumerate(CLASSES[: rows.shape[2] - 5])), tensor_size(seen)
+    found = suppress(rows.flatten(0, 1).cpu().numpy(), classes, (width, height), score, NMS_THRESHOLD)
+    return [box.scaled(scene.size[0] / width, scene.size[1] / height) for box in found]
 
 
 @torch.no_grad()
-def guess_boxes(objective: DriveObjective, frame: Frame) -> list[Box]:
+def guess_boxes(objective: DriveObjective, scene: Scene) -> list[Box]:
     """What the detector is sure of in either camera, or in the picture that training starts from."""
     assert objective.detector is not None
-    view = _View(frame, objective, objective.detector.stride)
-    pictures = torch.cat([view.visible, view.grey, objective.network(view.visible, view.thermal)[0]])
-    return view.boxes(objective.detector(view.pad(pictures)), _GUESS_SCORE)
+    visible, thermal = _stretched(scene, objective.detector)
+    pictures = torch.cat([visible, thermal.expand_as(visible), objective.network(visible, thermal)[0]])
+    return _boxes(objective.detector(pictures.flip(1)), visible, scene, _GUESS_SCORE)
 
 
 @torch.no_grad()
-def detect(objective: nn.Module, frame: Frame) -> list[Box]:
+def detect(objective: nn.Module, scene: Scene) -> list[Box]:
     """Everything that counts towards average precision."""
     if isinstance(objective, DriveObjective):
         assert objective.detector is not None
-        view = _View(frame, objective, objective.detector.stride)
-        fused = objective.network(view.visible, view.thermal)[0]
-        return view.boxes(objective.detector(view.pad(fused)), SCORE_THRESHOLD)
-    assert isinstance(objective, AdapterObjective)
-    view = _View(frame, objective, objective.stock.stride)
-    if isinstance(objective, NightObjective):
-        warm = warmth(view.thermal, measure_scene(luma(view.visible), view.thermal))
-        enhanced = objective.drive(view.visible, view.thermal)[1]
-        rows = objective.network(view.pad(enhanced), view.pad(heat(warm), NO_HEAT))
+        visible, thermal = _stretched(scene, objective.detector)
+        rows = objective.detector(objective.network(visible, thermal)[0].flip(1))
     else:
-        rows = objective.network(view.pad(view.grey))
-    return view.boxes(objective.labelled_rows(rows), SCORE_THRESHOLD)
+        assert isinstance(objective, AdapterObjective)
+        visible, thermal = _stretched(scene, objective.stock)
+        rows = objective.answer(
+            {"visible": visible, "thermal": thermal, "scene": measure_scene(luma(visible), thermal)}
+        )
+    return _boxes(rows, visible, scene, SCORE_THRESHOLD)
 
 
-def average_precision(objective: nn.Module, frames: Iterable[Frame]) -> dict[str, float]:
+def average_precision(objective: nn.Module, scenes: Iterable[Scene]) -> dict[str, float]:
     """AP50 for each class that the labels hold."""
     labels, found = [], []
-    for frame in frames:
-        labels.append(frame.boxes or [])
-        found.append(detect(objective, frame))
+    for scene in scenes:
+        labels.append(scene.boxes or [])
+        found.append(detect(objective, scene))
     present = {box.name for boxes in labels for box in boxes}
     return {f"{name}_AP50": Precision(labels, found, name).ap50 for name in CLASSES if name in present}

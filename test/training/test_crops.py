@@ -29,7 +29,7 @@ def write_person(folder, cameras=("visible", "thermal"), thermal_shift=0):
 
 
 def draw(sets, config, count, calibration=None):
-    sampler = CropSampler(sets, data.Frames(sets, calibration, 640), {}, config)
+    sampler = CropSampler(sets, data.Scenes(sets, calibration, 640), {}, config)
     batch = data.Batches(sampler, count, 0, 0)[0]
     torch.manual_seed(batch.pop("seed"))
     return batch
@@ -40,7 +40,12 @@ def test_boxes_follow_the_crop_in_both_cameras(tmp_path, thermal_shift):
     matrix = np.array([[1.0, 0, -thermal_shift], [0, 1, 0], [0, 0, 1]])
     calibration = Calibration.from_matrix(matrix, (1280, 960), (1280, 960)) if thermal_shift else None
     sets = write_person(tmp_path, thermal_shift=thermal_shift)
-    batch = draw(sets, load_config("night", {"variation.shift_px": 0}), 24, calibration)
+    batch = draw(
+        sets,
+        load_config("night", {"variation.shift_px": 0, "variation.lying": 0, "variation.large_crops": 0}),
+        24,
+        calibration,
+    )
     shown = batch["boxes"][:, 0, 5] > 0
     assert shown.sum() > 15
     for images, boxes in zip(batch["images"][shown], batch["boxes"][shown], strict=True):
@@ -53,7 +58,9 @@ def test_boxes_follow_the_crop_in_both_cameras(tmp_path, thermal_shift):
 
 @pytest.mark.parametrize("cameras", [("visible", "thermal"), ("visible",), ("thermal",)])
 def test_one_camera_is_always_alive_and_a_missing_one_is_black(tmp_path, cameras):
-    config = load_config("night", {"crop": 64, "variation.fog": 0, "variation.dead_visible": 0.3})
+    config = load_config(
+        "night", {"crop": 64, "variation.large_crops": 0, "variation.fog": 0, "variation.dead_visible": 0.3}
+    )
     batch = augment(draw(write_person(tmp_path, cameras), config, 48), config.variation)
     assert batch["alive"].sum(1).min() == 1
     for index, name in enumerate(("visible", "thermal")):
@@ -67,7 +74,7 @@ def test_one_camera_is_always_alive_and_a_missing_one_is_black(tmp_path, cameras
 def test_frames_beyond_the_memory_limit_are_read_again(tmp_path, monkeypatch):
     monkeypatch.setattr(data, "KEPT_BYTES", 2 * 96 * 64 * 4)
     sets = find_sets(write_pairs(tmp_path, 5))
-    frames = data.Frames(sets, None, 640)
+    frames = data.Scenes(sets, None, 640)
     assert [frames[files] is frames[files] for files in sets[0]] == [True, True, False, False, False]
     assert all(frames[files].visible.shape == (64, 96, 3) for files in sets[0])
 

@@ -3,10 +3,14 @@ import torch
 
 from cascade_fusion_ros.training.config import load_config
 from cascade_fusion_ros.training.crops import IGNORED
-from cascade_fusion_ros.training.detection_loss import detection_loss, keep_loss, quality_loss
+from cascade_fusion_ros.training.detection_loss import adapter_losses, detection_loss, keep_loss
 from cascade_fusion_ros.training.picture import box_contrast, plain_blend
 
 PERSON = torch.tensor([[[40.0, 30, 60, 70, 0, 1], [0, 0, 0, 0, -1, 0]]])
+
+
+def quality_loss(*arguments):
+    return sum(adapter_losses(*arguments).values())
 
 
 @pytest.mark.parametrize("loss", [detection_loss, quality_loss])
@@ -22,6 +26,12 @@ def test_nothing_in_a_crowd_is_a_false_alarm():
     rows = torch.tensor([[[50.0, 50, 20, 40, 0.5, 0.9, 0]] * 6 + [[150.0, 50, 20, 40, 0.5, 0.9, 0]]])
     quality_loss(rows.requires_grad_(), torch.tensor([[[0.0, 0, 100, 100, IGNORED, 1]]]), torch.ones(1, 2)).backward()
     assert (rows.grad[0, :, 4] != 0).tolist() == [False] * 6 + [True]
+
+
+def test_the_floor_presses_on_every_faint_score():
+    rows = torch.tensor([[[150.0, 50, 20, 40, 0.01, 0.9, 0]] * 500], requires_grad=True)
+    adapter_losses(rows, PERSON * 0 - 1, torch.ones(1, 2))["floor"].backward()
+    assert rows.grad[0, :, 4].min() > 0.4
 
 
 def test_only_unlabelled_classes_follow_the_teacher():

@@ -37,7 +37,7 @@ def train(tmp_path, weights, monkeypatch):
             target.mkdir(parents=True)
             for path in sorted(folder.iterdir())[:2]:
                 shutil.copyfile(path, target / path.name)
-    small = ["--weights", weights, "--device", "cpu", "--set", "crop=96", "--set", "crops_per_pair=4"]
+    small = ["--weights", weights, "--device", "cpu", "--set", "crop=64", "--set", "crops_per_pair=4"]
     return lambda run, *options: cli("train", tmp_path / "data", *small, "--output", tmp_path / run, *options)
 
 
@@ -134,6 +134,6 @@ def test_what_cannot_be_trained_is_refused(train, tmp_path, weights, capsys):
 
 @pytest.mark.parametrize("config", ["night", "drive"])
 def test_a_step_in_mixed_precision_as_on_cuda(train, config, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(loop, "has_bfloat16", lambda _: True)
     small = ["--set", "crop=32", "--set", "batch_size=2", "--set", "crops_per_pair=1"]
     assert train("run", "--init", config, "--epochs", 1, *small) == 0

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.training import loop
 from cascade_fusion_ros.training.config import load_config
 from cascade_fusion_ros.training.data import split_sets
+from cascade_fusion_ros.training.run_folder import open_run
 
 from support import cli, scene, shared, write_pairs
 
@@ -167,13 +169,14 @@ class Normalised(torch.nn.Module):
 def test_buffers_are_averaged_and_resumed(tmp_path):
     def run(epochs, folder, resume=False):
         exported = []
-        recipe = loop.Recipe(Normalised(), sample, sample, 60, lambda averaged, _: exported.append(averaged.network))
+        recipe = loop.Recipe(Normalised(), lambda *_: sample, sample, 60, lambda x, _: exported.append(x.network))
         config = load_config("paper", {"epochs": epochs, "schedule": "constant"})
-        loop.train(recipe, config, tmp_path / folder, torch.device("cpu"), resume=resume)
+        output = open_run(Namespace(output=tmp_path / folder, resume=resume), config.result)
+        loop.train(recipe, config, output, torch.device("cpu"))
         return exported[-1]
 
-    def sample(rng):
-        return {"x": torch.tensor([rng.normal(5)])}
+    def sample(rng, count):
+        return [{"x": torch.tensor([rng.normal(5)])} for _ in range(count)]
 
     whole = run(2, "whole")
     run(1, "broken")

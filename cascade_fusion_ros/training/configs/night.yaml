@@ -3,8 +3,9 @@ architecture: night
 seed: 0
 epochs: 4
 crops_per_pair: 3
-batch_size: 6
-crop: 224
+batch_size: 8
+crop: 160
+alarm_share: 0.3
 learning_rate: 0.0015
 weight_decay: 0.15
 second_moment: 0.99
@@ -14,9 +15,12 @@ mixed_precision: true
 validation_share: 0.05
 losses:
   detection: 1
+  floor: 0.03
   keep: 2
 variation:
-  least_zoom: 0.5
+  least_zoom: 0.45
+  large_crops: 0.3
+  lying: 0.15
   shift_px: 6
   least_thermal_contrast: 0.3
   hot_day: 0.08
