@@ -67,10 +67,7 @@ def run(arguments: Namespace) -> None:
     config = _config(arguments, start)
     output = open_run(arguments, config.result)
 
-    device = choose_device(arguments.device)
-    if device != "cpu" and "LOCAL_RANK" in os.environ:
-        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
-        torch.cuda.set_device(device)
+    device = _device(arguments.device)
     calibration = Calibration.load(arguments.calibration) if arguments.calibration else None
     split = split_sets(_sets(arguments.data, config), config.validation_share)
     trained, held_out = (sum(map(len, sets)) for sets in split)
@@ -78,6 +75,16 @@ def run(arguments: Namespace) -> None:
     sources = Sources(split, calibration, start, arguments.weights, arguments.model)
     recipe = make_recipe(config, sources, torch.device(device))
     print(f"wrote {loop.train(recipe, config, output, torch.device(device))}")
+
+
+def _device(request: str) -> str:
+    """Under torchrun, each process touches its own card alone."""
+    if "LOCAL_RANK" in os.environ and request != "cpu" and torch.cuda.is_available():
+        request = f"cuda:{os.environ['LOCAL_RANK']}"
+    device = choose_device(request)
+    if device != "cpu":
+        torch.cuda.set_device(device)
+    return device
 
 
 def _config(arguments: Namespace, start: ModelFile | AdapterFile | None) -> TrainingConfig:

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from cascade_fusion_ros.base.boxes import class_key
 from cascade_fusion_ros.base.errors import InputError, ModelError
+from cascade_fusion_ros.datasets.folders import check_class_names
 from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile
 from cascade_fusion_ros.networks.cascades import ARCHITECTURES, to_file, to_module
 from cascade_fusion_ros.networks.download import find_weights
@@ -78,6 +79,7 @@ def make_recipe(config: TrainingConfig, sources: Sources, device: torch.device) 
     scenes = Scenes(split.training + split.validation, sources.calibration, DETECTOR_SIDE)
     guesses, scored = {}, []
     if config.trains_adapter or config.losses.get("detection"):
+        check_class_names(scenes.boxes, CLASSES)
         scored = [files for each in split.validation for files in each if scenes.boxes[files] is not None]
         scored = scored[:: 1 + len(scored) // _MAX_SCORED_FRAMES]
         if isinstance(objective, DriveObjective):

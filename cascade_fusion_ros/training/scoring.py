@@ -18,11 +18,13 @@ from cascade_fusion_ros.training.drive import DriveObjective
 from cascade_fusion_ros.training.night import AdapterObjective
 
 _GUESS_SCORE = 0.35
+_DRIVE_STRIDE = 32
 
 
 def _stretched(scene: Scene, detector: YoloV5) -> list[Tensor]:
     """Both images at the nearest size that the detector takes. Crops in training are stretched as much."""
-    size, device = canvas_for(scene.size, DETECTOR_SIDE, detector.stride), next(detector.parameters()).device
+    size = canvas_for(scene.size, DETECTOR_SIDE, max(detector.stride, _DRIVE_STRIDE))
+    device = next(detector.parameters()).device
     return [from_image(resize(image.copy(), size))[None].to(device) for image in (scene.visible, scene.thermal)]
 
 
