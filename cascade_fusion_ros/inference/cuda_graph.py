@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from cascade_fusion_ros.base.errors import one_line
+from cascade_fusion_ros.inference.devices import cause
 
 # While one thread captures, PyTorch 2.5 and 2.6 refuse another thread's replay, and the release of memory.
 _TURN = threading.Lock()
@@ -34,7 +34,7 @@ class CudaGraph:
             except torch.cuda.OutOfMemoryError:  # the capture has ended in good order
                 raise
             except Exception as error:
-                CudaGraph.failure = one_line(error.__context__ or error)[:200]
+                CudaGraph.failure = cause(error.__context__ or error)
                 raise
         for result in self._results:  # so that a check sees what a replay wrote, and nothing older
             result.zero_()

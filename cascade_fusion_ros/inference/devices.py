@@ -23,6 +23,11 @@ _MOST_THREADS = 4
 _ONNX_CUDA = "CUDAExecutionProvider"
 
 
+def cause(error: BaseException) -> str:
+    """PyTorch follows the first line of a CUDA error with advice on debugging."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+
+
 def _cuda_torch() -> Any:
     """PyTorch, if it is a CUDA build and there is a driver."""
     # Importing it costs seconds and hundreds of megabytes, so ask for the driver first.
@@ -45,7 +50,7 @@ def _card_fault(index: int) -> str | None:
         image = torch.ones((8, 8, 3, 3), dtype=torch.float16, device=f"cuda:{index}")
         torch.nn.functional.conv2d(image, image).cpu()
     except RuntimeError as error:
-        return f"PyTorch {torch.__version__} cannot run on cuda:{index}: {str(error).strip().splitlines()[0]}"
+        return f"PyTorch {torch.__version__} cannot run on cuda:{index}: {cause(error)}"
     return None
 
 
@@ -93,8 +98,7 @@ def check_device(device: str) -> None:
     try:
         _cuda_torch().cuda.current_stream(device).synchronize()
     except RuntimeError as error:
-        cause = str(error).strip().splitlines()[0]
-        raise DeviceLostError(f"{device} is lost to this process, which must be started again: {cause}") from error
+        raise DeviceLostError(f"{device} is lost, and the process must be started again: {cause(error)}") from error
 
 
 def thread_count(request: int) -> int:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from cascade_fusion_ros.base.errors import ModelError, one_line
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.inference.cuda_graph import CudaGraph, release
-from cascade_fusion_ros.inference.devices import check_device
+from cascade_fusion_ros.inference.devices import cause, check_device
 from cascade_fusion_ros.inference.engine import NOT_FINITE
 from cascade_fusion_ros.inference.transfer import Downloads, Input, Value
 from cascade_fusion_ros.inference.transfer import steady_coverage as steady_coverage
@@ -110,7 +110,7 @@ class StageRunner:
             raise ModelError(f"{self.device} is out of memory; free some, or send smaller images") from error
         except RuntimeError as error:
             check_device(str(self.device))
-            raise ModelError(f"the model cannot run on {self.device}: {one_line(error)[:200]}") from error
+            raise ModelError(f"the model cannot run on {self.device}: {cause(error)}") from error
 
     def _free_stale(self, key: _Key) -> None:
         self._recent_pictures.append(key.pictures)
