@@ -1,3 +1,4 @@
+from functools import cache
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from cascade_fusion_ros.rig.registration import Calibration, Warp
 
 from support import read_pairs, shared
 
-LOOKS_IN_10_S = 40
+LOOKS_IN_10_S, LOOKS_IN_25_S = 40, 100
+QVGA = (320, 240)
 
 
 class Seen(NamedTuple):
@@ -40,6 +42,7 @@ def knocked(x=0.0, y=0.0, degrees=0.0, zoom=1.0):
     return lambda thermal: cv2.warpAffine(thermal, matrix, VGA, borderMode=cv2.BORDER_REFLECT)
 
 
+@cache
 def read_clip(name):
     cameras = []
     for camera, layout in ("visible", "bgr24"), ("thermal", "gray"):
@@ -48,15 +51,16 @@ def read_clip(name):
     return list(zip(*cameras, strict=True))
 
 
-@pytest.mark.parametrize("calibrated", [False, True])
-def test_a_knock_is_taken_out_in_small_steps(stills, calibrated):
+@pytest.mark.parametrize(("light", "calibrated"), [("*D.png", False), ("*N.png", True)])
+def test_a_knock_is_taken_out_in_small_steps(light, calibrated):
+    stills = read_pairs("train/msrs", light, 20)
     # The calibrated camera is mirrored and has half the pixels, so that the shift is not the correction.
     mirror = Calibration.from_matrix(np.array([[-2, 0, 638.5], [0, 2, 0.5], [0, 0, 1]]), VGA, (320, 240))
     warp = Warp(mirror, (320, 240), VGA) if calibrated else Warp(None, VGA, VGA)
     camera = (lambda image: cv2.resize(image[:, ::-1], (320, 240))) if calibrated else (lambda image: image)
     alignment, knock = Alignment(True), knocked(6.4, -4.8)
     before = watch(alignment, stills, camera, warp, 20)
-    after = watch(alignment, stills, lambda thermal: camera(knock(thermal)), warp)
+    after = watch(alignment, stills, lambda thermal: camera(knock(thermal)), warp, LOOKS_IN_25_S)
     assert not before.corrections.any()
     assert not any(before.verdicts + after.verdicts)
     assert np.hypot(*after.corrections[-1] + (6.4, -4.8)) < 2
@@ -68,12 +72,69 @@ def test_a_knock_is_taken_out_in_small_steps(stills, calibrated):
 
 @pytest.mark.parametrize("correct", [True, False])
 def test_the_pipeline_fuses_the_corrected_image_unless_told_not_to(correct):
-    pairs = [[cv2.resize(image, (320, 240)) for image in pair] for pair in read_pairs("train/roadscene", count=10)]
+    pairs = small("train/roadscene")[:10]
     pipeline = Pipeline(device="cpu", threads=1, rig={"correct_shift": correct})
-    for look, (visible, thermal) in enumerate(3 * pairs):
-        result = pipeline.process(visible, np.roll(thermal, 3, axis=1), look / 4)
+    for look, (visible, thermal) in enumerate(9 * pairs if correct else pairs):
+        result = pipeline.process(visible // 2 + look, np.roll(thermal, 3, axis=1) // 2 + look, look / 4)
     (left, _), _ = cv2.phaseCorrelate(thermal.astype(float), result.thermal.astype(float))
     assert left == pytest.approx(0 if correct else 3, abs=0.8)
+
+
+@cache
+def small(folder, pattern="*"):
+    pairs = read_clip(folder) if folder.endswith("mp4") else read_pairs(folder, pattern, 20)
+    return [[cv2.resize(image, QVGA, interpolation=cv2.INTER_AREA) for image in pair] for pair in pairs]
+
+
+def with_near_thing(columns, rows=np.s_[:], parallax=10, passing=False, looks=LOOKS_IN_25_S):
+    """A night drive, with other pictures over a part of it. They sway, or pass as a train does."""
+    street, things, pairs = small("train/msrs", "*N.png"), small("train/roadscene"), []
+    for look in range(looks):
+        pair, sway = [image.copy() for image in street[look % 20]], look % 5
+        for image, thing, shift in zip(pair, things[(16 + look * passing) % 20], (0, parallax // 2), strict=True):
+            image[rows, columns] = np.roll(thing, sway + shift, axis=1)[rows, columns]
+        pairs.append(pair)
+    return pairs
+
+
+@pytest.mark.parametrize(
+    "thing",
+    [
+        pytest.param({"columns": np.s_[:112]}, id="a bus alongside"),
+        pytest.param({"columns": np.s_[:130], "parallax": 20}, id="a bus nearer than is ever corrected"),
+        pytest.param({"columns": np.s_[:272], "passing": True}, id="a train that leaves a gap"),
+        pytest.param({"columns": np.r_[:125, 195:320], "passing": True}, id="an alley"),
+        pytest.param({"columns": np.s_[50:270], "rows": np.s_[:200]}, id="a lorry ahead"),
+        pytest.param({"columns": np.s_[:]}, id="a wall"),
+    ],
+)
+def test_near_things_never_move_it(thing):
+    pairs = small("train/msrs", "*N.png")[:8] + with_near_thing(**thing, looks=84)
+    seen = watch(Alignment(True), pairs, warp=Warp(None, QVGA, QVGA), looks=len(pairs))
+    assert not seen.corrections.any()
+    assert not any(seen.verdicts)
+
+
+def test_a_shift_that_one_scene_alone_shows_is_named_after_a_minute():
+    seen = watch(Alignment(True), with_near_thing(np.s_[:], looks=5), warp=Warp(None, QVGA, QVGA), looks=250)
+    assert not seen.corrections.any()
+    assert "unless something near fills the view" in seen.verdicts[-1]
+
+
+def test_a_standing_rig_is_mended_and_soon_returns_when_its_mount_does():
+    alignment, warp, pairs = Alignment(True), Warp(None, QVGA, QVGA), small("day-mp4")
+    watch(alignment, pairs, warp=warp, looks=len(pairs))
+    seen = watch(alignment, pairs[::-1] + pairs, lambda thermal: np.roll(thermal, 4, axis=1), warp, LOOKS_IN_25_S)
+    assert seen.corrections[-1] == pytest.approx((-4, 0), abs=1)
+    assert not watch(alignment, pairs, warp=warp).corrections[-1].any()
+
+
+def test_the_evidence_outlives_a_new_warp_of_the_same_geometry():
+    alignment = Alignment(True)
+    for look, (visible, thermal) in enumerate(islice(cycle(small("train/roadscene")), LOOKS_IN_25_S)):
+        warp = Warp(None, QVGA, QVGA)
+        alignment.add(visible, warp(np.roll(thermal, 4, axis=0), alignment.shift), warp, look / 4)
+    assert alignment.correction_px == pytest.approx((0, -4), abs=1)
 
 
 @pytest.mark.parametrize("clip", ["day-mp4", "smoke-mp4", "night-frames"])
