@@ -18,12 +18,14 @@ from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
+from cascade_fusion_ros.cli.bag import write_all
 from cascade_fusion_ros.cli.main import main
 from cascade_fusion_ros.messages.wire import IMAGE, image_bytes, standard_types
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
-from cascade_fusion_ros.recordings.conversion import Conversion, Converted
+from cascade_fusion_ros.recordings import sinks
+from cascade_fusion_ros.recordings.bag_sink import bag_sink
 from cascade_fusion_ros.recordings.opening import open_source
-from cascade_fusion_ros.recordings.sinks import open_sink
+from cascade_fusion_ros.recordings.replay import Replay, Replayed
 from cascade_fusion_ros.recordings.synthetic import FPS, FRAMES, night_drive
 from cascade_fusion_ros.recordings.video import VideoWriter
 
@@ -67,24 +69,30 @@ def _read(*paths: Path) -> None:
 
 def _process(pipeline: Pipeline, pairs: Pairs) -> None:
     for pair in pairs:
-        pipeline.detect(pipeline.fuse(*pair))
+        pipeline.process(*pair)
 
 
-def _write(output: Path, results: Sequence[Converted], *, panels: bool) -> None:
+def _write(output: Path, results: Sequence[Replayed], *, panels: bool) -> None:
     shutil.rmtree(output.parent, ignore_errors=True)
-    with open_sink(output, images=output.name == "images", panels=panels) as write:
-        deque(map(write, results), 0)
+    output.parent.mkdir()
+    if output.name == "bag":
+        with bag_sink(output) as bag:
+            write_all(results, bag.write)
+        return
+    picture = sinks.with_inputs if panels else sinks.drawn
+    with sinks.video_sink(output, picture) if sinks.is_mp4(output) else sinks.image_sink(output) as write:
+        write_all(results, write)
 
 
 def cases(folder: Path, frames: int, weights: str, device: str) -> Iterator[Case]:
-    pairs, bag, out, results = list(night_drive(frames)), folder / "bag", folder / "out", list[Converted]()
+    pairs, bag, out, results = list(night_drive(frames)), folder / "bag", folder / "out", list[Replayed]()
     _write_inputs(folder, pairs)
     fusion = Pipeline(device=device)
     with closing(open_source([bag])) as source, redirect_stderr(io.StringIO()):
-        Conversion(source, fusion).run(results.append)
+        results.extend(Replay(source, fusion.parameters).results())
 
     def command(name: str, *arguments: object, to: str = "") -> Work:
-        options = [*["--device", device] * (name != "calibrate"), *["--output", out / to] * bool(to)]
+        options = [*(["--device", device] if name != "calibrate" else []), *(["--output", out / to] if to else [])]
         return partial(_command, out / to if to else out / "none", name, *arguments, *options)
 
     def steps(inputs: Sequence[Path], to: str, pipeline: Pipeline = fusion) -> tuple[str, list[Work], int]:
@@ -105,7 +113,7 @@ def cases(folder: Path, frames: int, weights: str, device: str) -> Iterator[Case
     stills = [folder / "even" / camera for camera in CAMERAS]
     calibrate = command("calibrate", "--visible", stills[0], "--thermal", stills[1], to="rig.yaml")
     yield Case("calibrate", calibrate, "reading", [partial(_read, *stills)], _STILLS)
-    detecting = ["--weights", weights] * bool(weights)
+    detecting = ["--weights", weights] if weights else []
     mixed, even = (command("evaluate", folder / name, *detecting) for name in ("mixed", "even"))
     yield Case("evaluate on mixed sizes", mixed, "on one size", [even], _STILLS)
     if weights:

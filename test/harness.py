@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 
 from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import TransformStamped
 from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.node import Node
 from rclpy.parameter import Parameter
@@ -31,6 +32,13 @@ def pixels(message):
 
 def qos(reliable):
     return QoSProfile(depth=100, reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT)
+
+
+def link(parent, child, translation, rotation, stamp_ns=0):
+    message = TransformStamped(header=make_header(stamp_ns, parent), child_frame_id=child)
+    t, q = message.transform.translation, message.transform.rotation
+    (t.x, t.y, t.z), (q.x, q.y, q.z, q.w) = translation, rotation
+    return message
 
 
 def refusal(name, *arguments, **parameters):
@@ -103,7 +111,7 @@ class Rig:
         """Send changing pairs at 30 Hz until a condition holds. A function may alter a camera, or give None."""
         deadline = time.monotonic() + PATIENCE_S
         while not until():
-            assert time.monotonic() < deadline, f"{self.status()}\n{self.log}"
+            assert time.monotonic() < deadline, f"{self.status()}\n{self.log[-3000:]}"
             tick = next(self._ticks)
             self.stamp_ns = EPOCH + tick * SECOND // 30
             pair = scene(tick)
@@ -120,7 +128,7 @@ class Rig:
     def wait(self, condition):
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
-            assert time.monotonic() < deadline, f"{self.status()}\n{self.log}"
+            assert time.monotonic() < deadline, f"{self.status()}\n{self.log[-3000:]}"
             time.sleep(0.01)
 
     def status(self, name="fusion_node"):

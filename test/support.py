@@ -16,6 +16,7 @@ from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.cli.main import main
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, IMAGE, standard_types
+from cascade_fusion_ros.pipeline.fusion import Fusion
 from cascade_fusion_ros.recordings.synthetic import night_drive
 from cascade_fusion_ros.rig.registration import Calibration, scaling
 
@@ -161,3 +162,9 @@ def read_bag(path):
                 (time_ns, standard_types().deserialize_cdr(data, connection.msgtype))
             )
     return messages
+
+
+def with_enhanced(pipeline, visible, thermal, time_s=None):
+    """The second stage's pictures of a pair that is taken as sound, the enhanced one among them."""
+    fusion = Fusion(pipeline.parameters.fusion, enhanced=True)
+    return fusion.fuse(pipeline.cameras.still(visible, thermal, time_s), pipeline.rig.latest)

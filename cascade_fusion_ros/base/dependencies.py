@@ -12,5 +12,5 @@ def explained_imports() -> Iterator[None]:
     except ImportError as error:
         remedy = "Source ROS, and build with the Python of 'make setup': run that in our source folder, then colcon"
         if error.name == "torch":
-            remedy = "Training and .pt detectors need PyTorch 2.5 or later; install the build for this machine"
+            remedy = "Training, export and CUDA need PyTorch 2.5 or later; install the build for this machine"
         raise ImportError(f"{error} (in {sys.executable}). {remedy}", name=error.name) from None

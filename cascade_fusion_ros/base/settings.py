@@ -1,7 +1,6 @@
 """Every setting, defined once. ROS parameters, command-line options and their docs follow from here."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_origin
 
 from pydantic import (
@@ -20,15 +19,6 @@ from cascade_fusion_ros.base.errors import InputError, one_line
 
 DEFAULT_MODEL = "drive"
 Device = Annotated[str, StringConstraints(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
-Reliability = Literal["auto", "reliable", "best_effort"]
-Lens = Literal["auto", "raw", "rectified"]
-_LENS = "Whether the images are raw or rectified. auto goes by _rect in the topic's name."
-_DEVICE = "auto, cpu (ONNX Runtime), cuda or cuda:N. auto takes CUDA when there is one."
-_THREADS = "CPU threads for inference. 0 takes one for each core, up to 4."
-_COMPILE = "On CUDA, add torch.compile. It takes up to a minute for each size, once, and needs Triton."
-_AUTOSTART = "Configure and activate at once. false leaves that to a lifecycle manager."
-_RELIABILITY = "Subscription QoS: auto (match the publisher), reliable or best_effort."
-_TRANSPORT = "raw (Image), compressed (CompressedImage) or auto (whichever is published)."
 
 
 class Settings(BaseModel):
@@ -42,9 +32,23 @@ class Settings(BaseModel):
         return value.lower() if choice and isinstance(value, str) else value
 
 
-class VisibleSettings(Settings):
+class TopicSettings(Settings):
+    reliability: Literal["auto", "reliable", "best_effort"] = Field(
+        default="auto", description="Subscription QoS: auto (match the publisher), reliable or best_effort."
+    )
+    lens: Literal["auto", "raw", "rectified"] = Field(
+        default="auto", description="Whether the images are raw or rectified. auto goes by _rect in the topic's name."
+    )
+
+
+class InputSettings(TopicSettings):
+    transport: Literal["auto", "raw", "compressed"] = Field(
+        default="auto", description="raw (Image), compressed (CompressedImage) or auto (whichever is published)."
+    )
+
+
+class VisibleSettings(InputSettings):
     encoding: str = Field(default="", description="Read raw images as this encoding, for a driver that mislabels them.")
-    lens: Lens = Field(default="auto", description=_LENS)
 
 
 class ThermalSettings(VisibleSettings):
@@ -83,14 +87,20 @@ class SyncSettings(Settings):
     thermal_offset_s: float = Field(default=0.0, description="Added to thermal stamps, to correct a clock offset.")
 
 
-class FaultSettings(Settings):
-    policy: Literal["continue", "stop"] = Field(
-        default="continue", description="When one camera fails: continue from the other, or stop the output."
-    )
+class FreezeSettings(Settings):
     timeout_s: float = Field(
         default=0.2, ge=0.01, le=60,
         description="A camera with no new picture for this long has failed. A slow camera gets 2.2 of its periods.",
     )  # fmt: skip
+    detect_frozen: bool = Field(
+        default=True, description="false takes a picture that stands still for sound, as a simulator's may."
+    )
+
+
+class FaultSettings(FreezeSettings):
+    policy: Literal["continue", "stop"] = Field(
+        default="continue", description="When one camera fails: continue from the other, or stop the output."
+    )
 
 
 class RigSettings(Settings):
@@ -103,8 +113,11 @@ class RigSettings(Settings):
 
 
 class GroundSettings(Settings):
-    """Where the visible camera stands. When both nodes share a process, either may be given these."""
+    """What the camera is, and where it stands. Every node takes these, and one that is given them tells the next."""
 
+    calibration: str = Field(
+        default="", description="A file from 'cascade-fusion calibrate'. It wins over CameraInfo and TF."
+    )
     base_frame: str = Field(
         default="base_link", min_length=1, description="The vehicle's frame, with x ahead and z up."
     )
@@ -113,28 +126,9 @@ class GroundSettings(Settings):
         default=0.0, ge=0, le=1000, description="The camera's height over the road, for when TF lacks it. 0 is unknown."
     )
     camera_pitch_deg: float = Field(default=0.0, ge=-89, le=89, description="With that height: how far it looks down.")
-
-
-class PipelineSettings(GroundSettings):
-    """What the fusion node and the offline commands share."""
-
-    model: str = Field(default=DEFAULT_MODEL, description="drive, paper, or the path of a trained model.")
-    device: Device = Field(default="auto", description=_DEVICE)
-    threads: int = Field(default=0, ge=0, le=256, description=_THREADS)
-    compile: bool = Field(default=False, description=_COMPILE)
-    calibration: str = Field(
-        default="", description="A file from 'cascade-fusion calibrate'. It wins over CameraInfo and TF."
+    odom_frame: str = Field(
+        default="odom", description="Where TF has this fixed frame, people are tracked over the ground."
     )
-    visible: VisibleSettings = VisibleSettings()
-    thermal: ThermalSettings = ThermalSettings()
-    rig: RigSettings = RigSettings()
-    sync: SyncSettings = SyncSettings()
-    faults: FaultSettings = FaultSettings()
-
-
-class InputSettings(Settings):
-    reliability: Reliability = Field(default="auto", description=_RELIABILITY)
-    transport: Literal["auto", "raw", "compressed"] = Field(default="auto", description=_TRANSPORT)
 
 
 class OutputSettings(Settings):
@@ -143,19 +137,36 @@ class OutputSettings(Settings):
     )
 
 
-class VisibleInputSettings(VisibleSettings, InputSettings):
-    pass
-
-
-class ThermalInputSettings(ThermalSettings, InputSettings):
-    pass
-
-
-class FusionNodeSettings(PipelineSettings):
-    autostart: bool = Field(default=True, description=_AUTOSTART)
-    visible: VisibleInputSettings = VisibleInputSettings()
-    thermal: ThermalInputSettings = ThermalInputSettings()
+class NodeSettings(Settings):
+    autostart: bool = Field(
+        default=True, description="Configure and activate at once. false leaves that to a lifecycle manager."
+    )
     output: OutputSettings = OutputSettings()
+
+
+class DeviceSettings(Settings):
+    device: Device = Field(
+        default="auto", description="auto, cpu (ONNX Runtime), cuda or cuda:N. auto takes CUDA when there is one."
+    )
+    threads: int = Field(
+        default=0, ge=0, le=256, description="CPU threads for inference. 0 takes one for each core, up to 4."
+    )
+    compile: bool = Field(
+        default=False,
+        description="On CUDA, add torch.compile. It takes up to a minute for each size, once, and needs Triton.",
+    )
+
+
+class FusionSettings(DeviceSettings, NodeSettings):
+    cameras: Literal["both", "thermal", "visible"] = Field(
+        default="both", description="The cameras that the rig has: both, thermal or visible."
+    )
+    model: str = Field(default=DEFAULT_MODEL, description="drive, paper, or the path of a trained model.")
+    visible: VisibleSettings = VisibleSettings()
+    thermal: ThermalSettings = ThermalSettings()
+    rig: RigSettings = RigSettings()
+    sync: SyncSettings = SyncSettings()
+    faults: FaultSettings = FaultSettings()
 
 
 class TrackingSettings(Settings):
@@ -171,14 +182,15 @@ class TrackingSettings(Settings):
     )
 
 
-class DetectorSettings(TrackingSettings):
+class TrackerSettings(TrackingSettings, NodeSettings):
+    input: TopicSettings = TopicSettings()
+
+
+class DetectorSettings(TrackerSettings, DeviceSettings):
     weights: str = Field(default="", description="A YOLOv5 .pt or .onnx file. Empty takes the downloaded yolov5n.")
     adapter: str = Field(
         default="auto", min_length=1, description="auto (night, if the weights are the stock yolov5n), none, or a file."
     )
-    device: Device = Field(default="auto", description=_DEVICE)
-    threads: int = Field(default=0, ge=0, le=256, description=_THREADS)
-    compile: bool = Field(default=False, description=_COMPILE)
     classes: list[str] = Field(default=["person"], min_length=1, description="Class names to report, or [all].")
     nms_threshold: float = Field(default=0.45, ge=0, le=1, description="Boxes that overlap more are merged.")
     input_size: int = Field(
@@ -194,16 +206,14 @@ class DetectorSettings(TrackingSettings):
     horizon: float = Field(
         default=-1.0, ge=-1, le=1, description="The horizon's row, as a share of the height. Below 0, the rig tells."
     )
+    input: InputSettings = InputSettings()
+    faults: FreezeSettings = FreezeSettings()
 
-
-class DetectorInputSettings(InputSettings):
-    lens: Lens = Field(default="auto", description=_LENS)
-
-
-class DetectorNodeSettings(GroundSettings, DetectorSettings):
-    autostart: bool = Field(default=True, description=_AUTOSTART)
-    input: DetectorInputSettings = DetectorInputSettings()
-    output: OutputSettings = OutputSettings()
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _text_lists_classes(cls, value: Any) -> Any:
+        """As `car` or `[person, car]`, from a command line."""
+        return [name.strip(" '\"") for name in value.strip("[] ").split(",")] if isinstance(value, str) else value
 
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -247,13 +257,3 @@ def build(model: type[Model], values: Mapping[str, Any], what: str = "setting") 
     except ValidationError as error:
         reason = one_line(error).replace("Extra inputs are not permitted", "there is no such name")
         raise InputError(f"bad {what}: {reason}") from error
-
-
-def split(values: Mapping[str, Any]) -> tuple[PipelineSettings, DetectorSettings]:
-    """Sort Python keywords between fusion and the detector. None takes the default."""
-    given = {name: str(x) if isinstance(x, Path) else x for name, x in values.items() if x is not None}
-    if isinstance(given.get("classes"), str):
-        given["classes"] = [given["classes"]]
-    detection = {name: x for name, x in given.items() if name in DetectorSettings.model_fields}
-    fusion = {name: x for name, x in given.items() if name not in detection or name in PipelineSettings.model_fields}
-    return build(PipelineSettings, fusion), build(DetectorSettings, detection)

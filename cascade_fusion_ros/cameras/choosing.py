@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, cameras_of, other
 from cascade_fusion_ros.cameras.topics import THERMAL_TOPIC, without_transport
 
 _NOT_A_CAMERA = re.compile(r"depth|disparity|/(fused|enhanced|detections|preview)/")
@@ -19,16 +19,30 @@ def absolute(given: Mapping[Camera, str | None]) -> dict[Camera, str]:
 
 
 def choose_cameras(
-    topics: Iterable[str], given: Mapping[Camera, str], first_message: Callable[[str], Any], listing: str
+    topics: Iterable[str],
+    given: Mapping[Camera, str],
+    first_message: Callable[[str], Any],
+    listing: str,
+    wanted: str = "both",
 ) -> dict[Camera, str]:
-    """The given topics, and for each other camera the only one that fits. Errors end with `listing`."""
+    """The given topics, and for each other camera the only one that fits. Errors end with `listing`.
+
+    `wanted` is the setting `cameras`. Where there is only one camera, that is the rig.
+    """
     chosen = dict(given)
     # The compressed twins of a topic are the same camera. The raw one is best, and zstd loses nothing.
     cameras: dict[str, str] = {}
     for name in sorted(topics, key=lambda name: (name.endswith("/compressed"), name.endswith("/zstd"))):
         if not _NOT_A_CAMERA.search(name.lower()):
             cameras.setdefault(without_transport(name), name)
-    for camera in CAMERAS[::-1]:
+    rig = cameras_of(wanted)
+    if len({*cameras, *map(without_transport, given.values())}) == 1 and len(given) < len(CAMERAS):
+        (only,) = given.values() or cameras.values()
+        kinds = rig if len(rig) == 1 else list(given) or _kind_of(only, first_message)
+        if not kinds:
+            raise InputError(f"cannot tell which camera {only} is. Name it with --thermal-topic or --visible-topic")
+        return {kinds[0]: only}
+    for camera in rig[::-1]:
         if camera in chosen:
             continue
         taken = without_transport(chosen.get(other(camera), ""))
@@ -40,13 +54,23 @@ def choose_cameras(
             trouble = f"cannot tell which topic is the {camera} camera" if len(cameras) > 1 else f"no {camera} camera"
             raise InputError(f"{trouble}; {listing}. Name it with --{camera}-topic")
         chosen[camera] = fitting[0]
-    if chosen["visible"] == chosen["thermal"]:
+    if chosen.get("visible") == chosen.get("thermal"):
         raise InputError(f"{chosen['visible']} cannot be both cameras; {listing}")
-    return chosen
+    return {camera: chosen[camera] for camera in rig}
+
+
+def _encoding(message: Any) -> str:
+    return str(getattr(message, "encoding", "") or getattr(message, "format", "")).lower()
+
+
+def _kind_of(name: str, first_message: Callable[[str], Any]) -> list[Camera]:
+    """Of a lone camera. Grey of 8 bits under a plain name may be either."""
+    if THERMAL_TOPIC.search(name.lower()) or _DEEP.match(encoding := _encoding(first_message(name))):
+        return ["thermal"]
+    return ["visible"] if _COLOUR.search(encoding) or "visible" in name.lower() else []
 
 
 def _deep_beside_colour(names: list[str], first_message: Callable[[str], Any]) -> list[str]:
-    messages = {name: first_message(name) for name in names if len(names) == 2}
-    encodings = {name: (getattr(x, "encoding", "") or getattr(x, "format", "")).lower() for name, x in messages.items()}
+    encodings = {name: _encoding(first_message(name)) for name in names if len(names) == 2}
     deep = [name for name, encoding in encodings.items() if _DEEP.match(encoding)]
     return deep if any(_COLOUR.search(x) for name, x in encodings.items() if name not in deep) else []

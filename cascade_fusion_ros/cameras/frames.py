@@ -18,6 +18,19 @@ def other(camera: Camera) -> Camera:
     return "thermal" if camera == "visible" else "visible"
 
 
+def cameras_of(choice: str) -> tuple[Camera, ...]:
+    """The rig's cameras, from the setting `cameras`."""
+    return tuple(camera for camera in CAMERAS if choice in (camera, "both"))
+
+
+class Header(NamedTuple):
+    """What the outputs of a frame carry, and when it came."""
+
+    stamp_ns: int
+    frame_id: str = ""
+    arrival_ns: int = 0
+
+
 class RawImage(NamedTuple):
     """The fields of sensor_msgs/Image."""
 
@@ -45,6 +58,7 @@ class Frame:
     arrival_ns: int  # when it came: a steady clock, or a recording's log time
     frame_id: str = ""
     clock_ns: int | None = None  # when it came by the clock that stamps should follow, if that is another one
+    from_video: bool = False  # we decoded it from a video, whose codec repeats a picture that stands still
 
 
 class FrameSet(NamedTuple):
@@ -52,7 +66,8 @@ class FrameSet(NamedTuple):
 
     visible: Frame | None
     thermal: Frame | None
-    epoch: int = 0  # how often time has jumped back before it
+    time_ns: int = 0  # when it counts as taken, once the intake has let it pass
+    stretch: int = 0  # how often the stamps had jumped back; it puts the sets in order
     sending: States | None = None
 
     @property
@@ -60,8 +75,10 @@ class FrameSet(NamedTuple):
         return [frame for frame in (self.visible, self.thermal) if frame]
 
     @property
-    def arrival_ns(self) -> int:
-        return max(frame.arrival_ns for frame in self.frames)
+    def header(self) -> Header:
+        """The visible frame's, if there is one."""
+        first = self.frames[0]
+        return Header(first.stamp_ns, first.frame_id, max(frame.arrival_ns for frame in self.frames))
 
 
 def payload_of(message: Any) -> Payload:

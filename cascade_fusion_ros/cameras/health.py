@@ -7,16 +7,17 @@ as live.
 import math
 import zlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.monitor import SILENCE_S
+from cascade_fusion_ros.base.settings import FaultSettings
 from cascade_fusion_ros.cameras.blindness import blindness
 from cascade_fusion_ros.cameras.frames import CAMERAS, FROZEN, OK, SECOND, SILENT, UNREADABLE, Camera, States, other
 from cascade_fusion_ros.cameras.matching import Period
 
-SILENCE_S = 1.5  # for a camera that has never sent, or has no partner to be timed by
 _PERIODS = 2.2  # one lost frame is not a failure, and an 8.7 Hz core is still missed within 0.3 s
 _FASTEST_PLAYBACK = 5
 _LONG_BLIND = 5  # frames
@@ -62,9 +63,13 @@ class _Record:
 class Health:
     """`add` may be called on one thread while `judge` and `unreadable` are called on another."""
 
-    def __init__(self, timeout_s: float) -> None:
-        self.timeout_ns = timeout_s * SECOND
+    def __init__(self, cameras: Sequence[Camera], settings: FaultSettings) -> None:
+        self._cameras = cameras
+        self.change(settings)
         self.reset()
+
+    def change(self, settings: FaultSettings) -> None:
+        self._settings, self._timeout_ns = settings, settings.timeout_s * SECOND
 
     def reset(self) -> None:
         self._records = {camera: _Record() for camera in CAMERAS}
@@ -78,7 +83,7 @@ class Health:
         step = min(max(time_ns - own.time_ns, 0), own.period.ns) if own.period.ns < math.inf else 0
         # A backlog comes in a burst, and a slow camera's step began before the partner's last frame.
         waited = min(step, _FASTEST_PLAYBACK * max(arrival_ns - own.arrival_ns, 0))
-        partner.silent_ns += waited if partner.silent_ns else min(waited, self.timeout_ns / 2)
+        partner.silent_ns += waited if partner.silent_ns else min(waited, self._timeout_ns / 2)
         own.silent_ns = 0
         own.frozen_ns = 0 if own.pictures.is_new(pixels) else own.frozen_ns + step
         own.period.add(time_ns)
@@ -86,21 +91,29 @@ class Health:
 
     def sending(self) -> States:
         """Each camera's state, as far as it can be told without decoding."""
-        states = dict.fromkeys(CAMERAS, OK)
-        for camera, record in self._records.items():
+        states = dict.fromkeys(self._cameras, OK)
+        for camera in self._cameras:
+            record = self._records[camera]
             period = record.period.ns
-            if record.silent_ns > max(SILENCE_S * SECOND if period == math.inf else _PERIODS * period, self.timeout_ns):
+            if record.silent_ns > max(
+                SILENCE_S * SECOND if period == math.inf else _PERIODS * period, self._timeout_ns
+            ):
                 states[camera] = SILENT
-            elif record.frozen_ns > max(1.5 * period, self.timeout_ns - 1.5 * period):
+            elif self._settings.detect_frozen and record.frozen_ns > max(1.5 * period, self._timeout_ns - 1.5 * period):
                 states[camera] = FROZEN if record.shows == OK else record.shows  # black repeats itself too
         return states
+
+    def usable(self, states: States) -> list[Camera]:
+        """The cameras that the output goes on from. With none, it stops."""
+        sound = [camera for camera, state in states.items() if state == OK]
+        return sound if len(sound) == len(states) or self._settings.policy == "continue" else []
 
     def unreadable(self, camera: Camera, arrival_ns: int) -> bool:
         """Take note of a frame that cannot be decoded. A camera that sends nothing else has failed."""
         record = self._records[camera]
         if record.unreadable_since_ns is None:
             record.unreadable_since_ns = arrival_ns
-        if arrival_ns - record.unreadable_since_ns >= self.timeout_ns / 2:
+        if arrival_ns - record.unreadable_since_ns >= self._timeout_ns / 2:
             record.shows = UNREADABLE
         return record.shows == UNREADABLE
 

@@ -23,6 +23,19 @@ class Matcher(Protocol):
         """The pairs that are settled by now. At infinity, all that can still be made."""
 
 
+class NoMatcher:
+    """For a rig of one camera."""
+
+    def __init__(self, settings: SyncSettings) -> None:
+        pass
+
+    def add(self, frame: Frame, time_ns: int) -> None:
+        pass
+
+    def take(self, now_ns: float) -> list[FrameSet]:
+        return []
+
+
 class Period:
     """A camera's frame period, unmoved by a lost frame or a seek."""
 

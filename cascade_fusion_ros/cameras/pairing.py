@@ -20,12 +20,12 @@ _STEADY_S, _SURE_NS = 0.04, 1.2 * SECOND  # a busy machine delivers in bursts, w
 class _Stretch:
     """A run of time without a jump back."""
 
-    def __init__(self, matcher: Matcher, epoch: int) -> None:
-        self.matcher, self.epoch = matcher, epoch
+    def __init__(self, matcher: Matcher, number: int) -> None:
+        self.matcher, self.number = matcher, number
         self.newest: dict[Camera, int] = {}
 
     def take(self, now_ns: float) -> list[FrameSet]:
-        return [pair._replace(epoch=self.epoch) for pair in self.matcher.take(now_ns)]
+        return [pair._replace(stretch=self.number) for pair in self.matcher.take(now_ns)]
 
 
 class ClockOffset:
@@ -61,7 +61,7 @@ class Pairer:
         self._closes_ns = 0
         self._newest: dict[Camera, int] = {}
         self.offset = ClockOffset()
-        self.jumps = self.epoch = jumps  # the latter is the last frame's
+        self.jumps = self.stretch = jumps  # the latter is the last frame's
 
     def time_of(self, frame: Frame) -> int:
         """When the frame counts as taken. Raises if its stamp cannot be used."""
@@ -96,7 +96,7 @@ class Pairer:
                 pairs = self._close()
         self._newest[camera] = stretch.newest[camera] = time_ns
         stretch.matcher.add(frame, time_ns)
-        self.epoch = stretch.epoch
+        self.stretch = stretch.number
         self.offset.add(frame, time_ns)
         return pairs + self.take(frame.arrival_ns)
 

@@ -1,16 +1,18 @@
 """cascade-fusion bag."""
 
 from argparse import ArgumentParser, Namespace
-from contextlib import AbstractContextManager, closing
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.files import check_output
+from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.pipeline.pipeline import Pipeline
+from cascade_fusion_ros.recordings import sinks
+from cascade_fusion_ros.recordings.bag_sink import bag_sink
 from cascade_fusion_ros.recordings.bag_source import BagSource
-from cascade_fusion_ros.recordings.conversion import Conversion, Sink
-from cascade_fusion_ros.recordings.sinks import open_sink
+from cascade_fusion_ros.recordings.replay import Replay, Replayed
+from cascade_fusion_ros.recordings.summary import summary
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,25 +26,36 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_overwrite(parser)
 
 
-def run(arguments: Namespace) -> int:
-    settings, path = options.pipeline_settings(arguments), arguments.input
+def run(arguments: Namespace) -> None:
+    path, video = arguments.input, sinks.is_mp4(arguments.output)
     # A file of a bag folder stands for that folder, whose other files are the user's input too.
-    whole = path.parent if path.is_file() and (path.parent / "metadata.yaml").exists() else path
-    check_output(
-        arguments.output, [path if arguments.output.suffix.lower() == ".mp4" else whole], overwrite=arguments.overwrite
-    )
-    with closing(BagSource(path, arguments.visible_topic, arguments.thermal_topic)) as source:
-        pipeline = Pipeline.from_settings(settings, options.detector_settings(arguments, settings))
-        sink = open_sink(
-            arguments.output, images=arguments.images, panels=True, originals=source if arguments.keep_topics else None
-        )
-        return convert(Conversion(source, pipeline), sink, arguments.output)
+    whole = [path.parent] if path.is_file() and (path.parent / "metadata.yaml").exists() and not video else []
+    output, parameters = sinks.claim(Outputs(arguments, *whole), arguments.output), options.parameters(arguments)
+    if arguments.keep_topics and (video or arguments.images):
+        raise InputError("--keep-topics needs a bag as the output")
+    topics = arguments.visible_topic, arguments.thermal_topic
+    with closing(BagSource(path, *topics, parameters.fusion.cameras)) as source:
+        replay = Replay(source, parameters)
+        with output.draft() as draft:
+            if video or arguments.images:
+                with sinks.video_sink(draft, sinks.with_inputs) if video else sinks.image_sink(draft) as write:
+                    write_all(replay.results(), write)
+            elif arguments.keep_topics:
+                with bag_sink(draft, {topic.name for topic in source.files.counts}) as bag:
+                    write_all(replay.results(source.items_copying(bag.carry)), bag.write)
+            else:
+                with bag_sink(draft) as bag:
+                    write_all(replay.results(), bag.write)
+    report(replay, arguments.output)
 
 
-def convert(conversion: Conversion, sink: AbstractContextManager[Sink], output: Path) -> int:
-    with sink as write:
-        conversion.run(write)
-    print(f"{conversion.summary()}\nwrote     {output}")
-    if conversion.source.damage:
-        raise InputError(f"{conversion.source.damage}. {output} holds what could be read")
-    return 0
+def write_all(results: Iterable[Replayed], write: sinks.Sink) -> None:
+    for replayed in results:
+        write(replayed)
+
+
+def report(replay: Replay, output: Path, *more: str) -> None:
+    """Print the summary, and raise if the recording is damaged."""
+    print(summary(replay), *more, f"wrote     {output}", sep="\n")
+    if replay.source.damage:
+        raise InputError(f"{replay.source.damage}. {output} holds what could be read")

@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> None:
     models, sizes = arguments.model or SHIPPED, arguments.size or _SIZES
     devices = list(dict.fromkeys(map(choose_device, arguments.device or ["cpu", "auto"])))
     devices += [f"{device}, compiled" for device in devices if device != "cpu" and arguments.compile]
-    names = [*models, *[RIG] * ("drive" in models), *[WHOLE] * bool(arguments.weights)]
+    names = [*models, *([RIG] if "drive" in models else []), *([WHOLE] if arguments.weights else [])]
     subjects = [(name, device) for device in devices for name in names]
     tables = {
         "models": [
@@ -61,7 +61,7 @@ def _time_ros(arguments: Namespace, device: str) -> dict[str, list[Row]]:
     from cascade_fusion_ros.evaluation.latency import time_nodes
 
     fusion = {"model": (arguments.model or [DEFAULT_MODEL])[0], "device": device}
-    chains = {"pass-through": ("pass_through_node", {}), "fusion": ("fusion_node", fusion)}
+    chains = {"pass-through": ("cascade_fusion_ros.nodes.pass_through:program", {}), "fusion": ("fusion_node", fusion)}
     if arguments.weights:
         chains["fusion and detector"] = "fusion_detector_nodes", fusion | {"weights": arguments.weights}
     runs = [(name, *nodes, size) for size in arguments.size or _SIZES[:2] for name, nodes in chains.items()]

@@ -8,7 +8,8 @@ from pathlib import Path
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.files import check_output
 from cascade_fusion_ros.base.images import Array, write_image
-from cascade_fusion_ros.base.settings import PipelineSettings
+from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.base.settings import FusionSettings
 from cascade_fusion_ros.calibration.fitting import fit_footage, fit_points
 from cascade_fusion_ros.calibration.footage import common_sizes
 from cascade_fusion_ros.calibration.overlay import alignment_overlay
@@ -17,9 +18,8 @@ from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, Frame, FrameSet
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.pipeline.pipeline import Pipeline
-from cascade_fusion_ros.recordings.conversion import Conversion
 from cascade_fusion_ros.recordings.opening import open_source
+from cascade_fusion_ros.recordings.replay import Replay
 from cascade_fusion_ros.recordings.source import Source
 from cascade_fusion_ros.rig.geometry import DEFAULT_DISTANCE_M
 from cascade_fusion_ros.rig.imports import read_camchain, read_camera_files
@@ -71,11 +71,12 @@ def run(arguments: Namespace) -> None:
     overlay = arguments.output.with_name(f"{arguments.output.stem}_overlay.png")
     for output in [arguments.output, *[overlay] * bool(paths)]:
         check_output(output, [*paths, *imported, *filter(None, [arguments.points])], overwrite=arguments.overwrite)
-    settings = options.pipeline_settings(arguments)
+    parameters = options.fusion_parameters(arguments)
+    settings = parameters.fusion
     calibration, notes = _import(arguments, settings) if imported else (None, [])
     if paths:
         with closing(open_source(paths, topics=(arguments.visible_topic, arguments.thermal_topic))) as source:
-            pairs = _spread_pairs(source, settings)
+            pairs = _spread_pairs(source, parameters)
     if calibration is None:
         calibration, notes = _fit(pairs, arguments.points)
     if paths:
@@ -96,7 +97,7 @@ def _check_companions(arguments: Namespace) -> None:
         raise InputError("--pitch must be from -90 to 90 degrees")
 
 
-def _import(arguments: Namespace, settings: PipelineSettings) -> tuple[Calibration, list[str]]:
+def _import(arguments: Namespace, settings: FusionSettings) -> tuple[Calibration, list[str]]:
     if arguments.kalibr:
         rig, notes = read_camchain(arguments.kalibr, arguments.visible_topic, arguments.thermal_topic)
     else:
@@ -117,20 +118,20 @@ def _fit(pairs: list[tuple[Array, Array]], points: Path | None) -> tuple[Calibra
     return fit.calibration, [fit.describe()]
 
 
-def _spread_pairs(source: Source, settings: PipelineSettings) -> list[tuple[Array, Array]]:
+def _spread_pairs(source: Source, parameters: Parameters) -> list[tuple[Array, Array]]:
     """Pairs from all over a recording of any length."""
-    conversion = Conversion(
-        source, Pipeline.from_settings(settings.model_copy(update={"calibration": "", "device": "cpu"}))
-    )
+    if len(source.names) < len(CAMERAS):
+        raise InputError(f"cannot calibrate: the recording holds only the {next(iter(source.names))} camera")
+    replay, settings = Replay(source, parameters.changed({"calibration": "", "device": "cpu"})), parameters.fusion
     kept: list[FrameSet] = []
     stride = 1
-    for index, frames in enumerate(frames for frames in conversion.frame_sets() if frames.visible and frames.thermal):
+    for index, frames in enumerate(frames for frames in replay.frame_sets() if frames.visible and frames.thermal):
         if index % stride == 0:
             kept.append(frames)
         if len(kept) > _MOST_PAIRS:
             kept, stride = kept[::2], 2 * stride
     if not kept:
-        raise conversion.explain_nothing()
+        raise replay.explain_nothing()
 
     def still(frame: Frame) -> Array:
         return in_eight_bits(

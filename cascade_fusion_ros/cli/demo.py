@@ -3,12 +3,11 @@
 import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
-from importlib.util import find_spec
+from contextlib import closing, suppress
 from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError, ModelError
-from cascade_fusion_ros.base.files import check_output
+from cascade_fusion_ros.base.outputs import PICTURE, Outputs
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.networks.download import LICENCE, URL, cached_weights, download, find_weights
 from cascade_fusion_ros.recordings.demo_drive import DemoDrive
@@ -39,11 +38,9 @@ def _weights(arguments: Namespace) -> Path | None:
     """None, with the reason printed, if the demo must do without a detector."""
     if arguments.weights:
         return find_weights(arguments.weights)
-    if not find_spec("torch"):
-        reason = "reading the detector's weights needs PyTorch"
-    elif cached_weights().is_file():
-        return cached_weights()
-    elif arguments.no_download:
+    with suppress(ModelError):  # a damaged download is fetched again
+        return find_weights("yolov5n")
+    if arguments.no_download:
         reason = "yolov5n has not been downloaded"
     else:
         print(f"fetching the detector's weights from {arguments.url} into {cached_weights().parent}")
@@ -59,21 +56,22 @@ def _weights(arguments: Namespace) -> Path | None:
 def run(arguments: Namespace) -> None:
     from cascade_fusion_ros.nodes.demo import run_demo
 
-    check_output(arguments.output, [arguments.data] if arguments.data else [], overwrite=arguments.overwrite)
+    output = Outputs(arguments).file(arguments.output, PICTURE)
     parameters = {name: value for name in ("model", "device", "calibration") if (value := getattr(arguments, name))}
     source = open_source([arguments.data], arguments.fps) if arguments.data else DemoDrive(arguments.seconds)
     with closing(source), tempfile.TemporaryDirectory() as scratch:
         if isinstance(source, DemoDrive) and not arguments.calibration:
             parameters["calibration"] = str(Path(scratch, "rig.yaml"))
             source.calibration().save(Path(parameters["calibration"]))
+        if len(source.names) == 1:
+            parameters["cameras"] = next(iter(source.names))
         if weights := _weights(arguments):
             parameters["weights"] = str(weights)
         if not arguments.data:
-            print("halfway through the synthetic drive the visible camera fails on purpose, and the nodes report it")
+            print("in the synthetic drive the visible camera fails on purpose for a while, and the nodes report it")
         print("starting the nodes; a first start compiles for some seconds", flush=True)
-        frames = run_demo(
-            source, arguments.seconds, arguments.output, parameters, " (synthetic)" * (not arguments.data)
-        )
+        with output.draft() as draft:
+            frames = run_demo(source, arguments.seconds, draft, parameters, "" if arguments.data else " (synthetic)")
     print(f"wrote {frames} frames to {arguments.output}")
     if not weights:
         print("to see people tracked, give --weights, or run 'cascade-fusion download yolov5n' first")

@@ -6,18 +6,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.dependencies import explained_imports
 from cascade_fusion_ros.base.errors import FusionError, one_line
-from cascade_fusion_ros.base.settings import DetectorSettings, PipelineSettings
+from cascade_fusion_ros.base.monitor import Fault, Level
+from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.doctor import findings
 from cascade_fusion_ros.doctor.advice import advice
 from cascade_fusion_ros.doctor.excerpt import Excerpt
-from cascade_fusion_ros.doctor.trial import changed, trials
-from cascade_fusion_ros.inference.detector import Detector
+from cascade_fusion_ros.doctor.trial import trials
 from cascade_fusion_ros.networks.download import cached_weights
-from cascade_fusion_ros.pipeline.monitor import Fault, Level
+from cascade_fusion_ros.pipeline.perception import Perception
 from cascade_fusion_ros.recordings.bag_source import BagSource
 
 
@@ -30,13 +32,14 @@ class _Seen(NamedTuple):
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("bag", type=Path, nargs="?", help="a bag (default: listen to the running system)")
     parser.add_argument("--seconds", type=options.positive, default=5.0, help="how much to look at (default: 5)")
-    parser.add_argument("--weights", default="", metavar="FILE", help="YOLOv5 weights (default: the downloaded ones)")
+    parser.add_argument("--weights", metavar="FILE", help="YOLOv5 weights (default: the downloaded ones)")
     options.add_topics(parser)
     options.add_pipeline(parser)
 
 
-def _read(arguments: Namespace) -> _Seen:
-    with closing(BagSource(arguments.bag, arguments.visible_topic, arguments.thermal_topic)) as source:
+def _read(arguments: Namespace, parameters: Parameters) -> _Seen:
+    topics = arguments.visible_topic, arguments.thermal_topic
+    with closing(BagSource(arguments.bag, *topics, parameters.fusion.cameras)) as source:
         excerpt = Excerpt(source, arguments.seconds)
         offers = {
             camera: {x.reliability.name for topic in source.files.counts if topic.name == name for x in topic.qos}
@@ -46,26 +49,25 @@ def _read(arguments: Namespace) -> _Seen:
         return _Seen(excerpt, qos, [damage] if (damage := excerpt.damage or "; ".join(source.files.problems)) else [])
 
 
-def _listen(arguments: Namespace, settings: PipelineSettings) -> _Seen:
+def _listen(arguments: Namespace, parameters: Parameters) -> _Seen:
     from cascade_fusion_ros.nodes.context import ros_context
     from cascade_fusion_ros.nodes.listener import LiveSource
 
     topics = {camera: getattr(arguments, f"{camera}_topic") for camera in CAMERAS}
-    with ros_context(), closing(LiveSource(topics, settings, arguments.seconds)) as source:
+    with ros_context(), closing(LiveSource(topics, parameters, arguments.seconds)) as source:
         return _Seen(Excerpt(source, arguments.seconds), source.qos(), source.errors())
 
 
-def _detector(weights: str, settings: PipelineSettings) -> tuple[DetectorSettings | None, str, list[Fault]]:
+def _detector(parameters: Parameters) -> tuple[DetectorSettings | None, str, list[Fault]]:
     """Its settings if it loads, and what to say of it."""
-    if not weights and not cached_weights().is_file():
+    if parameters.detector is None:
         return None, "no weights; 'cascade-fusion download yolov5n' fetches them", []
     try:
         with explained_imports():
-            detector = Detector(DetectorSettings(weights=weights, device=settings.device, threads=settings.threads))
+            detector = Perception(parameters.detector).detector
     except (FusionError, ImportError) as error:
-        return None, "it does not load", [Fault("detector", Level.ERROR, one_line(error))]
-    adapter = f" with {detector.adapter.stem}" if detector.adapter else ""
-    return detector.settings, f"{detector.weights}{adapter} on {detector.backend.description}", []
+        return None, "it does not load", [Fault(Cause.DETECTOR, Level.ERROR, one_line(error))]
+    return parameters.detector, f"{detector.model_name} on {detector.description}", []
 
 
 def _show(heading: str, text: str) -> None:
@@ -74,18 +76,20 @@ def _show(heading: str, text: str) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    settings = options.pipeline_settings(arguments)
+    parameters = options.parameters(arguments, "" if cached_weights().is_file() else None)
     # First, because it often explains why no camera is found, and because starting ROS sets our profile.
     rows, faults = findings.dds(os.environ)
     for row in rows:
         _show(*row)
-    seen = _read(arguments) if arguments.bag else _listen(arguments, settings)
-    faults += [Fault("source", Level.ERROR, message) for message in seen.errors]
+    seen = _read(arguments, parameters) if arguments.bag else _listen(arguments, parameters)
+    if len(seen.excerpt.names) == 1:
+        parameters = parameters.changed({"cameras": next(iter(seen.excerpt.names))})
+    faults += [Fault(Cause.SOURCE, Level.ERROR, message) for message in seen.errors]
     for row in findings.cameras(seen.excerpt, seen.qos):
         _show(*row)
 
-    done, remedies = trials(seen.excerpt, settings)
-    detector, description, refusals = _detector(arguments.weights, settings)
+    done, remedies = trials(seen.excerpt, parameters)
+    detector, description, refusals = _detector(parameters)
     for row in (*findings.pipeline(done[-1]), ("detector", description)):
         _show(*row)
     # A remedy can uncover a further fault. Each is told as the trial that first met it saw it.
@@ -103,6 +107,6 @@ def run(arguments: Namespace) -> int:
         print("No faults were found.")
 
     bag = arguments.bag and arguments.bag.absolute()
-    for paragraph in advice(seen.excerpt.names, bag, changed(settings, remedies), done[-1], detector):
+    for paragraph in advice(seen.excerpt.names, bag, parameters.changed(remedies), done[-1], detector):
         print(f"\n{paragraph}")
     return int(any(fault.level == Level.ERROR for fault in faults))

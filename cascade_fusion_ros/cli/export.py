@@ -8,7 +8,8 @@ import onnx
 
 from cascade_fusion_ros.base.images import Size
 from cascade_fusion_ros.base.outputs import GRAPH, Outputs
-from cascade_fusion_ros.base.settings import PipelineSettings, ThermalSettings
+from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.inference.detector import plan_looks, torch_network
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
@@ -34,11 +35,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     output = Outputs(arguments).file(arguments.output, GRAPH)
-    settings = options.pipeline_settings(arguments)
+    parameters = options.parameters(arguments)
+    settings = parameters.fusion
     toned = any(getattr(settings.thermal, name) != default for name, default in ThermalSettings())
-    raw = toned or arguments.thermal_size or arguments.thermal_bits or settings.calibration
-    if raw or arguments.weights or arguments.half:
-        graph = _whole_frame(arguments, settings)
+    raw = toned or arguments.thermal_size or arguments.thermal_bits or parameters.ground.calibration
+    if raw or parameters.detector or arguments.half:
+        graph = _whole_frame(arguments, parameters)
     else:
         graph = _cascade_alone(load_model(settings.model), arguments.size)
     with output.draft() as draft:
@@ -55,18 +57,19 @@ def _cascade_alone(model: ModelFile, size: Size | None) -> onnx.ModelProto:
     return graph
 
 
-def _whole_frame(arguments: Namespace, settings: PipelineSettings) -> onnx.ModelProto:
+def _whole_frame(arguments: Namespace, parameters: Parameters) -> onnx.ModelProto:
     import torch
 
     from cascade_fusion_ros.inference.detection_stage import DetectionStage
     from cascade_fusion_ros.inference.whole_frame import WholeFrame
     from cascade_fusion_ros.networks.cascades import to_module
 
-    calibration = Calibration.load(settings.calibration) if settings.calibration else None
+    settings = parameters.fusion
+    calibration = Calibration.load(parameters.ground.calibration) if parameters.ground.calibration else None
     size = arguments.size or (calibration.visible_size if calibration else (640, 480))
     warp = Warp(calibration, arguments.thermal_size or (calibration.thermal_size if calibration else size), size)
     detection, names = None, {}
-    if chosen := options.detector_settings(arguments, settings):
+    if chosen := parameters.detector:
         network = torch_network(chosen)
         looks = plan_looks(size, chosen.input_size, network.stride, distant=chosen.distant == "always")
         detection = DetectionStage(network, looks, warp.coverage)

@@ -10,12 +10,13 @@ from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError, InputError
 from cascade_fusion_ros.base.files import check_output
 from cascade_fusion_ros.base.images import SUFFIXES, read_image, write_image
+from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.cli.bag import convert
-from cascade_fusion_ros.pipeline.pipeline import Pipeline
-from cascade_fusion_ros.recordings.conversion import Conversion
+from cascade_fusion_ros.cli.bag import report, write_all
+from cascade_fusion_ros.pipeline.pipeline import Stages
+from cascade_fusion_ros.recordings import sinks
 from cascade_fusion_ros.recordings.opening import is_video, open_source, still_pairs
-from cascade_fusion_ros.recordings.sinks import open_sink
+from cascade_fusion_ros.recordings.replay import Replay
 
 log = logging.getLogger(__name__)
 
@@ -30,15 +31,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    settings, output = options.pipeline_settings(arguments), arguments.output
+    parameters, output = options.fusion_parameters(arguments), arguments.output
     inputs = [arguments.visible, arguments.thermal]
     single = output.suffix.lower() in SUFFIXES
     if single and (inputs[0].is_dir() or is_video(inputs[0])):
         raise InputError(f"{inputs[0]} holds many images; give a folder or an .mp4 as the output")
     if is_video(output) or all(map(is_video, inputs)):
-        check_output(output, inputs, overwrite=arguments.overwrite)
-        sink = open_sink(output, images=not is_video(output), panels=arguments.side_by_side)
-        return convert(Conversion(open_source(inputs), Pipeline.from_settings(settings)), sink, output)
+        place = sinks.claim(Outputs(arguments), output)
+        replay = Replay(open_source(inputs, cameras=parameters.fusion.cameras), parameters)
+        picture = sinks.with_inputs if arguments.side_by_side else sinks.drawn
+        with (
+            place.draft() as draft,
+            sinks.video_sink(draft, picture) if is_video(output) else sinks.image_sink(draft) as write,
+        ):
+            write_all(replay.results(), write)
+        report(replay, output)
+        return 0
 
     pairs = still_pairs(*inputs)
     if not single and output.suffix and not output.is_dir() and inputs[0].is_file():
@@ -46,13 +54,15 @@ def run(arguments: Namespace) -> int:
     targets = [output if single else output / f"{pair.name}.png" for pair in pairs]
     for target in targets:
         check_output(target, inputs, overwrite=arguments.overwrite)
-    pipeline = Pipeline.from_settings(settings)
+    pipeline = Stages(parameters)
     written = 0
     for pair, target in zip(tqdm(pairs, unit="pair", disable=len(pairs) == 1, leave=False), targets, strict=True):
         pipeline.reset()  # stills need not be related
         try:
-            result = pipeline.fuse(read_image(pair.visible), read_image(pair.thermal))
-            blind = " and ".join(f"the {camera} image is {state}" for camera, state in result.failed.items())
+            result = pipeline.run(
+                pipeline.cameras.capture(read_image(pair.visible), read_image(pair.thermal)), pipeline.rig.latest
+            )
+            blind = " and ".join(f"the {camera} image is {state}" for camera, state in result.capture.failed.items())
             if result.fused is None:
                 raise FrameError(Cause.BLIND, blind)
             for notice in result.notices.values():

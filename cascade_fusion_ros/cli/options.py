@@ -4,19 +4,13 @@ import math
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import Any
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.files import read_yaml
 from cascade_fusion_ros.base.images import MAX_SIDE, Size
-from cascade_fusion_ros.base.settings import (
-    DetectorSettings,
-    FusionNodeSettings,
-    PipelineSettings,
-    build,
-    flatten,
-    leaves,
-)
+from cascade_fusion_ros.base.parameters import NODES, Parameters, read_parameters
+
+_OF_PIPELINE = ("model", "device", "calibration", "cameras")
+_OF_DETECTOR = ("weights", "adapter", "distant", "classes", "score_threshold")
 
 
 def assignment(text: str) -> tuple[str, str]:
@@ -40,7 +34,7 @@ def image_size(text: str) -> Size:
 
 
 def add_overwrite(parser: ArgumentParser) -> None:
-    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier output of ours")
 
 
 def add_topics(parser: ArgumentParser) -> None:
@@ -51,17 +45,25 @@ def add_topics(parser: ArgumentParser) -> None:
 
 
 def add_settings(parser: ArgumentParser) -> None:
-    parser.add_argument("--params-file", type=Path, metavar="FILE", help="the fusion node's ROS parameter file")
+    parser.add_argument("--params-file", type=Path, metavar="FILE", help="the nodes' ROS parameter file")
     parser.add_argument(
         "--set", type=assignment, action="append", default=[], metavar="NAME=VALUE",
-        help="any parameter of the fusion node, such as thermal.black_hot=true",
+        help="any parameter of the nodes, such as thermal.black_hot=true",
     )  # fmt: skip
 
 
+def _add_parameter(parser: ArgumentParser, name: str) -> None:
+    field = NODES["fusion_node"][name]
+    parser.add_argument(f"--{name}", help=f"{field.description} Default: {field.default or 'none'}.")
+
+
+def add_cameras(parser: ArgumentParser) -> None:
+    _add_parameter(parser, "cameras")
+
+
 def add_pipeline(parser: ArgumentParser) -> None:
-    for name in ("model", "device", "calibration"):
-        field = PipelineSettings.model_fields[name]
-        parser.add_argument(f"--{name}", help=f"{field.description} Default: {field.default or 'none'}.")
+    for name in _OF_PIPELINE:
+        _add_parameter(parser, name)
     add_settings(parser)
 
 
@@ -70,38 +72,32 @@ def add_detector(parser: ArgumentParser) -> None:
         "--weights", metavar="FILE", help="detect with this YOLOv5 file, or with the downloaded 'yolov5n'"
     )
     parser.add_argument("--adapter", help="auto (night, if the weights are the stock yolov5n), none, or a file")
-    parser.add_argument("--distant", action="store_const", const="always", help="take a second look for distant people")
+    parser.add_argument("--distant", action="store_const", const="always", help="spend more on distant people")
     parser.add_argument("--classes", nargs="+", help="the classes to detect (default: person)")
     parser.add_argument("--score-threshold", type=float, help="the least score to report")
 
 
-def detector_settings(arguments: Namespace, fusion: PipelineSettings) -> DetectorSettings | None:
-    """None without --weights."""
-    if not arguments.weights:
-        return None
-    given = {
-        name: value for name in DetectorSettings.model_fields if (value := getattr(arguments, name, None)) is not None
-    }
-    return build(DetectorSettings, fusion.model_dump(include={"device", "threads", "compile"}) | given)
+def parameters(arguments: Namespace, weights: str | None = None) -> Parameters:
+    """What the nodes would run on, from the parameter file, then --set, then the options that the command has.
+
+    The detector runs if it is given weights, or if the file changes anything of it. `weights` is the command's default.
+    """
+    given = dict(arguments.set)
+    given |= {name: x for name in (*_OF_PIPELINE, *_OF_DETECTOR) if (x := getattr(arguments, name, None)) is not None}
+    tree = Parameters()
+    if arguments.params_file:
+        what = f"parameter in {arguments.params_file}"
+        for node, values in read_parameters(arguments.params_file).items():
+            tree = tree.started_with(node, values, what)
+        if weights is None and "weights" not in given and not tree.changes_the_detector():
+            tree = tree.model_copy(update={"detector": None})
+    if weights is not None and not (tree.detector and tree.detector.weights):
+        given.setdefault("weights", weights)
+    return tree.changed(given)
 
 
-def pipeline_settings(arguments: Namespace) -> PipelineSettings:
-    values = _node_parameters(arguments.params_file) if arguments.params_file else {}
-    values |= dict(arguments.set)
-    values |= {name: value for name in ("model", "device", "calibration") if (value := getattr(arguments, name, None))}
-    return build(FusionNodeSettings, values)
-
-
-def _node_parameters(path: Path) -> dict[str, Any]:
-    """What a ROS parameter file gives the fusion node."""
-    known = dict(leaves(FusionNodeSettings))
-    values, found = {}, False
-    for key, value in flatten(read_yaml(path)).items():
-        node, marker, name = key.partition(".ros__parameters.")
-        own = re.split("[./]", node)[-1] == "fusion_node"
-        found |= bool(marker) and (own or node.endswith("*"))
-        if (own and name != "use_sim_time") or (node.endswith("*") and name in known):
-            values[name] = value
-    if not found:
-        raise InputError(f"{path} has no ros__parameters for fusion_node or /**")
-    return values
+def fusion_parameters(arguments: Namespace) -> Parameters:
+    """The same for a command that detects nothing. A vehicle's file may hold the detector's too."""
+    for name in dict(arguments.set).keys() & NODES["detector_node"].keys() - NODES["fusion_node"].keys():
+        raise InputError(f"{name} is for the detector, which this command does not run")
+    return parameters(arguments).model_copy(update={"detector": None})

@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.settings import FusionSettings, build
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.recordings.opening import open_source
 
@@ -14,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "source",
         type=Path,
         nargs="+",
-        help="a bag, a folder with both cameras, or a visible and a thermal folder or video",
+        help="a bag, a video, a folder with one camera or both, or a visible and a thermal folder or video",
     )
     parser.add_argument(
         "--loop", nargs="?", type=int, const=0, default=1, metavar="TIMES", help="repeat: for ever, or this many times"
@@ -24,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--clock", action="store_true", help="publish /clock, for nodes on simulated time")
     parser.add_argument("--no-wait", action="store_true", help="start without waiting for a subscriber")
     options.add_topics(parser)
+    options.add_cameras(parser)
     parser.add_argument("--ros-args", nargs="...", default=[], help="remappings and the like; must come last")
 
 
@@ -31,7 +33,8 @@ def run(arguments: Namespace) -> None:
     from cascade_fusion_ros.nodes.context import ros_context
     from cascade_fusion_ros.nodes.player import Player
 
-    source = open_source(arguments.source, arguments.fps, (arguments.visible_topic, arguments.thermal_topic))
+    cameras = build(FusionSettings, {"cameras": arguments.cameras or "both"}).cameras
+    source = open_source(arguments.source, arguments.fps, (arguments.visible_topic, arguments.thermal_topic), cameras)
     with closing(source), ros_context(["--ros-args", *arguments.ros_args]), suppress(KeyboardInterrupt):
         player = Player(source, clock=arguments.clock)
         try:

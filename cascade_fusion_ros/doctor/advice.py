@@ -6,27 +6,31 @@ from pathlib import Path
 
 import yaml
 
-from cascade_fusion_ros.base.settings import DetectorSettings, PipelineSettings
-from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
+from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.base.settings import DetectorSettings
+from cascade_fusion_ros.cameras.frames import Camera
 from cascade_fusion_ros.doctor.trial import Trial
 
 _PARAMETERS, _CALIBRATION, _RECORDING = "fusion_params.yaml", "rig.yaml", "rig_bag"
 
 
-def _parameter_file(settings: PipelineSettings) -> str:
+def _parameter_file(parameters: Parameters) -> str:
     """Empty if every parameter is at its default."""
-    values = settings.model_dump(exclude_defaults=True)
-    return yaml.safe_dump({"/**/fusion_node": {"ros__parameters": values}}, allow_unicode=True) if values else ""
+    fusion = parameters.fusion.model_dump(exclude_defaults=True) | parameters.ground.model_dump(exclude_defaults=True)
+    detector = parameters.detector and parameters.detector.model_dump(exclude_defaults=True, exclude={"weights"})
+    nodes = {"/**/fusion_node": fusion, "/**/detector_node": detector}
+    sections = {node: {"ros__parameters": values} for node, values in nodes.items() if values}
+    return yaml.safe_dump(sections, allow_unicode=True, sort_keys=False) if sections else ""
 
 
 def advice(
-    names: Mapping[Camera, str], bag: Path | None, settings: PipelineSettings, trial: Trial,
+    names: Mapping[Camera, str], bag: Path | None, parameters: Parameters, trial: Trial,
     detector: DetectorSettings | None,
 ) -> Iterator[str]:  # fmt: skip
-    """Paragraphs. `settings` has the remedies in it, and `trial` was run with them."""
-    launch = ["ros2", "launch", "cascade_fusion_ros", "fusion.launch.py", *(f"{x}:={names[x]}" for x in CAMERAS)]
-    options = [f"--{camera}-topic={names[camera]}" for camera in CAMERAS]
-    if text := _parameter_file(settings):
+    """Paragraphs. `parameters` has the remedies in it, and `trial` was run with them."""
+    launch = ["ros2", "launch", "cascade_fusion_ros", "fusion.launch.py", *(f"{x}:={names[x]}" for x in names)]
+    options = [f"--{camera}-topic={names[camera]}" for camera in names]
+    if text := _parameter_file(parameters):
         yield f"Save this as {_PARAMETERS}:\n\n{text.rstrip()}"
         launch.append(f"params_file:={_PARAMETERS}")
         options.append(f"--params-file={_PARAMETERS}")
@@ -41,8 +45,9 @@ def advice(
         options.append(f"--calibration={_CALIBRATION}")
 
     if detector:
-        launch += ["detect:=true", *[f"weights:={detector.weights}"] * bool(detector.weights)]
-        launch += [f"device:={detector.device}"] * (detector.device != "auto")
+        launch.append("detect:=true")
+        if detector.weights:
+            launch.append(f"weights:={detector.weights}")
         options.append(f"--weights={detector.weights or 'yolov5n'}")
     yield f"Start the nodes:\n\n{shlex.join(launch)}"
     if bag:

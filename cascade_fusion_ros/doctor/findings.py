@@ -8,15 +8,15 @@ from pathlib import Path
 from statistics import median
 from xml.etree import ElementTree
 
+from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.base.images import size_of
+from cascade_fusion_ros.base.monitor import SILENCE_S, Fault, Level
 from cascade_fusion_ros.cameras.encodings import decode
-from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, Frame, RawImage
-from cascade_fusion_ros.cameras.health import SILENCE_S
+from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, RawImage
 from cascade_fusion_ros.doctor.excerpt import Excerpt
 from cascade_fusion_ros.doctor.trial import Trial
 from cascade_fusion_ros.nodes.environment import large_image_profile, profile_variable
-from cascade_fusion_ros.pipeline.monitor import Fault, Level
 
 Row = tuple[str, str]
 
@@ -48,27 +48,37 @@ def _clock(camera: Camera, frames: list[Frame]) -> str:
 
 
 def cameras(excerpt: Excerpt, qos: Mapping[Camera, str]) -> Iterator[Row]:
-    for camera in CAMERAS:
-        yield camera, f"{excerpt.names[camera]}: {_pictures(excerpt.of(camera))}, QoS {qos[camera] or 'unknown'}"
+    for camera, name in excerpt.names.items():
+        yield camera, f"{name}: {_pictures(excerpt.of(camera))}, QoS {qos[camera] or 'unknown'}"
+    if len(excerpt.names) == 1:
+        yield "cameras", f"{next(iter(excerpt.names))} only, which is taken for the whole rig"
     late = f", from when the second camera began, {excerpt.skipped_s:.1f} s after the first"
-    yield "read", f"{excerpt.frames} frames in {excerpt.seconds:.1f} s" + late * (excerpt.skipped_s > SILENCE_S)
-    if clocks := [_clock(camera, frames) for camera in CAMERAS if (frames := excerpt.of(camera))]:
+    yield "read", f"{excerpt.frames} frames in {excerpt.seconds:.1f} s{late if excerpt.skipped_s > SILENCE_S else ''}"
+    if clocks := [_clock(camera, frames) for camera in excerpt.names if (frames := excerpt.of(camera))]:
         yield "clocks", "; ".join(clocks)
 
 
 def pipeline(trial: Trial) -> Iterator[Row]:
-    monitor, rig, alignment = trial.conversion.monitor, trial.pipeline.rig, trial.pipeline.alignment
+    stages, rig = trial.replay.stages, trial.replay.stages.rig.latest
+    if len(stages.cameras.names) > 1:
+        yield from _pairing(trial)
+    states = stages.cameras.health.states()
+    yield "health", ", ".join(f"{x} {state if stages.monitor.count(x) else 'absent'}" for x, state in states.items())
+    yield "rig", rig.description
+    yield "metres", rig.metres(trial.size)
+    yield "device", f"{stages.parameters.fusion.model} on {stages.fusion.engine.description}"
+
+
+def _pairing(trial: Trial) -> Iterator[Row]:
+    monitor, alignment = trial.replay.monitor, trial.replay.stages.fusion.alignment
     if trial.offset_s is not None:
         yield "offset", f"thermal's clock is {abs(trial.offset_s):.3f} s {'behind' if trial.offset_s >= 0 else 'ahead'}"
-    skew = ", {:.1f} ms apart on average and {:.1f} ms at most".format(*monitor.overall("skew"))
-    yield "pairs", str(trial.paired) + skew * bool(trial.paired)
-    states = trial.pipeline.health.states()
-    yield "health", ", ".join(f"{x} {states[x] if monitor.count(x) else 'absent'}" for x in CAMERAS)
-    yield "rig", rig.description
-    moved = "; thermal is moved by ({:.1f}, {:.1f}) px".format(*alignment.correction_px) * any(alignment.correction_px)
-    yield "alignment", alignment.verdict or ("no misalignment seen" + moved if trial.paired else "not checked")
-    yield "metres", rig.metres
-    yield "device", f"{trial.settings.model} on {trial.pipeline.engine.description}"
+    if not (paired := monitor.count("paired")):
+        yield from (("pairs", "0"), ("alignment", alignment.verdict or "not checked"))
+        return
+    yield "pairs", "{}, {:.1f} ms apart on average and {:.1f} ms at most".format(paired, *monitor.overall("skew"))
+    moved = "; thermal is moved by ({:.1f}, {:.1f}) px".format(*alignment.correction_px)
+    yield "alignment", alignment.verdict or f"no misalignment seen{moved if any(alignment.correction_px) else ''}"
 
 
 def dds(environment: Mapping[str, str]) -> tuple[list[Row], list[Fault]]:
@@ -93,10 +103,10 @@ def dds(environment: Mapping[str, str]) -> tuple[list[Row], list[Fault]]:
             sizes = ElementTree.parse(profile).iterfind(".//{*}segment_size")
             needed = _PROCESSES * max((int(size.text or 0) for size in sizes), default=0)
         except (OSError, ValueError, ElementTree.ParseError) as error:
-            faults.append(Fault("profile", Level.WARN, f"the DDS profile {profile} cannot be read: {error}"))
+            faults.append(Fault(Cause.PROFILE, Level.WARN, f"the DDS profile {profile} cannot be read: {error}"))
     free = shutil.disk_usage(_SHARED_MEMORY).free if os.access(_SHARED_MEMORY, os.W_OK) else 0
     rows.append((str(_SHARED_MEMORY), f"{free >> 20} MB free"))
     if free < needed:
         message = f"two drivers and the nodes need {needed >> 20} MB of {_SHARED_MEMORY}; in Docker, use --ipc=host"
-        faults.append(Fault("shared_memory", Level.WARN, message))
+        faults.append(Fault(Cause.SHARED_MEMORY, Level.WARN, message))
     return rows, faults

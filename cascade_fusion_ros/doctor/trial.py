@@ -3,51 +3,53 @@
 from contextlib import suppress
 from typing import Any
 
+from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError, InputError
-from cascade_fusion_ros.base.settings import PipelineSettings, build, flatten
+from cascade_fusion_ros.base.images import Size, size_of
+from cascade_fusion_ros.base.monitor import Fault, Level
+from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cameras.encodings import decode
-from cascade_fusion_ros.cameras.frames import CAMERAS
 from cascade_fusion_ros.doctor.excerpt import Excerpt
 from cascade_fusion_ros.doctor.telemetry import telemetry_rows
-from cascade_fusion_ros.pipeline.monitor import Fault, Level
-from cascade_fusion_ros.pipeline.pipeline import Pipeline
-from cascade_fusion_ros.recordings.conversion import Conversion
+from cascade_fusion_ros.pipeline.faults import why_nothing_comes_out
+from cascade_fusion_ros.recordings.replay import Replay
 
-_LEAST_PAIRED = 0.2  # of the slower camera's frames; the first ones pair before a fault of the stamps shows
+_LEAST_USED = 0.2  # of the slower camera's frames; the first ones pair before a fault of the stamps shows
 _MOST_TRIALS = 4  # a remedy can uncover the next fault: the stamps, then the byte order
 
 
 class Trial:
-    """`faults` is what went wrong with these settings, and `remedies` the parameters that should mend it."""
+    """`faults` is what went wrong with these parameters, and `remedies` the changes that should mend it."""
 
-    def __init__(self, excerpt: Excerpt, settings: PipelineSettings) -> None:
-        self.settings, self.pipeline = settings, Pipeline.from_settings(settings)
-        self.conversion = Conversion(excerpt, self.pipeline)
-        with suppress(InputError):  # nothing was paired, and the faults say why
-            self.conversion.run(lambda _: None)
-        self.faults = {cause: fault for cause, (_, fault) in self.conversion.faults.items()}
+    def __init__(self, excerpt: Excerpt, parameters: Parameters) -> None:
+        self.replay = replay = Replay(excerpt, parameters.model_copy(update={"detector": None}))
+        self._settings, whole = parameters.fusion, 0
+        self.size: Size | None = None  # of the picture
+        with suppress(InputError):  # nothing came out, and the faults say why
+            for result, _ in replay.results():
+                assert result.fused is not None
+                self.size = size_of(result.fused)
+                whole += not result.capture.failed
+        self.faults = replay.worst_faults()
+        if misfit := replay.stages.rig.latest.misfit(self.size):
+            self.faults[Cause.NO_METRES] = Fault(Cause.NO_METRES, Level.WARN, misfit)
         self.remedies: dict[str, Any] = {}
-        self._starved = self.paired <= _LEAST_PAIRED * min(len(excerpt.of(camera)) for camera in CAMERAS)
+        least_sent = min(len(excerpt.of(camera)) for camera in excerpt.names)
+        self._starved = whole <= _LEAST_USED * least_sent
         self._mend_telemetry(excerpt)
         self._mend_faults()
-        if self._starved and not any(fault.level == Level.ERROR for fault in self.faults.values()):
-            # As in the node: when frames come in and next to nothing goes out, whatever is the matter is an error.
-            self.faults = {cause: fault._replace(level=Level.ERROR) for cause, fault in self.faults.items()}
-            if not self.faults and all(map(excerpt.of, CAMERAS)):
-                self.faults["unpaired"] = self.conversion.stream.intake.unpaired_fault()
-
-    @property
-    def paired(self) -> int:
-        return self.conversion.monitor.count("paired")
+        if self._starved and least_sent and not any(fault.level == Level.ERROR for fault in self.faults.values()):
+            errors = why_nothing_comes_out(list(self.faults.values()), replay.stages.cameras)
+            self.faults = {fault.name: fault for fault in errors}
 
     @property
     def offset_s(self) -> float | None:
         """How far thermal's stamps are behind the visible camera's, if that was measured."""
-        left, sync = self.conversion.stream.intake.pairer.offset.seconds, self.settings.sync
+        left, sync = self.replay.stages.cameras.intake.pairer.offset.seconds, self._settings.sync
         return None if left is None or sync.policy == "arrival" else sync.thermal_offset_s + left
 
     def _mend_telemetry(self, excerpt: Excerpt) -> None:
-        thermal, frames = self.settings.thermal, excerpt.of("thermal")
+        thermal, frames = self._settings.thermal, excerpt.of("thermal")
         if not frames or thermal.crop_top or thermal.crop_bottom:
             return
         with suppress(FrameError):  # the pipeline has reported it
@@ -56,35 +58,31 @@ class Trial:
                 end = "top" if top else "bottom"
                 self.remedies[f"thermal.crop_{end}"] = rows
                 message = f"{excerpt.names['thermal']} seems to have telemetry at the {end}; set thermal.crop_{end}"
-                self.faults["telemetry"] = Fault("telemetry", Level.WARN, f"{message} to {rows}")
+                self.faults[Cause.TELEMETRY] = Fault(Cause.TELEMETRY, Level.WARN, f"{message} to {rows}")
 
     def _mend_faults(self) -> None:
-        monitor, disagree = self.conversion.monitor, self.conversion.stream.intake.pairer.clocks_disagree
+        monitor, disagree = self.replay.monitor, self.replay.stages.cameras.intake.pairer.clocks_disagree
         unstamped = any(
-            f"{camera}_{cause}" in self.faults and monitor.count(f"{camera}_good") < monitor.count(camera) / 2
-            for camera in CAMERAS
-            for cause in ("zero_stamp", "repeated_stamp")
+            fault.cause in (Cause.ZERO_STAMP, Cause.REPEATED_STAMP)
+            and monitor.count(f"{fault.subject}_good") < monitor.count(fault.subject) / 2
+            for fault in self.faults.values()
         )
         if unstamped:
             self.remedies["sync.policy"] = "arrival"
-        elif self.offset_s is not None and ("clock_offset" in self.faults or (self._starved and disagree)):
+        elif self.offset_s is not None and (Cause.CLOCK_OFFSET in self.faults or (self._starved and disagree)):
             self.remedies["sync.thermal_offset_s"] = round(self.offset_s, 3)
-        if "byte_order" in self.faults:
-            self.remedies["thermal.swap_bytes"] = not self.settings.thermal.swap_bytes
+        if Cause.BYTE_ORDER in self.faults:
+            self.remedies["thermal.swap_bytes"] = not self._settings.thermal.swap_bytes
 
 
-def changed(settings: PipelineSettings, values: dict[str, Any]) -> PipelineSettings:
-    return build(type(settings), flatten(settings.model_dump()) | values)
-
-
-def trials(excerpt: Excerpt, settings: PipelineSettings) -> tuple[list[Trial], dict[str, Any]]:
-    """The first has the given settings, and the last has all the remedies, which are returned too."""
+def trials(excerpt: Excerpt, parameters: Parameters) -> tuple[list[Trial], dict[str, Any]]:
+    """The first has the given parameters, and the last has all the remedies, which are returned too."""
     # message_filters' policies exist only in the node, and the nearest stamp stands in for them.
-    if settings.sync.policy in ("approximate", "exact"):
-        skew_s = settings.sync.max_skew_s * (settings.sync.policy != "exact")
-        settings = changed(settings, {"sync.policy": "nearest", "sync.max_skew_s": skew_s})
-    done, remedies = [Trial(excerpt, settings)], dict[str, Any]()
+    if (sync := parameters.fusion.sync).policy in ("approximate", "exact"):
+        skew_s = 0 if sync.policy == "exact" else sync.max_skew_s
+        parameters = parameters.changed({"sync.policy": "nearest", "sync.max_skew_s": skew_s})
+    done, remedies = [Trial(excerpt, parameters)], dict[str, Any]()
     while len(done) < _MOST_TRIALS and (new := {k: v for k, v in done[-1].remedies.items() if k not in remedies}):
         remedies |= new
-        done.append(Trial(excerpt, changed(settings, remedies)))
+        done.append(Trial(excerpt, parameters.changed(remedies)))
     return done, remedies

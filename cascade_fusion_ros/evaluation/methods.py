@@ -16,6 +16,7 @@ from cascade_fusion_ros.datasets.folders import SampleFiles, images_below
 from cascade_fusion_ros.datasets.pairs import Pair, Sample
 from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.inference.engine import Pictures
+from cascade_fusion_ros.pipeline.fusion import Fusion
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 
 CAMERA_ROWS = ("visible", "thermal")
@@ -70,9 +71,11 @@ BASELINES: dict[str, Method] = {
 
 
 def model_method(pipeline: Pipeline, *, enhanced_source: bool) -> Method:
+    fusion = Fusion(pipeline.parameters.fusion, enhanced=True)
+
     def method(_: SampleFiles, sample: Sample) -> Picture:
         pipeline.reset()
-        result = pipeline.fuse(sample.visible, sample.own_thermal, enhanced=True, always=True)
+        result = fusion.fuse(pipeline.cameras.still(sample.visible, sample.own_thermal), pipeline.rig.latest)
         assert result.fused is not None
         return Picture(result.fused, source=result.enhanced if enhanced_source else None, pictures=result.pictures)
 

@@ -20,11 +20,13 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import OK, SECOND, States
 from cascade_fusion_ros.messages.definitions import DEFINITIONS, DETECTIONS
+from cascade_fusion_ros.rig.intrinsics import Intrinsics
 
 IMAGE, COMPRESSED_IMAGE, CAMERA_INFO = (
     f"sensor_msgs/msg/{name}" for name in ("Image", "CompressedImage", "CameraInfo")
 )
 DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
+TRANSFORMS, TEXT = "tf2_msgs/msg/TFMessage", "std_msgs/msg/String"
 HEADER = "std_msgs/msg/Header"
 _NO_PIXELS = np.empty(0, np.uint8)
 
@@ -97,6 +99,27 @@ def detections_bytes(boxes: Sequence[Box], stamp_ns: int, frame_id: str) -> byte
             vision("Detection2D", header, [result], vision("BoundingBox2D", centre, width, height), track)
         )
     return message_bytes(DETECTIONS, header, detections)
+
+
+def read_boxes(message: Any) -> list[Box]:
+    """Of a Detection2DArray, each under its best hypothesis."""
+    boxes = []
+    for detection in message.detections:
+        centre, box = detection.bbox.center.position, detection.bbox
+        across, down = box.size_x / 2, box.size_y / 2
+        for best in sorted((result.hypothesis for result in detection.results), key=lambda x: -x.score)[:1]:
+            boxes.append(
+                Box(best.class_id, centre.x - across, centre.y - down, centre.x + across, centre.y + down, best.score)
+            )
+    return boxes
+
+
+def camera_info_bytes(info: Intrinsics, stamp_ns: int, frame_id: str) -> bytes:
+    (width, height), (left, top, columns, rows) = info.size, info.roi
+    roi = new_message("sensor_msgs/msg/RegionOfInterest", left, top, rows, columns, info.rectify_roi)
+    matrices = (np.array(values, float) for values in (info.d, info.k, info.r, info.p))
+    header = stored_header(stamp_ns, frame_id)
+    return message_bytes(CAMERA_INFO, header, height, width, info.model, *matrices, *info.binning, roi)
 
 
 def cameras_bytes(states: States, stamp_ns: int, frame_id: str) -> bytes:

@@ -18,20 +18,18 @@ from sensor_msgs.msg import Image
 from tqdm import tqdm
 
 from cascade_fusion_ros.base.errors import FusionError
-from cascade_fusion_ros.base.files import staged
 from cascade_fusion_ros.base.images import Size, fit, size_of
-from cascade_fusion_ros.base.settings import PipelineSettings, build
+from cascade_fusion_ros.base.monitor import Monitor
+from cascade_fusion_ros.base.settings import FusionSettings, build
+from cascade_fusion_ros.cameras.capture import Cameras
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, OK, SECOND, Frame, FrameSet, payload_of, stamp_of
-from cascade_fusion_ros.cameras.health import Health
 from cascade_fusion_ros.nodes.context import ros_context, spin_until
 from cascade_fusion_ros.nodes.environment import isolate
 from cascade_fusion_ros.nodes.player import Player
 from cascade_fusion_ros.nodes.processes import node_command, running
 from cascade_fusion_ros.pipeline.drawing import operator_view, side_by_side
-from cascade_fusion_ros.pipeline.intake import Intake
-from cascade_fusion_ros.pipeline.monitor import Monitor
-from cascade_fusion_ros.recordings.source import Info, Source, Transforms
+from cascade_fusion_ros.recordings.source import RigMessage, Source
 from cascade_fusion_ros.recordings.video import VideoWriter
 
 _PANEL_SIDE = 640
@@ -71,8 +69,9 @@ class _Recorder(Node):
             del self._pending[min(self._pending)]
 
     def _write(self, parts: dict[str, Any], stamp_ns: int) -> None:
-        failed = {status.name: status.message for status in parts["states"].status if status.message != OK}
-        views = {x + self._note: None if x in failed else decode(payload_of(parts[x])) for x in CAMERAS}
+        states = {status.name: status.message for status in parts["states"].status}
+        failed = {camera: state for camera, state in states.items() if state != OK}
+        views = {x + self._note: None if x in failed else decode(payload_of(parts[x])) for x in states}
         fused = decode(payload_of(parts["fused"]))
         views["fused"] = fused if self._detecting else operator_view(fused, None, None, None, failed)
         self._size = self._size or fit(size_of(fused), _PANEL_SIDE)
@@ -93,12 +92,11 @@ class _Paced(Source):
         self.names = source.names
         self.wait_for: Callable[[int], None] = lambda _: None
 
-    def rig_messages(self) -> list[Info | Transforms]:
+    def rig_messages(self) -> list[RigMessage]:
         return self._source.rig_messages()
 
-    def items(self) -> Iterator[Frame | Info]:
-        settings = build(PipelineSettings, _PAIRING)
-        intake = Intake(settings, Health(settings.faults.timeout_s), Monitor(), self.names)
+    def items(self) -> Iterator[Frame | RigMessage]:
+        intake = Cameras(build(FusionSettings, _PAIRING), self.names, Monitor()).intake
         first_ns, due = None, list[FrameSet]()
         for item in self._source.items():
             if isinstance(item, Frame):
@@ -133,7 +131,7 @@ def run_demo(source: Source, seconds: float | None, output: Path, parameters: di
     isolate()
     detecting = "weights" in parameters
     command = node_command("fusion_detector_nodes" if detecting else "fusion_node", **parameters, **_PAIRING)
-    with staged(output) as draft, VideoWriter(draft) as writer, ros_context(), ExitStack() as stack:
+    with VideoWriter(output) as writer, ros_context(), ExitStack() as stack:
         nodes = stack.enter_context(running(command, stack.enter_context(_node_log())))
         recorder, paced = _Recorder(writer, note, detecting=detecting), _Paced(source, seconds)
         stack.callback(recorder.destroy_node)
@@ -159,7 +157,7 @@ def run_demo(source: Source, seconds: float | None, output: Path, parameters: di
             raise FusionError(f"the nodes did not start within {_START_TIMEOUT_S:.0f} s")
         player.wait_for_listener()
 
-        total = source.frames // 2 if source.frames and not (seconds or source.stamped) else None
+        total = source.frames // len(source.names) if source.frames and not (seconds or source.stamped) else None
         progress = stack.enter_context(tqdm(total=total, unit="frame", leave=False))
         patience_s = _FRAME_S
 

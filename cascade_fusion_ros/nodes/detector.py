@@ -1,149 +1,121 @@
-"""detector_node: beside fusion in one process, or alone on any image topic."""
+"""detector_node: the third stage, beside fusion in one process, or alone on any image topic."""
 
+import threading
 import time
-from functools import partial
 from typing import Any
 
 import numpy as np
-from sensor_msgs.msg import Image, PointCloud2
-from vision_msgs.msg import Detection2DArray, Detection3DArray
-from visualization_msgs.msg import MarkerArray
 
 from cascade_fusion_ros.base.errors import FrameError
-from cascade_fusion_ros.base.images import size_of
-from cascade_fusion_ros.base.settings import DetectorNodeSettings, GroundSettings, PipelineSettings, build
-from cascade_fusion_ros.cameras.depth import BitDepth
+from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.base.settings import DetectorSettings
+from cascade_fusion_ros.cameras.capture import Cameras
 from cascade_fusion_ros.cameras.encodings import decode
-from cascade_fusion_ros.cameras.frames import SECOND, Frame, frame_of
-from cascade_fusion_ros.cameras.pixels import as_visible
-from cascade_fusion_ros.cameras.preparing import in_range
+from cascade_fusion_ros.cameras.frames import SECOND, Frame, Header, frame_of
 from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.inference.engine import Pictures
-from cascade_fusion_ros.messages.tracks import markers_bytes, points_bytes, tracks_bytes
-from cascade_fusion_ros.messages.wire import detections_bytes, image_bytes
-from cascade_fusion_ros.nodes.base import ImageNode
-from cascade_fusion_ros.nodes.fusion import FusionNode
-from cascade_fusion_ros.nodes.inputs import Handover, Input
-from cascade_fusion_ros.nodes.rig_inputs import RigInputs
+from cascade_fusion_ros.messages.outputs import OF_DETECTOR
+from cascade_fusion_ros.nodes.base import StageNode
+from cascade_fusion_ros.nodes.inputs import Input
+from cascade_fusion_ros.nodes.parameters import Vehicle
+from cascade_fusion_ros.nodes.upstream import Upstream
+from cascade_fusion_ros.nodes.worker import Slot
+from cascade_fusion_ros.pipeline.faults import Watched
+from cascade_fusion_ros.pipeline.fusion import Fused, expected_sizes
 from cascade_fusion_ros.pipeline.perception import Perception
 from cascade_fusion_ros.pipeline.result import Result
-from cascade_fusion_ros.pipeline.stream import Stamped
-from cascade_fusion_ros.rig.state import RigMessages, RigState
 
-FIXED = (
-    "weights",
-    "adapter",
-    "device",
-    "threads",
-    "compile",
-    "input_size",
-    "distant",
-    "autostart",
-    "output.reliability",
-)
+FIXED = ("weights", "adapter", "device", "threads", "compile", "input_size", "distant")
 
 
-class DetectorNode(ImageNode[DetectorNodeSettings]):
+def _settings(parameters: Parameters) -> DetectorSettings:
+    assert parameters.detector
+    return parameters.detector
+
+
+class DetectorNode(StageNode):
+    """It takes what a fusion node in this process puts into `pictures`."""
+
     _perception: Perception
 
-    def __init__(self, fusion: FusionNode | None = None) -> None:
-        super().__init__("detector_node", DetectorNodeSettings, FIXED)
-        output = partial(self.output, settings=self.settings.output)
-        self._detections, self._drawn = output(Detection2DArray, "detections"), output(Image, "detections/image")
-        self._tracks = output(Detection3DArray, "tracks")
-        self._on_demand = [
-            (output(MarkerArray, "tracks/markers"), markers_bytes),
-            (output(PointCloud2, "tracks/points"), points_bytes),
-        ]
-        self._fusion, self._rig_messages, self._depth = fusion, RigMessages(), BitDepth()
-        self._topic = self.resolve_topic_name("fused/image")
-        self.change(self.settings)
-        self.begin(autostart=self.settings.autostart)
+    def __init__(self, vehicle: Vehicle, pictures: Slot[Any]) -> None:
+        super().__init__("detector_node", vehicle, FIXED, OF_DETECTOR, pictures)
+        self._busy = threading.Lock()  # held for a frame, so that settings change between frames
 
     def load(self) -> None:
-        self.get_logger().info("loading; on a CPU, a new .pt file is converted first, which takes some seconds")
-        self._perception = Perception(self.settings)
-        detector = self._perception.detector
-        detector.detect(np.zeros((480, 640, 3), np.uint8))
-        self._perception.warm_up()
-        self.model = detector.weights.name + (f" with {detector.adapter.stem}" if detector.adapter else "")
-        self.runner = detector.backend
+        self._perception, rig = Perception(_settings(self.vehicle.parameters)), self.vehicle.rig.latest
+        width, height = size = expected_sizes(rig)[0]
+        self._perception.warm_up(Pictures(np.zeros((height, width, 3), np.uint8)), rig.view(size))
 
     def unload(self) -> None:
-        self.runner = None
         self.__dict__.pop("_perception", None)
 
     def start(self) -> None:
-        self._perception.tracker.reset()
-        if self._fusion:
-            self.inputs["input"] = Handover()
-            self.work_with(self._beside_fusion)
-            self._fusion.wants_enhanced, self._fusion.hand_over = bool(self._perception.detector.adapter), self._take
-        else:
-            self.rig_inputs = RigInputs(self, self.monitor, self._rig_messages, {"visible": info_topic(self._topic)})
-            self.inputs["input"] = Input(
-                self, self.monitor, "fused/image", self._on_image, self.settings.input, "input"
-            )
-            self.work_with(self._alone)
+        self._perception.following.keeper.reset()
+        self.inputs["input"] = None
+        self.work_with(lambda fused: self.publish(self._perceive(fused)))
 
-    def stop(self) -> None:
-        if self._fusion:
-            self._fusion.wants_enhanced, self._fusion.hand_over = False, None
-        super().stop()
+    def _perceive(self, fused: Fused) -> Result:
+        with self._busy:
+            return self._perception.perceive(fused)
 
-    def change(self, settings: DetectorNodeSettings) -> None:
+    def change(self, parameters: Parameters) -> None:
+        settings, before = _settings(parameters), _settings(self.vehicle.parameters)
         if self.loaded:
-            self._perception.change(settings)
-            self.runner = self._perception.detector.backend
-        ground = settings.model_dump(include=set(GroundSettings.model_fields), exclude_defaults=True)
-        if self._fusion:
-            self._fusion.share_ground(ground)
-        else:
-            own = build(PipelineSettings, ground | {"visible.lens": settings.input.lens})
-            self._rig = self._rig_messages.serve(RigState(own, topics={"visible": self._topic}))
-        for source in self.inputs.values():
-            source.settings = settings.input
+            with self._busy:
+                self._perception.change(settings)
+        elif (settings.classes, settings.mask) != (before.classes, before.mask):
+            Perception(settings)  # only the files can tell whether these are good
 
-    def follow_graph(self) -> None:
-        super().follow_graph()
-        if self.rig_inputs:
-            self.rig_inputs.follow(self._rig, self._rig.metres)
+    def model(self) -> dict[str, str]:
+        return {"model": self._perception.detector.model_name, "device": self._perception.detector.description}
 
-    def _take(self, job: Stamped | Frame) -> None:
-        self.monitor.record("input")
-        self.offer([job])
+    def rig_description(self) -> str:
+        return self.vehicle.rig.latest.metres(self._perception.following.size)
+
+    def watched(self) -> Watched:
+        return super().watched()._replace(perception=self._perception, following=self._perception.following)
+
+
+class LoneDetectorNode(DetectorNode):
+    """Its input is a rig of one camera, which is judged as any other."""
+
+    _cameras: Cameras
+    _upstream: Upstream
+
+    def __init__(self, vehicle: Vehicle) -> None:
+        super().__init__(vehicle, Slot[Frame]())
+        self._topic = self.resolve_topic_name("fused/image")
+        self._cameras = Cameras(vehicle.parameters.fusion, {"visible": self._topic}, self.monitor)
+
+    def start(self) -> None:
+        self._cameras.reset()
+        self.vehicle.rig.add_image("visible", self._topic, "")
+        self.rig_inputs = self._upstream = Upstream(self, self.monitor, self.vehicle.rig, info_topic(self._topic))
+        settings = _settings(self.vehicle.parameters).input
+        self.inputs["input"] = Input(self, self.monitor, "fused/image", self._on_image, settings, "input")
+        self.work_with(self._work)
+
+    def change(self, parameters: Parameters) -> None:
+        super().change(parameters)
+        with self._busy:
+            self._cameras.change(parameters.fusion)
+        for source in filter(None, self.inputs.values()):
+            source.change(_settings(parameters).input)
 
     def _on_image(self, message: Any) -> None:
-        self._rig_messages.add_frame_id("visible", message.header.frame_id)
-        self._take(frame_of("visible", message, time.monotonic_ns()))
+        self.vehicle.rig.add_image("visible", self._topic, message.header.frame_id)
+        self.slot.put([frame_of("visible", message, time.monotonic_ns())])
 
-    def _beside_fusion(self, stamped: Stamped) -> None:
-        self._detect(stamped.result, stamped.stamp_ns, stamped.frame_id, stamped.frames.arrival_ns)
-
-    def _alone(self, frame: Frame) -> None:
+    def _work(self, frame: Frame) -> None:
+        header, rig = Header(frame.stamp_ns, frame.frame_id, frame.arrival_ns), self.vehicle.rig.at(frame.stamp_ns)
         try:
-            image = as_visible(decode(frame.payload))
+            time_s = (frame.stamp_ns or frame.arrival_ns) / SECOND
+            capture = self._cameras.capture(decode(frame.payload), None, time_s, rig.pose, header)
         except FrameError as error:
-            self.monitor.drop(f"input_{error.cause}", f"dropped a frame of {self._topic}: {error}")
+            self.monitor.drop_frame(error, "input", self._topic)
             return
-        image, rig = in_range(image, self._depth.white(image)), self._rig
-        time_s = (frame.stamp_ns or frame.arrival_ns) / SECOND
-        result = Result({}, time_s, image, view=rig.view(size_of(image)), base=rig.base, pictures=Pictures(image))
-        self._detect(result, frame.stamp_ns, frame.frame_id, frame.arrival_ns)
+        self.publish(self._upstream.with_cameras(self._perceive(Fused.of_one_image(capture, rig))))
 
-    def _detect(self, result: Result, stamp_ns: int, frame_id: str, arrival_ns: int) -> None:
-        self._perception.add_to(result)
-        assert result.detections is not None
-        self._detections.publish(detections_bytes(result.detections, stamp_ns, frame_id))
-        self.published(arrival_ns, stamp_ns)
-        if (tracks := result.placed_tracks) is not None:
-            self._tracks.publish(tracks_bytes(tracks, stamp_ns, result.base.frame))
-            for publisher, write in self._on_demand:
-                if publisher.get_subscription_count():
-                    publisher.publish(write(tracks, stamp_ns, result.base.frame))
-        preview = self._fusion.preview if self._fusion and self._fusion.preview.watched else None
-        if preview or self._drawn.get_subscription_count():
-            picture = result.drawn()
-            self._drawn.publish(image_bytes(picture, stamp_ns, frame_id))
-            if preview:
-                preview.show_detections(picture)
+    def watched(self) -> Watched:
+        return super().watched()._replace(cameras=self._cameras)

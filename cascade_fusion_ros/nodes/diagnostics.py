@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
-from cascade_fusion_ros.pipeline.monitor import Fault, Level
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.monitor import Fault, Level
 
 _PERIOD_S = 1.0
 _LOG_PERIOD_S = 5.0
@@ -23,7 +24,7 @@ class Reporter:
 
     def update(self, faults: list[Fault], values: Callable[[], Mapping[str, object]]) -> None:
         """Publish once a second, and at once when the set of faults changes."""
-        now, state = time.monotonic(), {(fault.cause, fault.level) for fault in faults}
+        now, state = time.monotonic(), {(fault.name, fault.level) for fault in faults}
         if state == self._state and now < self._due:
             return
         if now >= self._due:
@@ -36,7 +37,7 @@ class Reporter:
             hardware_id=self._node.get_fully_qualified_name(),
             message=" | ".join(fault.message for fault in faults) or "ok",
         )
-        figures = {"faults": ",".join(fault.cause for fault in faults), **values()}
+        figures = {"faults": ",".join(fault.name for fault in faults), **values()}
         status.values = [KeyValue(key=key, value=_text(value)) for key, value in figures.items()]
         message = DiagnosticArray(status=[status])
         message.header.stamp = self._node.get_clock().now().to_msg()
@@ -50,10 +51,10 @@ class Reporter:
             self._needs_all_clear = False
         for fault in faults:
             if (
-                fault.cause not in ("starting", "inactive", "refused")
-                and now - self._logged.get(fault[:2], -_LOG_PERIOD_S) >= _LOG_PERIOD_S
+                fault.cause not in (Cause.STARTING, Cause.INACTIVE, Cause.REFUSED)
+                and now - self._logged.get((fault.name, fault.level), -_LOG_PERIOD_S) >= _LOG_PERIOD_S
             ):
-                self._logged[fault[:2]], self._needs_all_clear = now, True
+                self._logged[fault.name, fault.level], self._needs_all_clear = now, True
                 # rclpy ties a severity to each calling line.
                 if fault.level == Level.ERROR:
                     logger.error(fault.message)

@@ -1,140 +1,135 @@
-"""fusion_node."""
+"""fusion_node: the first two stages."""
 
-import copy
 import threading
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-from diagnostic_msgs.msg import DiagnosticArray
-from sensor_msgs.msg import CameraInfo, Image
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from std_msgs.msg import String
 
-from cascade_fusion_ros.base.images import size_of
-from cascade_fusion_ros.base.settings import FusionNodeSettings
-from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, FrameSet, frame_of
-from cascade_fusion_ros.messages.wire import cameras_bytes, image_bytes
-from cascade_fusion_ros.nodes.base import ImageNode
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.cameras.capture import Cameras, check_encodings
+from cascade_fusion_ros.cameras.frames import Camera, FrameSet, cameras_of, frame_of
+from cascade_fusion_ros.messages.outputs import OF_FUSION
+from cascade_fusion_ros.nodes.base import StageNode
 from cascade_fusion_ros.nodes.filters import make_matcher
 from cascade_fusion_ros.nodes.inputs import Input
-from cascade_fusion_ros.nodes.messages import make_header
-from cascade_fusion_ros.nodes.preview import Preview
+from cascade_fusion_ros.nodes.parameters import Vehicle
+from cascade_fusion_ros.nodes.preview import Mosaic
 from cascade_fusion_ros.nodes.rig_inputs import RigInputs
-from cascade_fusion_ros.pipeline.monitor import Fault
-from cascade_fusion_ros.pipeline.pipeline import Pipeline
-from cascade_fusion_ros.pipeline.stream import Stamped, Stream
-from cascade_fusion_ros.rig.camera_info import fit_camera_info
-from cascade_fusion_ros.rig.state import RigState
+from cascade_fusion_ros.nodes.worker import Slot
+from cascade_fusion_ros.pipeline.faults import Watched, cannot_fuse
+from cascade_fusion_ros.pipeline.fusion import Fused, Fusion
+from cascade_fusion_ros.pipeline.result import Result
 
-FIXED = ("model", "device", "threads", "compile", "autostart", "output.reliability")
+FIXED = ("cameras", "model", "device", "threads", "compile")
 
 
-class FusionNode(ImageNode[FusionNodeSettings]):
-    _stream: Stream
+class FusionNode(StageNode):
+    _cameras: Cameras
+    _fusion: Fusion
 
-    def __init__(self) -> None:
-        super().__init__("fusion_node", FusionNodeSettings, FIXED)
-        output = partial(self.output, settings=self.settings.output)
-        self._fused, self._enhanced = output(Image, "fused/image"), output(Image, "enhanced/image")
-        self._fused_info = output(CameraInfo, "fused/camera_info")
-        self._cameras = output(DiagnosticArray, "fused/cameras")
-        self.preview = Preview(self, output)
+    def __init__(self, vehicle: Vehicle, pictures: Slot[Fused]) -> None:
+        """`pictures` leads to a detector in this process, if there is one."""
+        super().__init__("fusion_node", vehicle, FIXED, OF_FUSION, Slot[FrameSet]())
+        check_encodings(vehicle.parameters.fusion)
+        self._pictures, self._mosaic = pictures, Mosaic(self, self.output)
+        kept = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._mounting, self._told = self.create_publisher(String, "fused/mounting", kept), ""
         self._busy = threading.Lock()  # held for a frame, so that settings change between frames
-        self._ground: dict[str, Any] = {}
-        # A detector in this process sets these.
-        self.hand_over: Callable[[Stamped], None] | None = None
-        self.wants_enhanced = False
-        self.begin(autostart=self.settings.autostart)
 
     def load(self) -> None:
-        pipeline = Pipeline.from_settings(self.settings.model_copy(update=self._ground))
-        names = {camera: self.resolve_topic_name(f"{camera}/image_raw") for camera in CAMERAS}
-        self._stream = Stream(pipeline, self.monitor, names, make_matcher)
+        settings = self.vehicle.parameters.fusion
+        names = {camera: self.resolve_topic_name(f"{camera}/image_raw") for camera in cameras_of(settings.cameras)}
+        self._cameras = Cameras(settings, names, self.monitor, make_matcher)
+        self._fusion = Fusion(settings, enhanced=True)
         self.get_logger().info("warming up; a first start compiles for some seconds")
-        pipeline.warm_up()
-        self.model, self.runner = self.settings.model, pipeline.engine
+        self._fusion.warm_up(self.vehicle.rig.latest)
 
     def unload(self) -> None:
-        self.runner = None
-        self.__dict__.pop("_stream", None)
+        for stage in ("_cameras", "_fusion"):
+            self.__dict__.pop(stage, None)
 
     def start(self) -> None:
-        self._stream.reset()
-        topics = {camera: f"{camera}/camera_info" for camera in CAMERAS}
-        self.rig_inputs = RigInputs(self, self.monitor, self._stream.rig_messages, topics)
-        for camera in CAMERAS:
+        self._cameras.reset()
+        self._fusion.alignment.reset()
+        self._tell_mounting()
+        names, settings = self._cameras.names, self._cameras.settings
+        self.rig_inputs = RigInputs(self, self.monitor, self.vehicle.rig, {x: f"{x}/camera_info" for x in names})
+        for camera, name in names.items():
+            self.vehicle.rig.add_image(camera, name, "")
             topic, callback = f"{camera}/image_raw", partial(self._on_image, camera)
-            self.inputs[camera] = Input(self, self.monitor, topic, callback, getattr(self.settings, camera), camera)
-        self.work_with(self._fuse)
+            self.inputs[camera] = Input(self, self.monitor, topic, callback, getattr(settings, camera), camera)
+        self.work_with(self._work)
 
     def stop(self) -> None:
         super().stop()
-        self.preview.follow(wanted=False)
+        self._mosaic.close()
 
-    def change(self, settings: FusionNodeSettings) -> None:
-        if not self.loaded:
-            RigState(settings)  # this refuses a bad calibration
-            return
-        with self._busy:
-            self._stream.change(settings.model_copy(update=self._ground))
+    def change(self, parameters: Parameters) -> None:
+        settings = parameters.fusion
+        check_encodings(settings)
+        make_matcher(settings.sync)  # this refuses a policy whose package is not installed
+        if self.loaded:
+            with self._busy:
+                self._cameras.change(settings)
+                self._fusion.change(settings)
         for camera, source in self.inputs.items():
-            source.settings = getattr(settings, camera)
-
-    def share_ground(self, values: dict[str, Any]) -> None:
-        """Take what the detector beside us was told about the ground."""
-        if values != self._ground:
-            self._ground = values
-            self.change(self.settings)
+            assert source
+            source.change(getattr(settings, camera))
 
     def _on_image(self, camera: Camera, message: Any) -> None:
-        self.offer(self._stream.add(frame_of(camera, message, time.monotonic_ns(), self.get_clock().now().nanoseconds)))
+        frame = frame_of(camera, message, time.monotonic_ns(), self.get_clock().now().nanoseconds)
+        self.vehicle.rig.add_image(camera, self._cameras.names[camera], frame.frame_id)
+        self.slot.put(self._cameras.intake.add(frame))
 
-    def _fuse(self, frames: FrameSet) -> None:
-        watched = self._enhanced.get_subscription_count() > 0
+    def _work(self, frames: FrameSet) -> None:
         with self._busy:
-            stamped = self._stream.fuse(frames, enhanced=watched or self.wants_enhanced, borrow=True)
-        if stamped is None:
-            return
-        result, fused, stamp_ns, frame_id, _ = stamped
-        self._fused.publish(image_bytes(fused, stamp_ns, frame_id))
-        self._cameras.publish(cameras_bytes(result.cameras, stamp_ns, frame_id))
-        self.published(frames.arrival_ns, stamp_ns)
-        if hand_over := self.hand_over:
-            result.fused = np.require(fused, requirements="W")  # this copies a borrowed picture
-            hand_over(stamped._replace(result=copy.copy(result), fused=result.fused))
-        if info := self._stream.rig_messages.info("visible"):
-            self._fused_info.publish(fit_camera_info(copy.copy(info), make_header(stamp_ns, frame_id), size_of(fused)))
-        if watched and (enhanced := result.enhanced) is not None:
-            self._enhanced.publish(image_bytes(enhanced, stamp_ns, frame_id))
-        self.preview.publish(stamped)
-        self._stream.pipeline.check_alignment(result)
+            rig = self.vehicle.rig.at(frames.header.stamp_ns)
+            if not (capture := self._cameras.receive(frames, rig.pose)):
+                return
+            try:
+                fused = self._fusion.fuse(capture, rig)
+            except FrameError as error:
+                self.monitor.drop(cannot_fuse(error, self._cameras, rig))
+                return
+        if fused.fused is not None:
+            self._pictures.put([fused])
+            self.publish(result := Result.of(fused))
+            self._mosaic.publish(result)
+            self._fusion.check_alignment(fused)
 
     def poll(self) -> None:
-        self.offer(self._stream.intake.poll(time.monotonic_ns()))
+        self.slot.put(self._cameras.intake.poll(time.monotonic_ns()))
 
     def follow_graph(self) -> None:
         super().follow_graph()
-        rig = self._stream.pipeline.rig
-        assert self.rig_inputs
-        self.rig_inputs.follow(rig, rig.description + f"; {rig.metres}" * bool(self.hand_over))
-        self.preview.follow(wanted=not self.hand_over)
+        self._mosaic.follow()
+        self._tell_mounting()
 
-    def faults(self) -> list[Fault]:
-        return self._stream.faults()
+    def _tell_mounting(self) -> None:
+        """A detector in another process then places people as one in this process would."""
+        if (text := self.vehicle.rig.mounting.model_dump_json(exclude_defaults=True)) != self._told:
+            self._told = text
+            self._mounting.publish(String(data=text))
 
-    def unexplained(self) -> list[Fault]:
-        return [self._stream.intake.unpaired_fault()]
+    def model(self) -> dict[str, str]:
+        return {"model": self._cameras.settings.model, "device": self._fusion.engine.description}
+
+    def watched(self) -> Watched:
+        return super().watched()._replace(cameras=self._cameras, fusion=self._fusion)
 
     def values(self) -> dict[str, object]:
-        intake, pipeline = self._stream.intake, self._stream.pipeline
-        offset, (x, y) = intake.pairer.offset.seconds, pipeline.alignment.correction_px
+        intake = self._cameras.intake
+        offset, (x, y) = intake.pairer.offset.seconds, self._fusion.alignment.correction_px
         return super().values() | {
             "skew_ms": self.monitor.typical("skew"),
             "clock_offset_ms": None if offset is None else 1000 * offset,
             "time_jumps": intake.pairer.jumps,
-            **{f"unpaired_{camera}": intake.unpaired(camera) for camera in CAMERAS},
-            "rig": pipeline.rig.description,
+            **{f"unpaired_{camera}": intake.unpaired(camera) for camera in self._cameras.names},
+            "rig": self.rig_description(),
             "correction_x_px": x,
             "correction_y_px": y,
         }

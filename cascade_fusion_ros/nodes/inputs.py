@@ -6,54 +6,38 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
+from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError
-from cascade_fusion_ros.base.settings import InputSettings
-from cascade_fusion_ros.messages.wire import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, read_message
+from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
+from cascade_fusion_ros.base.settings import TopicSettings
+from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE, read_message
+from cascade_fusion_ros.nodes.messages import installed_type
 from cascade_fusion_ros.nodes.qos import subscription_options
-from cascade_fusion_ros.pipeline.monitor import Monitor
 
-_TYPES = {IMAGE: Image, COMPRESSED_IMAGE: CompressedImage, CAMERA_INFO: CameraInfo}
-_TRANSPORTS = {"auto": [Image, CompressedImage], "raw": [Image], "compressed": [CompressedImage]}
-
-
-class Handover:
-    """The detector's input when fusion runs in the same process."""
-
-    topic, settings = "fusion_node's pictures", InputSettings()
-
-    def follow(self) -> None:
-        """There is no publisher to follow."""
-
-    def close(self) -> None:
-        """Nor is there a subscription."""
-
-    def explain_silence(self) -> tuple[str, str]:
-        return "no_frames", "no frames from fusion_node; its diagnostics say why"
+_TRANSPORTS = {"auto": [IMAGE, COMPRESSED_IMAGE], "raw": [IMAGE], "compressed": [COMPRESSED_IMAGE]}
 
 
 class Input:
-    """Images reach the callback as `wire` reads them, and any other `kind` as a ROS message."""
+    """Messages reach the callback as `wire` reads them. Without a `kind`, they are images by either transport.
+
+    `group` is the name of its settings, and of its frames in the monitor.
+    """
 
     def __init__(
-        self,
-        node: Node,
-        monitor: Monitor,
-        topic: str,
-        callback: Callable[[Any], None],
-        settings: InputSettings,
-        group: str,
-        kind: Any = None,
-    ) -> None:
-        self._node, self._callback, self.settings, self._group = node, callback, settings, group
-        self._monitor, self._raw = monitor, kind is None
-        self._kind = kind
+        self, node: Node, monitor: Monitor, topic: str, callback: Callable[[Any], None], settings: TopicSettings,
+        group: str, kind: str | None = None,
+    ) -> None:  # fmt: skip
+        self._node, self._monitor, self._callback, self._settings = node, monitor, callback, settings
+        self._group, self._kind = group, kind
         self._declared, self.topic = topic, node.resolve_topic_name(topic)
         self._subscription: Any = None
         self._scout: Any = None
-        self._state: tuple[str, Any, str, bool] | None = None
+        self._state: tuple[str, str, str, bool] | None = None
         self.follow()
+
+    def change(self, settings: TopicSettings) -> None:
+        self._settings = settings
 
     def _publishers(self, topic: str) -> list[Any]:
         return list(self._node.get_publishers_info_by_topic(topic))
@@ -64,45 +48,46 @@ class Input:
         A reliable reader gets nothing from a best-effort writer, and a best-effort reader loses
         most large frames from a reliable one.
         """
-        kinds = [self._kind] if self._kind else _TRANSPORTS[self.settings.transport]
+        kinds = [self._kind] if self._kind else _TRANSPORTS[getattr(self._settings, "transport", "auto")]
         offers = (
             (topic, kind, matching)
             for topic in (self.topic, f"{self.topic}/compressed")
             for publishers in [self._publishers(topic)]
             for kind in kinds
-            if (matching := [info for info in publishers if _TYPES.get(info.topic_type) is kind])
+            if (matching := [info for info in publishers if info.topic_type == kind])
         )
         topic, kind, publishers = next(offers, (self.topic, kinds[0], []))
-        reliability: str = self.settings.reliability
+        reliability: str = self._settings.reliability
         if reliability == "auto":
             lossy = any(info.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for info in publishers)
             reliability = "best_effort" if lossy else "reliable"
         # A CameraInfo may have been sent once, for all readers to come.
         kept = (info.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for info in publishers)
         state = topic, kind, reliability, bool(self._kind and publishers and all(kept))
-        self._scout_for(not publishers and CompressedImage in kinds and not topic.endswith("/compressed"))
+        self._scout_for(not publishers and COMPRESSED_IMAGE in kinds and not topic.endswith("/compressed"))
         if self._subscription and (self._state == state or not publishers):
             return
         if self._subscription:
             self._node.destroy_subscription(self._subscription)
             self._subscription = None
-            if self._state and self._state[1] is not kind and self._state[0] == topic:
+            if self._state and self._state[1] != kind and self._state[0] == topic:
                 return  # DDS keeps the topic's old type until the executor lets go of the reader
         if self._state:
-            self._node.get_logger().info(f"reading {topic} as {kind.__name__}, {reliability}")
+            self._node.get_logger().info(f"reading {topic} as {kind.rpartition('/')[2]}, {reliability}")
         self._subscription, self._state = self._subscribe(*state), state
 
-    def _subscribe(self, topic: str, kind: Any, reliability: str, kept: bool) -> Any:
+    def _subscribe(self, topic: str, kind: str, reliability: str, kept: bool) -> Any:
         name = self._declared if topic == self.topic else topic
         durability = DurabilityPolicy.TRANSIENT_LOCAL if kept else DurabilityPolicy.VOLATILE
-        callback = partial(self._on_bytes, f"sensor_msgs/msg/{kind.__name__}") if self._raw else self._callback
         options = subscription_options(self._node, name, reliability, durability=durability)
-        return self._node.create_subscription(kind, name, callback, raw=self._raw, **options)
+        return self._node.create_subscription(
+            installed_type(kind), name, partial(self._on_bytes, kind), raw=True, **options
+        )
 
     def _scout_for(self, wanted: bool) -> None:
         """A discovery server tells a node only of the topics that it subscribes to."""
         if wanted and not self._scout:
-            self._scout = self._subscribe(f"{self.topic}/compressed", CompressedImage, "best_effort", False)
+            self._scout = self._subscribe(f"{self.topic}/compressed", COMPRESSED_IMAGE, "best_effort", False)
         elif self._scout and not wanted:
             self._node.destroy_subscription(self._scout)
             self._scout = None
@@ -117,39 +102,42 @@ class Input:
         try:
             message = read_message(data, type_name)
         except FrameError as error:
-            self._monitor.drop(f"{self._group}_{error.cause}", f"dropped a frame of {self.topic}: {error}")
+            self._monitor.drop_frame(error, self._group, self.topic)
         else:
             self._callback(message)
 
-    def explain_silence(self) -> tuple[str, str]:
-        """A cause, and a message with the remedy."""
+    def explain_silence(self) -> Fault:
+        cause, message = self._why_silent()
+        return Fault(cause, Level.ERROR, message, self._group)
+
+    def _why_silent(self) -> tuple[Cause, str]:
         assert self._state
         topic, kind = self._state[:2]
         reliable = self._subscription and self._subscription.qos_profile.reliability == ReliabilityPolicy.RELIABLE
         publishers = self._publishers(topic)
-        matching = [info for info in publishers if _TYPES.get(info.topic_type) is kind]
+        matching = [info for info in publishers if info.topic_type == kind]
         if not publishers:
             others = [
                 name for name, types in self._node.get_topic_names_and_types() if self._is_other_camera(name, types)
             ]
             hint = f" (image topics now: {', '.join(others[:6])})" if others else ""
-            return "no_publisher", f"no publisher on {topic}; start its driver, or remap {self._declared}{hint}"
+            return Cause.NO_PUBLISHER, f"no publisher on {topic}; start its driver, or remap {self._declared}{hint}"
         if not matching:
-            return "wrong_type", (
-                f"wrong type: {topic} carries {publishers[0].topic_type}, not sensor_msgs/msg/{kind.__name__}; "
+            return Cause.WRONG_TYPE, (
+                f"wrong type: {topic} carries {publishers[0].topic_type}, not {kind}; "
                 f"remap {self._declared}, or set {self._group}.transport to auto"
             )
         if reliable and all(info.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for info in matching):
             return (
-                "incompatible_qos",
+                Cause.INCOMPATIBLE_QOS,
                 f"incompatible QoS: {topic} is published best effort; set {self._group}.reliability to auto",
             )
         return (
-            "no_frames",
+            Cause.NO_FRAMES,
             f"no frames on {topic}, though it has a publisher; check the camera, and give its driver our fastdds.xml",
         )
 
     def _is_other_camera(self, topic: str, types: list[str]) -> bool:
-        return any(_TYPES.get(kind) in (Image, CompressedImage) for kind in types) and any(
+        return any(kind in (IMAGE, COMPRESSED_IMAGE) for kind in types) and any(
             info.node_name != self._node.get_name() for info in self._publishers(topic)
         )

@@ -4,27 +4,33 @@ import gc
 import sys
 import traceback
 from collections.abc import Callable, Collection
-from typing import Any, Generic
+from functools import partial
+from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
 from cascade_fusion_ros.base.errors import FusionError, one_line
-from cascade_fusion_ros.base.settings import Model, build, flatten
-from cascade_fusion_ros.nodes.parameters import declare
+from cascade_fusion_ros.base.parameters import NODES, Parameters
+from cascade_fusion_ros.nodes.parameters import Vehicle, declare, given_parameters
 
 
-class ManagedNode(LifecycleNode, Generic[Model]):
-    """A subclass fills in the five steps below, and ends its constructor with `begin`."""
+class ManagedNode(LifecycleNode):
+    """A subclass fills in the five steps below. `begin` is called once all nodes of the process exist."""
 
     # Kilted destroys every node at shutdown, even one whose constructor has raised.
     loaded = active = _managed = False
 
-    def __init__(self, name: str, settings: type[Model], fixed: Collection[str]) -> None:
-        super().__init__(name, automatically_declare_parameters_from_overrides=True)
-        self.settings: Model = declare(self, settings, fixed)
+    def __init__(self, kind: str, vehicle: Vehicle, fixed: Collection[str]) -> None:
+        super().__init__(kind, automatically_declare_parameters_from_overrides=True)
+        self._kind, self.vehicle = kind, vehicle
         self.refusal: Exception | None = None  # why the last transition failed
+        given = given_parameters(self, kind)
+        vehicle.change(lambda tree: tree.started_with(kind, given), lambda _: None)
+        declare(self, kind, vehicle.parameters.values(kind), fixed)
+        service = self._service_change_state
+        service.callback = partial(self._on_change_state, service.callback)
 
     def load(self) -> None:
         """Open the models and warm them up."""
@@ -38,16 +44,25 @@ class ManagedNode(LifecycleNode, Generic[Model]):
     def unload(self) -> None:
         """Undo `load`, however far it came."""
 
-    def change(self, settings: Model) -> None:
-        """Go on with these settings, or raise and change nothing."""
+    def change(self, parameters: Parameters) -> None:
+        """Go on with these, or raise and change nothing. It is called in every state."""
 
-    def begin(self, *, autostart: bool) -> None:
+    def begin(self) -> None:
         self.add_on_set_parameters_callback(self._on_parameters)
-        for trigger in (self.trigger_configure, self.trigger_activate) if autostart else ():
+        for trigger in (self.trigger_configure, self.trigger_activate) if self.get_parameter("autostart").value else ():
             trigger()
             if self.refusal:
                 raise self.refusal
         self._managed = True
+
+    def _on_change_state(self, transition: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
+        """rclpy raises for a transition that the state does not have, which would end the process."""
+        try:
+            return transition(request, response)
+        except RuntimeError as error:
+            self.get_logger().warning(f"refused a lifecycle request: {one_line(error).partition(', at ')[0]}")
+            response.success = False
+            return response
 
     def on_configure(self, _: Any) -> Any:
         result = self._attempt(self.load, self._release)
@@ -98,12 +113,11 @@ class ManagedNode(LifecycleNode, Generic[Model]):
         return TransitionCallbackReturn.SUCCESS
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
-        values = flatten(self.settings.model_dump())
-        if changes := {parameter.name: parameter.value for parameter in parameters if parameter.name in values}:
+        if changes := {
+            parameter.name: parameter.value for parameter in parameters if parameter.name in NODES[self._kind]
+        }:
             try:
-                settings = build(type(self.settings), values | changes, "parameter")
-                self.change(settings)
+                self.vehicle.change(lambda tree: tree.of_node(self._kind, changes), self.change)
             except FusionError as error:
                 return SetParametersResult(successful=False, reason=str(error))
-            self.settings = settings
         return SetParametersResult(successful=True)

@@ -1,4 +1,4 @@
-"""The running system's two cameras as a source. It only subscribes."""
+"""The running system's cameras as a source. It only subscribes."""
 
 import time
 from collections import deque
@@ -13,18 +13,17 @@ from rclpy.node import Node
 from rclpy.validate_full_topic_name import validate_full_topic_name
 
 from cascade_fusion_ros.base.errors import InputError, one_line
-from cascade_fusion_ros.base.settings import InputSettings, PipelineSettings
+from cascade_fusion_ros.base.monitor import SILENCE_S, Monitor
+from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.base.settings import InputSettings
 from cascade_fusion_ros.cameras.choosing import absolute, choose_cameras
-from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, Frame, frame_of
-from cascade_fusion_ros.cameras.health import SILENCE_S
+from cascade_fusion_ros.cameras.frames import Camera, Frame, cameras_of, frame_of
 from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE
 from cascade_fusion_ros.nodes.context import spin_until
 from cascade_fusion_ros.nodes.inputs import Input
 from cascade_fusion_ros.nodes.rig_inputs import RigInputs
-from cascade_fusion_ros.pipeline.monitor import Monitor
-from cascade_fusion_ros.recordings.source import Info, Source, Transforms
-from cascade_fusion_ros.rig.state import RigMessages, RigState
+from cascade_fusion_ros.recordings.source import InfoMessage, RigMessage, Source, TransformMessage
 
 _DISCOVERY_S = 3.5  # a Fast DDS process announces itself every 3 s
 _FOLLOW_S = 0.3
@@ -39,19 +38,20 @@ def _first_message(node: Node, topic: str) -> Any:
     return next(iter(messages), None)
 
 
-class _RigLog(RigMessages):
+class _RigLog:
+    """The rig's messages that have come."""
+
     def __init__(self) -> None:
-        super().__init__()
-        self.infos: dict[Camera, Info] = {}
-        self.transforms: list[Transforms] = []
+        self.messages: list[RigMessage] = []
 
-    def add_info(self, camera: Camera, info: Any) -> None:
-        super().add_info(camera, info)
-        self.infos[camera] = Info(camera, info, time.monotonic_ns())
+    def add_info(self, camera: Camera, message: Any) -> None:
+        self.messages.append(InfoMessage(camera, message, time.monotonic_ns()))
 
-    def add_transforms(self, message: Any) -> None:
-        super().add_transforms(message)
-        self.transforms.append(Transforms(message, time.monotonic_ns(), static=False))
+    def add_transforms(self, message: Any, *, static: bool) -> None:
+        self.messages.append(TransformMessage(message, time.monotonic_ns(), static))
+
+    def await_transforms(self, awaiting: bool) -> None:
+        """Only the rig at the end is told of."""
 
 
 class LiveSource(Source):
@@ -59,8 +59,8 @@ class LiveSource(Source):
 
     stamped = True
 
-    def __init__(self, topics: Mapping[Camera, str | None], settings: PipelineSettings, seconds: float) -> None:
-        given = absolute(topics)
+    def __init__(self, topics: Mapping[Camera, str | None], parameters: Parameters, seconds: float) -> None:
+        given, rig = absolute(topics), cameras_of(parameters.fusion.cameras)
         try:
             for name in given.values():
                 validate_full_topic_name(name)
@@ -68,33 +68,31 @@ class LiveSource(Source):
             raise InputError(one_line(error).removesuffix(" ^")) from error
         self._node = node = Node("cascade_fusion_doctor", enable_rosout=False, start_parameter_services=False)
         node.get_logger().set_level(LoggingSeverity.WARN)
-        if len(given) < len(CAMERAS):
+        if not given.keys() >= set(rig):
             time.sleep(_DISCOVERY_S)
         published = [
             name
             for name, types in node.get_topic_names_and_types()
             if {IMAGE, COMPRESSED_IMAGE} & set(types) and node.count_publishers(name)
         ]
-        if not published and len(given) < len(CAMERAS):
+        if not published and not given.keys() >= set(rig):
             raise InputError(
                 "found no cameras: nothing publishes images; start the drivers, and compare the domain and "
                 "discovery settings above with theirs"
             )
         # A given topic that nobody publishes is explained after listening.
         listing = f"the image topics are {', '.join(sorted(published))}"
-        self.names = choose_cameras(published, given, partial(_first_message, node), listing)
+        self.names = choose_cameras(published, given, partial(_first_message, node), listing, parameters.fusion.cameras)
         self._seconds, self._monitor, self._log = seconds, Monitor(), _RigLog()
-        self._rig = self._log.serve(RigState(settings, topics=self.names))
         self._arrived: deque[Frame] = deque()
-        self._rig_inputs = RigInputs(node, self._monitor, self._log, {x: info_topic(self.names[x]) for x in CAMERAS})
+        self._rig_inputs = RigInputs(node, self._monitor, self._log, {x: info_topic(y) for x, y in self.names.items()})
         self._inputs = {
-            x: Input(node, self._monitor, self.names[x], partial(self._on_image, x), getattr(settings, x), x)
-            for x in CAMERAS
+            x: Input(node, self._monitor, name, partial(self._on_image, x), getattr(parameters.fusion, x), x)
+            for x, name in self.names.items()
         }
 
     def _on_image(self, camera: Camera, message: Any) -> None:
         self._arrived.append(frame_of(camera, message, time.monotonic_ns(), self._node.get_clock().now().nanoseconds))
-        self._log.add_frame_id(camera, message.header.frame_id)
         self._monitor.record(camera)
 
     def items(self) -> Iterator[Frame]:
@@ -102,19 +100,19 @@ class LiveSource(Source):
         while (now := time.monotonic()) < end:
             if now - followed > _FOLLOW_S:
                 followed = now
+                self._rig_inputs.follow()
                 for source in self._inputs.values():
                     source.follow()
-                self._rig_inputs.follow(self._rig, self._rig.description)
             rclpy.spin_once(self._node, timeout_sec=_FOLLOW_S)
             while self._arrived:
                 yield self._arrived.popleft()
 
-    def rig_messages(self) -> list[Info | Transforms]:
+    def rig_messages(self) -> list[RigMessage]:
         """Those that came while `items` was read."""
-        return [*self._log.infos.values(), *self._log.transforms]
+        return self._log.messages
 
     def qos(self) -> dict[Camera, str]:
-        publishers = {x: self._node.get_publishers_info_by_topic(self.names[x]) for x in CAMERAS}
+        publishers = {x: self._node.get_publishers_info_by_topic(self.names[x]) for x in self.names}
         return {
             camera: " and ".join(sorted({x.qos_profile.reliability.name.lower() for x in infos}))
             for camera, infos in publishers.items()
@@ -122,9 +120,9 @@ class LiveSource(Source):
 
     def errors(self) -> list[str]:
         """Why a camera has sent nothing, or nothing lately."""
-        ages = {camera: self._monitor.age_s(camera) for camera in CAMERAS}
+        ages = {camera: self._monitor.age_s(camera) for camera in self.names}
         silent = [camera for camera, age_s in ages.items() if age_s is None or age_s > SILENCE_S]
-        return [self._inputs[x].explain_silence()[1] for x in silent] + [x.message for x in self._monitor.faults()]
+        return [self._inputs[x].explain_silence().message for x in silent] + [x.message for x in self._monitor.faults()]
 
     def close(self) -> None:
         self._node.destroy_node()

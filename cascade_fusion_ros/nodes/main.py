@@ -13,25 +13,20 @@ from cascade_fusion_ros.base.dependencies import explained_imports
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CRASHED = 70  # unlike a refusal, which is 1, this is worth a restart
-_PROGRAMS = {
-    "fusion_node": ["nodes.fusion:FusionNode"],
-    "detector_node": ["nodes.detector:DetectorNode"],
-    "fusion_detector_nodes": ["nodes.fusion:FusionNode", "nodes.detector:DetectorNode"],
-    "pass_through_node": ["nodes.pass_through:PassThroughNode"],
-}
 
 
 def run(name: str) -> int:
+    """`name` is that of a function in `programs`, or any other as `module:function`."""
     # Before the slow imports. Nothing is held yet, and an exception could be swallowed by one.
     for number in _SIGNALS:
         signal.signal(number, lambda *_: os._exit(0))
     try:
         with explained_imports():
-            from cascade_fusion_ros.base.errors import FusionError
+            from cascade_fusion_ros.base.errors import DeviceLostError, FusionError
             from cascade_fusion_ros.base.memory import keep_freed_memory
             from cascade_fusion_ros.nodes.context import ros_context, spin_until
 
-            kinds = [resolve_name(f"cascade_fusion_ros.{kind}") for kind in _PROGRAMS[name]]
+            program = resolve_name(name if ":" in name else f"cascade_fusion_ros.nodes.programs:{name}")
     except ImportError as error:
         return _fail(name, error)
 
@@ -42,9 +37,11 @@ def run(name: str) -> int:
         with explained_imports(), ros_context(sys.argv), ExitStack() as stack:
             keep_freed_memory()
             nodes: list[Any] = []
-            for kind in kinds:  # the detector is given the fusion node
-                nodes.append(kind(*nodes))
-                stack.callback(nodes[-1].destroy_node)
+            for node in program():
+                nodes.append(node)
+                stack.callback(node.destroy_node)
+            for node in nodes:
+                node.begin()
             # Each has an executor of its own, so that loading a model in one never holds up the other.
             pool = stack.enter_context(ThreadPoolExecutor())
             stack.callback(stop.append, 0)
@@ -52,6 +49,9 @@ def run(name: str) -> int:
             spin_until(nodes[0], lambda: bool(stop) or any(other.done() for other in others))
             for other in others:
                 other.result()
+    except DeviceLostError as error:
+        _fail(name, error)
+        os._exit(_CRASHED)  # freeing what the device holds may hang
     except (FusionError, ImportError) as error:
         return _fail(name, error)
     except Exception:
@@ -79,6 +79,10 @@ def detector_node() -> int:
 
 def fusion_detector_nodes() -> int:
     return run("fusion_detector_nodes")
+
+
+def tracker_node() -> int:
+    return run("tracker_node")
 
 
 if __name__ == "__main__":

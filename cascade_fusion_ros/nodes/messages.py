@@ -1,12 +1,32 @@
 """Filling ROS messages."""
 
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from builtin_interfaces.msg import Time
+from rosbags.interfaces import Nodetype
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import Header
 
+from cascade_fusion_ros.base.errors import FusionError
 from cascade_fusion_ros.cameras.frames import SECOND, Payload, RawImage
+from cascade_fusion_ros.messages.wire import standard_types
+
+
+@cache
+def installed_type(name: str) -> Any:
+    """The class of a message that we write as bytes. One that this ROS lays out otherwise would arrive as garbage."""
+    package, _, kind = name.split("/")
+    installed = getattr(import_module(f"{package}.msg"), kind)
+    fields: Any = standard_types().fielddefs[name][1]
+    if list(installed.get_fields_and_field_types()) != [field for field, _ in fields]:
+        raise FusionError(f"the installed {name} has other fields than Humble's and Jazzy's, which this release writes")
+    for _, (nature, detail) in fields:
+        inner_nature, inner = detail[0] if nature in (Nodetype.ARRAY, Nodetype.SEQUENCE) else (nature, detail)
+        if inner_nature == Nodetype.NAME:
+            installed_type(inner)
+    return installed
 
 
 def make_header(stamp_ns: int, frame_id: str) -> Header:

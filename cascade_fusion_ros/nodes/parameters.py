@@ -2,7 +2,8 @@
 
 import difflib
 import sys
-from collections.abc import Collection
+import threading
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -14,35 +15,47 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.settings import (
-    DetectorNodeSettings,
-    FusionNodeSettings,
-    Model,
-    build,
-    flatten,
-    leaves,
-    limits,
-)
+from cascade_fusion_ros.base.parameters import NODES, Parameters, is_ros_own
+from cascade_fusion_ros.base.settings import flatten, limits
+from cascade_fusion_ros.rig.source import RigSource
 
-_ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
-_OURS = {name for model in (FusionNodeSettings, DetectorNodeSettings) for name, _ in leaves(model)}
+_OURS = {name for names in NODES.values() for name in names}
 
 
-def declare(node: Node, model: type[Model], fixed: Collection[str]) -> Model:
-    """Validate and declare a node's parameters. The node must have declared its overrides itself."""
-    fields = dict(leaves(model))
+class Vehicle:
+    """What the nodes of one process share: the tree of settings, and the rig that follows from it."""
+
+    def __init__(self, as_run: Callable[[Parameters], Parameters] = lambda tree: tree) -> None:
+        """`as_run` fills in what the process has no node for."""
+        self._as_run, self._lock = as_run, threading.Lock()
+        self.parameters = as_run(Parameters())
+        self.rig = RigSource(self.parameters)
+
+    def change(self, edit: Callable[[Parameters], Parameters], apply: Callable[[Parameters], None]) -> None:
+        """If the rig or `apply` refuses the edited tree, nothing changes."""
+        with self._lock:
+            parameters = self._as_run(edit(self.parameters))
+            with self.rig.changing(parameters):
+                apply(parameters)
+            self.parameters = parameters
+
+
+def given_parameters(node: Node, kind: str) -> dict[str, Any]:
+    """Takes back our own among the overrides, which the node must have declared itself."""
     given: dict[str, Any] = {}
     for name, parameter in node.get_parameters_by_prefix("").items():
-        if name in fields:
-            is_list = isinstance(fields[name].default, list) and isinstance(parameter.value, str)
-            given[name] = [parameter.value] if is_list else parameter.value
+        if name in NODES[kind]:
+            given[name] = parameter.value
             node.undeclare_parameter(name)
-        elif not name.startswith(_ROS_OWN):
-            _judge_stranger(node, name, fields)
-    settings = build(model, given, "parameter")
-    for name, value in flatten(settings.model_dump()).items():
-        node.declare_parameter(name, value, _descriptor(fields[name], read_only=name in fixed), ignore_override=True)
-    return settings
+        elif not is_ros_own(name):
+            _judge_stranger(node, name, NODES[kind])
+    return given
+
+
+def declare(node: Node, kind: str, values: Mapping[str, Any], fixed: Collection[str]) -> None:
+    for name, value in values.items():
+        descriptor = _descriptor(NODES[kind][name], read_only=name in fixed)
+        node.declare_parameter(name, value, descriptor, ignore_override=True)
 
 
 def _judge_stranger(node: Node, name: str, known: Collection[str]) -> None:

@@ -12,3 +12,10 @@ class PassThroughNode(Node):
         publisher = self.create_publisher(Image, "fused/image", QUEUE_DEPTH)
         self.create_subscription(Image, "visible/image_raw", publisher.publish, QUEUE_DEPTH)
         self.create_subscription(Image, "thermal/image_raw", lambda _: None, QUEUE_DEPTH)
+
+    def begin(self) -> None:
+        """It has no lifecycle."""
+
+
+def program() -> list[Node]:
+    return [PassThroughNode()]

@@ -9,17 +9,17 @@ from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import CameraInfo, RegionOfInterest
+from sensor_msgs.msg import CameraInfo
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame, stamp_of
-from cascade_fusion_ros.messages.wire import message_bytes
-from cascade_fusion_ros.nodes.messages import make_header, payload_message
-from cascade_fusion_ros.recordings.source import Info, Source, Transforms
+from cascade_fusion_ros.cameras.frames import SECOND, Frame, stamp_of
+from cascade_fusion_ros.messages.wire import TRANSFORMS, camera_info_bytes, message_bytes
+from cascade_fusion_ros.nodes.messages import installed_type, make_header, payload_message
+from cascade_fusion_ros.recordings.source import InfoMessage, RigMessage, Source
+from cascade_fusion_ros.rig.intrinsics import Intrinsics
 
-_DEPTH = 10
+_DEPTH, _TF_DEPTH = 10, 100
 _KEPT = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-_TF, _WORLD_FRAMES = "tf2_msgs/msg/TFMessage", ("odom", "map", "world", "earth")
 _SETTLE_S = 0.5  # a writer sees its reader a little before the reader sees it
 
 
@@ -31,26 +31,33 @@ class Player(Node):
         self._source = source
         self._outputs: dict[str, Any] = {}
         self._clock_output = self.create_publisher(Clock, "/clock", _DEPTH) if clock else None
-        self._infos = {camera: self.create_publisher(CameraInfo, f"{camera}/camera_info", _KEPT) for camera in CAMERAS}
-        self._publish_rig(source.rig_messages())
+        self._infos = {x: self.create_publisher(CameraInfo, f"{x}/camera_info", _KEPT) for x in source.names}
+        self._transforms: dict[str, Any] = {}
+        self._fixed_links: dict[str, Any] = {}
+        # So that the rig is known before the first frame.
+        for message in source.rig_messages():
+            self._publish_rig(message)
         for item in source.items():  # a topic's type is that of its first frame
             if isinstance(item, Frame) and item.camera not in self._outputs:
                 kind = type(payload_message(item.payload, make_header(0, "")))
                 self._outputs[item.camera] = self.create_publisher(kind, f"{item.camera}/image_raw", _DEPTH)
-            if len(self._outputs) == 2:
+            if len(self._outputs) == len(source.names):
                 return
-        raise InputError(source.damage or "the recording does not hold frames of both cameras")
+        raise InputError(source.damage or "the recording does not hold frames of every camera")
 
-    def _publish_rig(self, known: list[Info | Transforms]) -> None:
-        """Once, for all readers to come, so that the rig is known before the first frame."""
-        for item in known:
-            if isinstance(item, Info):
-                self._infos[item.camera].publish(_camera_info(item.message))
-        if links := _fixed_links([item for item in known if isinstance(item, Transforms)]):
-            from tf2_msgs.msg import TFMessage
-
-            data = message_bytes(_TF, links)
-            self.create_publisher(TFMessage, "/tf_static", _KEPT).publish(data)
+    def _publish_rig(self, item: RigMessage) -> None:
+        if isinstance(item, InfoMessage):
+            header = stamp_of(item.message), item.message.header.frame_id
+            self._infos[item.camera].publish(camera_info_bytes(Intrinsics.of(item.message), *header))
+            return
+        topic, links = "/tf_static" if item.static else "/tf", item.message.transforms
+        if item.static:  # a late reader gets the last message alone
+            self._fixed_links |= {link.child_frame_id: link for link in links}
+            links = list(self._fixed_links.values())
+        if topic not in self._transforms:
+            qos = _KEPT if item.static else _TF_DEPTH
+            self._transforms[topic] = self.create_publisher(installed_type(TRANSFORMS), topic, qos)
+        self._transforms[topic].publish(message_bytes(TRANSFORMS, links))
 
     def wait_for_listener(self) -> None:
         topics = " and ".join(output.topic_name for output in self._outputs.values())
@@ -69,51 +76,21 @@ class Player(Node):
                 self._clock_output.publish(
                     Clock(clock=make_header(log_ns if self._source.stamped else epoch_ns + due_ns, "").stamp)
                 )
-            if isinstance(item, Info):
-                self._infos[item.camera].publish(_camera_info(item.message))
-            else:
+            if isinstance(item, Frame):
                 header = make_header(item.stamp_ns if self._source.stamped else epoch_ns + due_ns, item.frame_id)
                 self._outputs[item.camera].publish(payload_message(item.payload, header))
+            else:
+                self._publish_rig(item)
         for output in self._outputs.values():
             output.wait_for_all_acked(Duration(seconds=2))
 
-    def _timeline(self, loops: int | None) -> Iterator[tuple[int, int, Frame | Info]]:
+    def _timeline(self, loops: int | None) -> Iterator[tuple[int, int, Frame | RigMessage]]:
         """Each item with the time since playing began, and its time in the recording."""
         start_ns = 0
         for _ in count() if loops is None else range(loops):
             first_ns, elapsed_ns = None, start_ns
             for item in self._source.items():
-                if isinstance(item, Frame | Info):
-                    first_ns = item.arrival_ns if first_ns is None else first_ns
-                    elapsed_ns = start_ns + item.arrival_ns - first_ns
-                    yield elapsed_ns, item.arrival_ns, item
+                first_ns = item.arrival_ns if first_ns is None else first_ns
+                elapsed_ns = start_ns + item.arrival_ns - first_ns
+                yield elapsed_ns, item.arrival_ns, item
             start_ns = elapsed_ns + self._source.period_ns
-
-
-def _fixed_links(messages: list[Transforms]) -> list[Any]:
-    """How the vehicle is built, and not where it was: that would be false as a static transform."""
-    links: dict[str, Any] = {}
-    moving = set()
-    for link, static in ((link, item.static) for item in messages for link in item.message.transforms):
-        child = link.child_frame_id
-        moved = child in links and links[child].transform != link.transform
-        if (moved and not static) or link.header.frame_id.rpartition("/")[2] in _WORLD_FRAMES:
-            moving.add(child)
-        links[child] = link
-    return [link for child, link in links.items() if child not in moving]
-
-
-def _camera_info(stored: Any) -> CameraInfo:
-    roi = stored.roi
-    return CameraInfo(
-        header=make_header(stamp_of(stored), stored.header.frame_id),
-        roi=RegionOfInterest(
-            x_offset=roi.x_offset,
-            y_offset=roi.y_offset,
-            height=roi.height,
-            width=roi.width,
-            do_rectify=bool(roi.do_rectify),
-        ),
-        **{name: getattr(stored, name) for name in ("height", "width", "distortion_model", "binning_x", "binning_y")},
-        **{name: getattr(stored, name).tolist() for name in "dkrp"},
-    )

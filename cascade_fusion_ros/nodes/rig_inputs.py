@@ -2,60 +2,63 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Protocol
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from sensor_msgs.msg import CameraInfo
 
-from cascade_fusion_ros.base.settings import InputSettings
+from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.monitor import Monitor
+from cascade_fusion_ros.base.settings import TopicSettings
 from cascade_fusion_ros.cameras.frames import Camera
+from cascade_fusion_ros.messages.wire import CAMERA_INFO, TRANSFORMS, read_message
 from cascade_fusion_ros.nodes.inputs import Input
-from cascade_fusion_ros.pipeline.monitor import Monitor
-from cascade_fusion_ros.rig.state import RigMessages, RigState
+from cascade_fusion_ros.nodes.messages import installed_type
 
 _DEPTH = 100  # as tf2_ros has it
-_SETTLE_S = 1.5  # the messages come one by one, and the log need not follow each
+_DISCOVERY_S = 3.5  # a Fast DDS process announces itself every 3 s
+_TOPICS = {"/tf_static": DurabilityPolicy.TRANSIENT_LOCAL, "/tf": DurabilityPolicy.VOLATILE}
+
+
+class RigListener(Protocol):
+    def add_info(self, camera: Camera, message: Any) -> None: ...
+
+    def add_transforms(self, message: Any, *, static: bool) -> None: ...
+
+    def await_transforms(self, awaiting: bool) -> None: ...
 
 
 class RigInputs:
-    def __init__(self, node: Node, monitor: Monitor, messages: RigMessages, topics: Mapping[Camera, str]) -> None:
-        self._node, self._messages = node, messages
+    def __init__(self, node: Node, monitor: Monitor, rig: RigListener, topics: Mapping[Camera, str]) -> None:
+        self._node, self._rig, self._started = node, rig, time.monotonic()
         self._infos = [
-            Input(node, monitor, topic, partial(messages.add_info, camera), InputSettings(), camera, CameraInfo)
+            Input(node, monitor, topic, partial(rig.add_info, camera), TopicSettings(), camera, CAMERA_INFO)
             for camera, topic in topics.items()
         ]
-        self._transforms: dict[str, Any] = {}
-        self._said, self._pending = "", ("", 0.0)
-        self._subscribe("/tf_static", DurabilityPolicy.TRANSIENT_LOCAL)
+        self._transforms = [self._subscribe(topic) for topic in _TOPICS] if find_spec("tf2_msgs") else []
+        if not self._transforms:
+            node.get_logger().info("tf2_msgs is not installed, so TF is not read")
+        self.follow()
 
-    def _subscribe(self, topic: str, durability: Any) -> None:
-        if topic not in self._transforms and find_spec("tf2_msgs"):
-            from tf2_msgs.msg import TFMessage
+    def _subscribe(self, topic: str) -> Any:
+        qos, callback = QoSProfile(depth=_DEPTH, durability=_TOPICS[topic]), partial(self._on_transforms, topic)
+        return self._node.create_subscription(installed_type(TRANSFORMS), topic, callback, qos, raw=True)
 
-            qos = QoSProfile(depth=_DEPTH, durability=durability)
-            self._transforms[topic] = self._node.create_subscription(
-                TFMessage, topic, self._messages.add_transforms, qos
-            )
+    def _on_transforms(self, topic: str, data: bytes) -> None:
+        with suppress(FrameError):
+            self._rig.add_transforms(read_message(data, TRANSFORMS), static=topic == "/tf_static")
 
-    def follow(self, rig: RigState, description: str) -> None:
-        """Follow the publishers, and log the description once it has settled."""
+    def follow(self) -> None:
         for source in self._infos:
             source.follow()
-        rig.refresh()
-        if description != self._pending[0]:
-            self._pending = description, time.monotonic()
-        elif time.monotonic() - self._pending[1] > _SETTLE_S and description != self._said:
-            self._said = description
-            self._node.get_logger().info(description + "; tf2_msgs is not installed" * (not self._transforms))
-            # /tf costs a Python node dearly, so it is read only where /tf_static has left something open.
-            if rig.lacks_transforms:
-                self._subscribe("/tf", DurabilityPolicy.VOLATILE)
+        published = any(self._node.count_publishers(x.topic_name) for x in self._transforms)
+        self._rig.await_transforms(published and time.monotonic() - self._started < _DISCOVERY_S)
 
     def close(self) -> None:
         for source in self._infos:
             source.close()
-        for subscription in self._transforms.values():
+        for subscription in self._transforms:
             self._node.destroy_subscription(subscription)

@@ -6,6 +6,7 @@ from pathlib import Path
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL, ThermalSettings
+from cascade_fusion_ros.cameras.frames import States
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.rig.registration import Calibration
 
@@ -29,9 +30,9 @@ class Fuser:
         threads: int = 0,
         live: bool = False,
     ) -> None:
-        self._pipeline = Pipeline(None, model, device, calibration, thermal=thermal, threads=threads)
-        self._failed: object = None
-        self.device, self.reset, self.warm_up = self._pipeline.device, self._pipeline.reset, self._pipeline.warm_up
+        self._stages = stages = Pipeline(None, model, device, calibration, thermal=thermal, threads=threads)
+        self._failed: States = {}
+        self.device, self.reset, self.warm_up = stages.fusion.device, stages.reset, stages.warm_up
         if live:
             self.warm_up()
 
@@ -39,11 +40,11 @@ class Fuser:
         """BGR uint8 at the visible size. Without `time_s`, frames count as 1/30 s apart."""
         if visible_bgr is None or thermal is None:
             raise InputError("fuse() got None for an image; cv2.imread returns that for a file that it cannot read")
-        pipeline = self._pipeline
-        result = pipeline.fuse(visible_bgr, thermal, time_s, sending=pipeline.health.sending(), always=True)
-        if result.failed != self._failed:
-            self._failed = result.failed
-            for camera, state in result.failed.items():
+        capture = self._stages.cameras.still(visible_bgr, thermal, time_s)
+        if capture.failed != self._failed:
+            self._failed = capture.failed
+            for camera, state in capture.failed.items():
                 log.warning("the %s image is %s, so it adds nothing to the picture", camera, state)
-        assert result.fused is not None
-        return result.fused
+        fused = self._stages.fusion.fuse(capture, self._stages.rig.latest).fused
+        assert fused is not None
+        return fused

@@ -1,42 +1,91 @@
-"""The pipeline's second half, which a node runs on a thread of its own: detections, tracks and metres."""
+"""The third stage, which a node runs on a thread of its own: detections, tracks and metres."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.base.settings import DetectorSettings
-from cascade_fusion_ros.inference.detector import Detector
+from cascade_fusion_ros.base.images import Size, size_of
+from cascade_fusion_ros.base.settings import DetectorSettings, TrackingSettings
+from cascade_fusion_ros.inference.detector import Aim, Detector
+from cascade_fusion_ros.inference.devices import passed_over
+from cascade_fusion_ros.inference.engine import Pictures
+from cascade_fusion_ros.pipeline.fusion import Fused
 from cascade_fusion_ros.pipeline.result import Result
+from cascade_fusion_ros.rig.camera import CameraModel
+from cascade_fusion_ros.rig.view import View, camera_pose
 from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
+
+_LEAST_LEVEL = 0.1  # of the optical axis along the ground: a camera that looks straight down has no horizon
+
+
+class Following:
+    """Tracks and metres from any detector's boxes."""
+
+    def __init__(self, settings: TrackingSettings) -> None:
+        self.keeper, self._epoch = TrackKeeper(settings), 0
+        self.size: Size | None = None  # of the latest picture
+
+    def follow(self, fused: Fused, boxes: Sequence[Box], size: Size) -> Result:
+        capture, rig = fused.capture, fused.rig
+        if capture.epoch != self._epoch:
+            self.keeper.reset()
+        self._epoch, self.size, view = capture.epoch, size, rig.view(size)
+        detections, tracks = self.keeper.update(Observation(boxes, capture.time_s, size, view, rig.pose, fused.fused))
+        if rig.base.height_m:  # the tracks count from the road
+            down = rig.base.from_road[:3, 3]
+            tracks = [x if x.position is None else x._replace(position=x.position + down) for x in tracks]
+        return Result.of(fused, detections, tracks, placed=view is not None and view.base_from_camera is not None)
+
+
+def warm_up_tracking() -> None:
+    """Show a keeper of no further use one person, so that the first real one waits for nothing."""
+    keeper, image = TrackKeeper(TrackingSettings()), np.resize(np.arange(251, dtype=np.uint8), (120, 160, 3))
+    view = View(CameraModel(size=(160, 120), focal=(160, 160), centre=(80, 60)), camera_pose(1.5))
+    for time_s in (0, 0.1, 0.2):
+        keeper.update(Observation([Box("person", 10, 55, 20, 90)], time_s, (160, 120), view, np.eye(4), image))
 
 
 class Perception:
-    def __init__(self, settings: DetectorSettings) -> None:
-        self.detector, self.tracker = Detector(settings), TrackKeeper(settings)
-        self._epoch = 0
+    def __init__(self, settings: DetectorSettings, detector: Detector | None = None) -> None:
+        self._settings, self.detector, self.following = settings, detector or Detector(settings), Following(settings)
 
-    def add_to(self, result: Result) -> None:
-        if result.fused is None:
-            return
-        if result.epoch != self._epoch:
-            self._epoch = result.epoch
-            self.tracker.reset()
-        boxes = self.detector.find(result.pictures, self.tracker.least_score)
-        result.detections, tracks = self.tracker.update(
-            Observation(boxes, result.time_s, result.fused.shape[1::-1], result.view, None, result.fused)
-        )
-        if result.base.height_m:  # the tracker counts from the road
-            down = np.array([0, 0, result.base.height_m])
-            tracks = [x if x.position is None else x._replace(position=x.position - down) for x in tracks]
-        result.tracks = tracks
+    @property
+    def problem(self) -> str | None:
+        """Why a slower path runs than the one that was asked for."""
+        return self.detector.problem or passed_over(self._settings.device)
 
-    def warm_up(self) -> None:
-        """Show a tracker of no further use one person, so that the first real one waits for nothing."""
-        tracker, image = TrackKeeper(self.detector.settings), np.resize(np.arange(251, dtype=np.uint8), (120, 160, 3))
-        for time_s in (0, 0.1):
-            tracker.update(Observation([Box("person", 10, 10, 20, 40)], time_s, (160, 120), image=image))
+    def perceive(self, fused: Fused) -> Result:
+        if fused.fused is None:
+            return Result.of(fused)
+        size, keeper = size_of(fused.fused), self.following.keeper
+        aim = aim_at(fused.rig.view(size), self._settings.horizon, keeper.tilt_rad)
+        return self.following.follow(fused, self.detector.find(fused.pictures, keeper.least_score, aim), size)
 
     def change(self, settings: DetectorSettings) -> None:
-        """New thresholds or classes. If they are refused, nothing changes."""
-        if settings.classes != self.detector.settings.classes:
-            self.detector = Detector(settings)
-        self.detector.settings = settings
+        """Go on with other settings, or raise and change nothing."""
+        self.detector.change(settings)
+        try:
+            self.following.keeper.change(settings)
+        except Exception:
+            self.detector.change(self._settings)
+            raise
+        self._settings = settings
+
+    def warm_up(self, pictures: Pictures, view: View | None = None) -> None:
+        self.detector.find(pictures, aim=aim_at(view, self._settings.horizon, 0.0))
+        warm_up_tracking()
+
+
+def aim_at(view: View | None, horizon: float, tilt_rad: float) -> Aim:
+    """A stated `horizon`, which is 0 or more, wins over the view's."""
+    turns = view.quarter_turns if view else 0
+    if horizon >= 0 or view is None or view.base_from_camera is None:
+        return Aim(turns, horizon if horizon >= 0 else None)
+    rotation = view.base_from_camera[:3, :3]
+    if (level := math.hypot(*rotation[:2, 2])) < _LEAST_LEVEL:
+        return Aim(turns)
+    ahead = np.array([*rotation[:2, 2] / level, math.tan(tilt_rad)])
+    across, down = (view.camera.project(ahead[None] @ rotation)[0] + 0.5) / view.camera.size
+    return Aim(turns, float((down, 1 - across, 1 - down, across)[turns]))

@@ -1,10 +1,9 @@
 """Writing results as a ROS 2 bag that Humble and Jazzy both play."""
 
-import copy
 import re
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Final
@@ -13,24 +12,10 @@ from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLi
 from rosbags.rosbag2 import Writer
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.images import size_of
-from cascade_fusion_ros.messages.definitions import DETECTIONS, DETECTIONS_3D
-from cascade_fusion_ros.messages.tracks import tracks_bytes
-from cascade_fusion_ros.messages.wire import (
-    CAMERA_INFO,
-    DIAGNOSTICS,
-    IMAGE,
-    cameras_bytes,
-    detections_bytes,
-    image_bytes,
-    standard_types,
-    stored_header,
-)
-from cascade_fusion_ros.recordings.bag_source import BagSource
-from cascade_fusion_ros.recordings.conversion import Converted, Sink
+from cascade_fusion_ros.messages.outputs import outputs
 from cascade_fusion_ros.recordings.message_types import UNSET_HASH, as_cdr, describe
 from cascade_fusion_ros.recordings.records import Record, Topic
-from cascade_fusion_ros.rig.camera_info import fit_camera_info
+from cascade_fusion_ros.recordings.replay import Replayed
 
 # Version 9 writes QoS in a form that Humble cannot parse, and Humble has no MCAP by default.
 _METADATA_VERSION: Final = 8
@@ -46,16 +31,12 @@ _RELIABLE = Qos(
     _NEVER,
     False,
 )
-_FUSED = Topic("/fused/image", IMAGE, qos=(_RELIABLE,))
-_INFO = Topic("/fused/camera_info", CAMERA_INFO, qos=(_RELIABLE,))
-_CAMERAS = Topic("/fused/cameras", DIAGNOSTICS, qos=(_RELIABLE,))
-_TRACKS = Topic("/tracks", DETECTIONS_3D, qos=(_RELIABLE,))
-_DETECTIONS = Topic("/detections", DETECTIONS, qos=(_RELIABLE,))
+_STORED = ("fused/image", "fused/cameras", "fused/camera_info", "detections", "tracks", "tracks/points")
 
 
-class _BagSink:
-    def __init__(self, writer: Writer, *, tracks_taken: bool) -> None:
-        self._writer, self._tracks_taken = writer, tracks_taken
+class BagSink:
+    def __init__(self, writer: Writer, carried: Collection[str]) -> None:
+        self._writer, self._carried = writer, carried
         self._connections: dict[tuple[str, str], Connection] = {}
 
     def _connection(self, topic: Topic) -> Connection:
@@ -73,35 +54,21 @@ class _BagSink:
     def _write(self, topic: Topic, time_ns: int, data: bytes | memoryview) -> None:
         self._writer.write(self._connection(topic), time_ns, data)
 
-    def write(self, converted: Converted) -> None:
-        (result, fused, stamp_ns, frame_id, _), time_ns, info = converted
-        self._write(_FUSED, time_ns, image_bytes(fused, stamp_ns, frame_id))
-        self._write(_CAMERAS, time_ns, cameras_bytes(result.cameras, stamp_ns, frame_id))
-        if info:
-            info = fit_camera_info(copy.copy(info), stored_header(stamp_ns, frame_id), size_of(fused))
-            self._write(_INFO, time_ns, standard_types().serialize_cdr(info, CAMERA_INFO))
-        if result.detections is not None:
-            self._write(_DETECTIONS, time_ns, detections_bytes(result.detections, stamp_ns, frame_id))
-        if (tracks := result.placed_tracks) is not None:
-            if self._tracks_taken:
-                raise InputError(f"the input already has {_TRACKS.name}; convert it without --keep-topics")
-            self._write(_TRACKS, time_ns, tracks_bytes(tracks, stamp_ns, result.base.frame))
+    def write(self, replayed: Replayed) -> None:
+        for output, data in outputs(replayed.result, _STORED):
+            topic = Topic(f"/{output.topic}", output.type, qos=(_RELIABLE,))
+            if topic.name in self._carried:
+                raise InputError(f"the input already has {topic.name}; convert it without --keep-topics")
+            self._write(topic, replayed.log_ns, data)
 
 
 @contextmanager
-def bag_sink(path: Path, originals: BagSource | None) -> Iterator[Sink]:
-    """With `originals`, each of its messages is copied as it is read."""
-    ours = {_FUSED.name, _INFO.name, _CAMERAS.name, _DETECTIONS.name}
-    carried = {topic.name for topic in originals.files.counts} if originals else set()
-    if taken := carried & ours:
-        raise InputError(f"the input already has {min(taken)}; convert it without --keep-topics")
+def bag_sink(path: Path, carried: Collection[str] = ()) -> Iterator[BagSink]:
+    """`carried` are the topics of another bag whose messages will be copied."""
     try:
         with _plain_path(path) as plain, Writer(plain, version=_METADATA_VERSION) as writer:
             writer.set_custom_data("written_by", "cascade_fusion_ros")  # so that this is a map, as Jazzy writes it
-            sink = _BagSink(writer, tracks_taken=_TRACKS.name in carried)
-            if originals:
-                originals.carry = sink.carry
-            yield sink.write
+            yield BagSink(writer, carried)
         _blank_unset_hashes(path)
     except sqlite3.Error as error:
         raise OSError(f"cannot write the bag: {error}") from error

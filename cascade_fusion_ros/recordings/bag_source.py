@@ -10,13 +10,13 @@ from rosbags.serde import SerdeError
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.choosing import absolute, choose_cameras
-from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, Frame, frame_of
+from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, frame_of
 from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, standard_types
 from cascade_fusion_ros.recordings.bag_files import BagFiles
 from cascade_fusion_ros.recordings.message_types import as_cdr
 from cascade_fusion_ros.recordings.records import Record
-from cascade_fusion_ros.recordings.source import Info, Source, Transforms
+from cascade_fusion_ros.recordings.source import InfoMessage, RigMessage, Source, TransformMessage
 
 _PICTURES = re.compile(r"image|video|packet|^$", re.IGNORECASE)
 _TF_TYPES = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")  # the second is ROS 1's older name
@@ -26,22 +26,24 @@ _RIG_NS = 5 * SECOND
 class BagSource(Source):
     stamped = True
 
-    def __init__(self, path: Path, visible: str | None = None, thermal: str | None = None) -> None:
+    def __init__(
+        self, path: Path, visible: str | None = None, thermal: str | None = None, cameras: str = "both"
+    ) -> None:
         self.files = BagFiles(path)
-        self.carry: Callable[[Record], None] | None = None  # is given every message of the bag
         self._unreadable = 0
         self._images: Counter[str] = Counter()
         for topic, count in self.files.counts.items():
             if topic.type in (IMAGE, COMPRESSED_IMAGE) and topic.readable and count:
                 self._images[topic.name] += count
-        self.names = self._choose(absolute({"visible": visible, "thermal": thermal}))
+        self.names = self._choose(absolute({"visible": visible, "thermal": thermal}), cameras)
         self.frames = sum(self._images[name] for name in self.names.values())
         infos = {topic.name for topic, count in self.files.counts.items() if topic.type == CAMERA_INFO and count}
         # Two cameras in one namespace have one such topic, which is taken for the visible one's.
-        siblings = {info_topic(self.names[camera]): camera for camera in CAMERAS[::-1]}
+        siblings = {info_topic(self.names[camera]): camera for camera in reversed(self.names)}
         self._infos = {name: camera for name, camera in siblings.items() if name in infos}
+        self._tf = {x.name for x in self.files.counts if x.type in _TF_TYPES and x.name.endswith(("/tf", "/tf_static"))}
 
-    def _choose(self, given: dict[Camera, str]) -> dict[Camera, str]:
+    def _choose(self, given: dict[Camera, str], cameras: str) -> dict[Camera, str]:
         listing = "its image topics are " + (
             ", ".join(f"{name} ({count} frames)" for name, count in self._images.items()) or "none"
         )
@@ -56,7 +58,10 @@ class BagSource(Source):
         for name in given.values():
             if name not in self._images:
                 raise InputError(f"the bag has no images on {name}; {listing}")
-        return choose_cameras(self._images, given, self._first_message, listing)
+        chosen = choose_cameras(self._images, given, self._first_message, listing, cameras)
+        if foreign and cameras == "both" and len(chosen) == 1:  # one of those may be the other camera
+            raise InputError(f"only one camera can be read; {listing}. To go on with it alone, set cameras")
+        return chosen
 
     def _first_message(self, name: str) -> Any:
         return next(map(self._read, self.files.records([name])), None)
@@ -69,42 +74,57 @@ class BagSource(Source):
             self._unreadable += 1
             return None
 
-    def items(self) -> Iterator[Frame | Info]:
-        cameras = {name: camera for camera, name in self.names.items()}
-        read = {*cameras, *self._infos}
-        self._unreadable = 0
-        for record in self.files.records({topic.name for topic in self.files.counts} if self.carry else read):
-            if self.carry:
-                self.carry(record)
-            if record.topic.name in read and record.topic.readable and (message := self._read(record)):
-                name, time_ns = record.topic.name, record.time_ns
-                yield (
-                    frame_of(cameras[name], message, time_ns)
-                    if name in cameras
-                    else Info(self._infos[name], message, time_ns)
-                )
-        problems = self.files.problems + [f"{self._unreadable} messages are damaged"] * bool(self._unreadable)
-        self.damage = "; ".join(problems) or None
+    def items(self) -> Iterator[Frame | RigMessage]:
+        return self._items(self.files.records({*self.names.values(), *self._infos, *self._tf}))
 
-    def rig_messages(self) -> list[Info | Transforms]:
-        tf = {x.name for x in self.files.counts if x.type in _TF_TYPES and x.name.endswith(("/tf", "/tf_static"))}
-        infos, found, end_ns = dict(self._infos), list[Info | Transforms](), None
-        problems = list(self.files.problems)
-        # The thermal frames tell when the time is up, even if no other message follows.
-        for record in self.files.records({*tf, *infos, self.names["thermal"]}) if tf or infos else ():
-            name = record.topic.name
-            if name == self.names["thermal"]:
+    def items_copying(self, copy: Callable[[Record], None]) -> Iterator[Frame | RigMessage]:
+        """`items`, while `copy` is given every message of the bag."""
+
+        def copied(record: Record) -> Record:
+            copy(record)
+            return record
+
+        return self._items(map(copied, self.files.records({topic.name for topic in self.files.counts})))
+
+    def _items(self, records: Iterator[Record]) -> Iterator[Frame | RigMessage]:
+        self._unreadable = 0
+        yield from filter(None, map(self._item, records))
+        unreadable = [f"{self._unreadable} messages are damaged"] if self._unreadable else []
+        self.damage = "; ".join(self.files.problems + unreadable) or None
+
+    def _item(self, record: Record) -> Frame | RigMessage | None:
+        name, cameras = record.topic.name, {name: camera for camera, name in self.names.items()}
+        wanted = name in cameras or name in self._infos or name in self._tf
+        if not (wanted and record.topic.readable and (message := self._read(record))):
+            return None
+        if name in cameras:
+            return frame_of(cameras[name], message, record.time_ns)
+        if name in self._infos:
+            return InfoMessage(self._infos[name], message, record.time_ns)
+        return TransformMessage(message, record.time_ns, name.endswith("_static"))
+
+    def rig_messages(self) -> list[RigMessage]:
+        """Each camera's first CameraInfo, and each frame's first transform, from the first seconds."""
+        clock, problems = list(self.names.values())[-1], list(self.files.problems)
+        found, known, end_ns = list[RigMessage](), set[str](), None
+        # A camera's frames tell when the time is up, even if no other message follows.
+        for record in self.files.records({*self._tf, *self._infos, clock}) if self._tf or self._infos else ():
+            if record.topic.name == clock:
                 end_ns = end_ns or record.time_ns + _RIG_NS
-            if (end_ns and record.time_ns > end_ns) or not (tf or infos):
+            elif (item := self._item(record)) and not isinstance(item, Frame):
+                if not (subjects := _subjects(item)) <= known:
+                    found.append(item)
+                known |= subjects
+            if (end_ns and record.time_ns > end_ns) or (not self._tf and len(found) == len(self._infos)):
                 break
-            if (name in tf or name in infos) and record.topic.readable and (message := self._read(record)):
-                found.append(
-                    Transforms(message, record.time_ns, name.endswith("_static"))
-                    if name in tf
-                    else Info(infos.pop(name), message, record.time_ns)
-                )
         self.files.problems = problems  # `items` meets the same damage, and tells of it
         return found
 
     def close(self) -> None:
         self.files.close()
+
+
+def _subjects(item: RigMessage) -> set[str]:
+    if isinstance(item, InfoMessage):
+        return {f"the {item.camera} camera"}
+    return {link.child_frame_id for link in item.message.transforms}

@@ -1,32 +1,32 @@
-"""A folder of pairs as a recording."""
+"""A folder of pairs, or of one camera's images, as a recording."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import read_image
 from cascade_fusion_ros.cameras.encodings import encode
-from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
-from cascade_fusion_ros.datasets.folders import PairFiles
+from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, Frame
+from cascade_fusion_ros.datasets.folders import SampleFiles
 from cascade_fusion_ros.recordings.source import Source
 
 log = logging.getLogger(__name__)
 
 
 class FolderSource(Source):
-    def __init__(self, pairs: list[PairFiles], fps: float) -> None:
-        self._pairs = pairs
-        self.names = {"visible": str(pairs[0].visible.parent), "thermal": str(pairs[0].thermal.parent)}
-        self.frames, self.period_ns = 2 * len(pairs), round(SECOND / fps)
+    def __init__(self, samples: Sequence[SampleFiles], fps: float, cameras: Sequence[Camera] = CAMERAS) -> None:
+        self._samples = samples
+        self.names = {camera: str(path.parent) for camera in cameras if (path := getattr(samples[0], camera))}
+        self.frames, self.period_ns = len(self.names) * len(samples), round(SECOND / fps)
 
     def items(self) -> Iterator[Frame]:
-        for index, pair in enumerate(self._pairs):
+        for index, sample in enumerate(self._samples):
             try:
-                images = read_image(pair.visible), read_image(pair.thermal)
+                images = {camera: read_image(getattr(sample, camera)) for camera in self.names}
             except InputError as error:
                 log.warning("%s", error)
                 self.damage = "some images could not be read"
                 continue
             time_ns = index * self.period_ns
-            for camera, image in zip(CAMERAS, images, strict=True):
+            for camera, image in images.items():
                 yield Frame(camera, encode(image), time_ns, time_ns, camera)

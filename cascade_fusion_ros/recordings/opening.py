@@ -4,8 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.datasets.folders import THERMAL_NAMES, VISIBLE_NAMES, PairFiles, find_pairs, match_folders
-from cascade_fusion_ros.datasets.moments import check_distinct
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, cameras_of
+from cascade_fusion_ros.cameras.topics import THERMAL_TOPIC
+from cascade_fusion_ros.datasets.folders import (
+    THERMAL_NAMES,
+    VISIBLE_NAMES,
+    PairFiles,
+    SampleFiles,
+    check_distinct,
+    find_frames,
+    match_folders,
+)
 from cascade_fusion_ros.recordings import video
 from cascade_fusion_ros.recordings.bag_files import is_bag
 from cascade_fusion_ros.recordings.bag_source import BagSource
@@ -27,21 +36,53 @@ def still_pairs(visible: Path, thermal: Path) -> list[PairFiles]:
     return match_folders(visible, thermal) if visible.is_dir() else [PairFiles(visible.stem, visible, thermal)]
 
 
-def open_source(paths: Sequence[Path], fps: float = 30, topics: tuple[str | None, str | None] = (None, None)) -> Source:
-    """One path is a bag, or a folder with both cameras. Two are the visible and the thermal one."""
+def open_source(
+    paths: Sequence[Path], fps: float = 30, topics: tuple[str | None, str | None] = (None, None), cameras: str = "both"
+) -> Source:
+    """One path is a bag, a video, or a folder with one camera or both. Two are the visible and the thermal one.
+
+    `cameras` is the setting. A recording that holds only one needs none, if its name says which.
+    """
+    rig = cameras_of(cameras)
     if len(paths) > 2:
         raise InputError("give one recording, or the visible and the thermal one")
     if len(paths) == 2:
         check_distinct(*paths)
-        return video.VideoSource(*paths) if all(map(is_video, paths)) else FolderSource(still_pairs(*paths), fps)
-    if not paths[0].is_dir() or is_bag(paths[0]):
-        return BagSource(paths[0], *topics)
-    videos = [
-        x
-        for names in (VISIBLE_NAMES, THERMAL_NAMES)
-        for x in paths[0].iterdir()
-        if is_video(x) and x.stem.lower() in names
-    ]
-    if len(videos) == 2 and videos[0].stem.lower() in VISIBLE_NAMES and videos[1].stem.lower() in THERMAL_NAMES:
-        return video.VideoSource(*videos)
-    return FolderSource(find_pairs(paths[0]), fps)
+        if all(map(is_video, paths)):
+            return video.VideoSource({camera: paths[CAMERAS.index(camera)] for camera in rig})
+        return FolderSource(still_pairs(*paths), fps, rig)
+    (path,) = paths
+    if is_video(path):
+        return video.VideoSource({_only_camera(path, rig): path})
+    if not path.is_dir() or is_bag(path):
+        return BagSource(path, *topics, cameras)
+    videos = {camera: x for camera in rig for x in path.iterdir() if is_video(x) and _named_camera(x) == camera}
+    if videos:
+        return video.VideoSource(videos)
+    return FolderSource(_frames(path, rig), fps, rig)
+
+
+def _named_camera(path: Path) -> Camera | None:
+    name = path.stem.lower()
+    return "visible" if name in VISIBLE_NAMES else "thermal" if name in THERMAL_NAMES else None
+
+
+def _only_camera(path: Path, rig: Sequence[Camera]) -> Camera:
+    if len(rig) == 1:
+        return rig[0]
+    if camera := _named_camera(path) or ("thermal" if THERMAL_TOPIC.search(path.stem.lower()) else None):
+        return camera
+    raise InputError(f"cannot tell which camera {path} is from; set cameras to thermal or visible")
+
+
+def _frames(folder: Path, rig: Sequence[Camera]) -> Sequence[SampleFiles]:
+    """Images whose names tell no camera are those of a rig's only one."""
+    sets = find_frames(folder)
+    if len(rig) == 1 and len(sets) == 1 and not any(path.is_dir() for path in folder.iterdir()):
+        paths = [(x.name, getattr(x, rig[0]) or x.visible or x.thermal) for x in sets[0]]
+        return [SampleFiles(name, *((path, None) if rig[0] == "visible" else (None, path))) for name, path in paths]
+    samples = [x for each in sets for x in each if any(getattr(x, camera) for camera in rig)]
+    if not samples:
+        raise InputError(f"{folder} holds no {rig[0]} images")
+    fullest = max(samples, key=lambda x: bool(x.visible) + bool(x.thermal))
+    return [x for x in samples if all(getattr(x, camera) for camera in rig if getattr(fullest, camera))]

@@ -1,9 +1,9 @@
-"""Reading two videos as a recording, and writing an MP4."""
+"""Reading one or two videos as a recording, and writing an MP4."""
 
 import heapq
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -86,8 +86,8 @@ def _turn(picture: Any) -> dict[str, bool]:
 class VideoSource(Source):
     """The two videos are taken to start at the same moment."""
 
-    def __init__(self, visible: Path, thermal: Path) -> None:
-        self._paths: dict[Camera, Path] = {"visible": visible, "thermal": thermal}
+    def __init__(self, paths: Mapping[Camera, Path]) -> None:
+        self._paths = paths
         self.names = {camera: str(path) for camera, path in self._paths.items()}
         rates, counts = {}, []
         for camera, path in self._paths.items():
@@ -99,7 +99,7 @@ class VideoSource(Source):
                 rates[camera] = _rate(container)
                 counts.append(stream.frames)
         self.frames = sum(counts) if all(counts) else None
-        common = rates["thermal"] or rates["visible"] or 30
+        common = rates.get("thermal") or rates.get("visible") or 30
         self.period_ns = round(SECOND / common)
         self._periods = {camera: round(SECOND / (rate or common)) for camera, rate in rates.items()}
         for camera, rate in rates.items():
@@ -133,9 +133,8 @@ class VideoSource(Source):
                     for picture in pictures:
                         time_ns = clock.tick(picture, stream.time_base)
                         turn = turn or _turn(picture)  # once, as PyAV frees a frame late after a look at its side data
-                        yield Frame(
-                            camera, encode(turned(_pixels(picture, reformatter), **turn)), time_ns, time_ns, camera
-                        )
+                        payload = encode(turned(_pixels(picture, reformatter), **turn))
+                        yield Frame(camera, payload, time_ns, time_ns, camera, from_video=True)
             except av.FFmpegError:
                 ends_early = True
             ends_early |= _states_more(container, packets, clock.latest_ns + 3 * self._periods[camera])

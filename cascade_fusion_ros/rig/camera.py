@@ -14,7 +14,14 @@ Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 COEFFICIENTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}
 _Focal = Annotated[float, Field(gt=0, lt=1e6)]
 _Coefficient = Annotated[float, Field(gt=-1e6, lt=1e6)]
+_SHAPE_TOLERANCE = 0.01
 _ANGLES = np.linspace(0, np.pi, 4096)
+
+
+def same_shape(a: Size, b: Size) -> bool:
+    """Whether one size is the other scaled, give or take the rounding to whole pixels."""
+    (width, height), large = sorted([a, b])
+    return abs(large[1] * width / large[0] - height) <= max(0.5, _SHAPE_TOLERANCE * height)
 
 
 def scaling(source: Size, target: Size) -> Array:
@@ -48,6 +55,11 @@ class CameraModel(Settings):
 
     def cropped(self, left: int, top: int, size: Size) -> "CameraModel":
         return self.model_copy(update={"size": size, "centre": (self.centre[0] - left, self.centre[1] - top)})
+
+    def without_rows(self, top: int, bottom: int, size: Size) -> "CameraModel":
+        """Some drivers calibrate the image with its telemetry rows and some without. The cropped size tells which."""
+        counted = tuple(size) == (self.size[0], self.size[1] - top - bottom)
+        return self.cropped(0, top, size) if counted and (top or bottom) else self
 
     def rays(self, pixels: Array) -> Array:
         """Unit rays (N, 3) through pixels (N, 2)."""

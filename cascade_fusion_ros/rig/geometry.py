@@ -15,7 +15,7 @@ _MAX_BASELINE_M = 5.0
 _FAR = 1e5  # pixels; the place of what a homography puts behind the camera
 
 
-class Rig(Settings):
+class CameraPair(Settings):
     """Two calibrated cameras. The poses are of optical frames, in metres."""
 
     visible: CameraModel
@@ -26,7 +26,7 @@ class Rig(Settings):
     telemetry_rows: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)  # top and bottom, if `thermal` may count them
 
     @model_validator(mode="after")
-    def _is_plausible(self) -> "Rig":
+    def _is_plausible(self) -> "CameraPair":
         if (apart := np.linalg.norm(np.array(self.thermal_from_visible)[:3, 3])) > _MAX_BASELINE_M:
             raise ValueError(f"the cameras are {apart:.4g} m apart; the pose must be in metres")
         if self.base_from_visible and self.base_from_visible[2][3] <= 0:
@@ -41,12 +41,8 @@ class Rig(Settings):
     def thermal_size(self) -> Size:
         return self.thermal.size
 
-    def for_thermal(self, size: Size) -> "Rig":
-        """Some drivers calibrate the image with its telemetry rows and some without; its size tells which."""
-        (width, height), (top, bottom) = self.thermal.size, self.telemetry_rows
-        if size != (width, height - top - bottom):
-            return self
-        return self.model_copy(update={"thermal": self.thermal.cropped(0, top, size)})
+    def for_thermal(self, size: Size) -> "CameraPair":
+        return self.model_copy(update={"thermal": self.thermal.without_rows(*self.telemetry_rows, size)})
 
     def to_thermal(self, pixels: Array) -> Array:
         """Each ray is taken to end on the road or at the set distance, whichever it meets first.
@@ -109,7 +105,7 @@ def grid(xs: Array, ys: Array) -> Array:
     return np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)
 
 
-def thermal_pixels(geometry: Rig | PlaneFit, pixels: Array, visible: Size, thermal: Size) -> Array:
+def thermal_pixels(geometry: CameraPair | PlaneFit, pixels: Array, visible: Size, thermal: Size) -> Array:
     """`to_thermal` for the same views at other resolutions."""
     places = geometry.to_thermal(transform(scaling(visible, geometry.visible_size), pixels))
     return transform(scaling(geometry.thermal_size, thermal), places)

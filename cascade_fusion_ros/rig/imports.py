@@ -14,7 +14,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.settings import build
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other
 from cascade_fusion_ros.cameras.topics import THERMAL_TOPIC
-from cascade_fusion_ros.rig.intrinsics import Info, stereo_pose
+from cascade_fusion_ros.rig.intrinsics import Intrinsics, stereo_pose
 from cascade_fusion_ros.rig.poses import Pose, from_quaternion
 
 _VISIBLE_TOPIC = re.compile(r"visible|rgb|colou?r")
@@ -137,18 +137,20 @@ def _between(chain: Mapping[str, _KalibrCamera], visible: str, thermal: str, wha
     raise InputError(f"the {what} has no T_cn_cnm1 between {visible} and {thermal}")
 
 
+def read_camera_file(path: Path) -> Intrinsics:
+    file = build(_CameraFile, lower_keys(read_yaml(path)), f"camera file {path}")
+    matrices = file.distortion_coefficients, file.camera_matrix, file.rectification_matrix, file.projection_matrix
+    return Intrinsics((file.image_width, file.image_height), file.distortion_model or file.camera_model, *matrices)
+
+
 def read_camera_files(
     paths: Sequence[Path], pose: Sequence[float] | None, rectified: Mapping[Camera, bool]
 ) -> Imported:
     """The visible and the thermal camera's files. `pose` is of the thermal optical frame in the visible one."""
     rig: dict[str, Any] = {}
-    infos: dict[Camera, Info] = {}
+    infos: dict[Camera, Intrinsics] = {}
     for camera, path in zip(CAMERAS, paths, strict=True):
-        file = build(_CameraFile, lower_keys(read_yaml(path)), f"camera file {path}")
-        matrices = file.distortion_coefficients, file.camera_matrix, file.rectification_matrix, file.projection_matrix
-        infos[camera] = Info(
-            (file.image_width, file.image_height), file.distortion_model or file.camera_model, *matrices
-        )
+        infos[camera] = read_camera_file(path)
         try:
             rig[camera] = infos[camera].camera(rectified[camera])
         except InputError as error:

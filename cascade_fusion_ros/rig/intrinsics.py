@@ -9,7 +9,7 @@ from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import build
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
-from cascade_fusion_ros.rig.camera import COEFFICIENTS, CameraModel
+from cascade_fusion_ros.rig.camera import COEFFICIENTS, CameraModel, same_shape, scaling
 from cascade_fusion_ros.rig.poses import pose
 
 _ALIASES = {"": "plumb_bob", "none": "plumb_bob", "radtan": "plumb_bob", "fisheye": "equidistant"}
@@ -18,7 +18,7 @@ _LEAST_FOCAL = 0.1  # of the width; a fisheye of 250 degrees has 0.23
 _EXAMPLES = {(767.943, 317.245), (438.783, 305.593)}
 
 
-class Info(NamedTuple):
+class Intrinsics(NamedTuple):
     """The fields of a CameraInfo, in a form that compares quickly."""
 
     size: Size
@@ -29,16 +29,45 @@ class Info(NamedTuple):
     p: tuple[float, ...]
     binning: Size = (0, 0)
     roi: tuple[int, int, int, int] = (0, 0, 0, 0)  # left, top, width, height
+    rectify_roi: bool = False
 
     @classmethod
-    def of(cls, message: Any) -> "Info":
+    def of(cls, message: Any) -> "Intrinsics":
         """From a message of rclpy or rosbags. ROS 1 has the matrices' names in capitals."""
         fields = (getattr(message, name) for name in ("dkrp" if hasattr(message, "k") else "DKRP"))
         # NaN differs from itself, and would make each message seem new.
         d, k, r, p = (tuple(x if x == x else np.inf for x in np.asarray(field, float).tolist()) for field in fields)
         size, binning, roi = (message.width, message.height), (message.binning_x, message.binning_y), message.roi
         window = roi.x_offset, roi.y_offset, roi.width, roi.height
-        return cls(size, message.distortion_model, d, k, r, p, binning, window)
+        return cls(size, message.distortion_model, d, k, r, p, binning, window, bool(roi.do_rectify))
+
+    @classmethod
+    def of_model(cls, camera: CameraModel) -> "Intrinsics":
+        (fx, fy), (cx, cy) = camera.focal, camera.centre
+        d = (*camera.distortion, *[0.0] * 8)[: COEFFICIENTS[camera.distortion_model]]
+        k, p = (fx, 0, cx, 0, fy, cy, 0, 0, 1), (fx, 0, cx, 0, 0, fy, cy, 0, 0, 0, 1, 0)
+        return cls(camera.size, camera.distortion_model, d, k, tuple(np.eye(3).ravel()), p)
+
+    def rectified(self) -> "Intrinsics":
+        """Of the rectified images, in a form that needs no `_rect` in its topic's name."""
+        k = self._projection() if self.p[0] else self.k
+        p = self.p if self.p[0] else (*k[:3], 0, *k[3:6], 0, *k[6:], 0)
+        return self._replace(model="plumb_bob", d=(0.0,) * 5, k=k, p=p)
+
+    def is_rectified(self) -> bool:
+        return self.model == "plumb_bob" and not any(self.d) and self.k == self._projection()
+
+    def _projection(self) -> tuple[float, ...]:
+        return (*self.p[0:3], *self.p[4:7], *self.p[8:11])
+
+    def resized(self, size: Size) -> "Intrinsics":
+        """For images of this size, if it states another of their shape."""
+        # With binning or a region of interest, the stated size is rightly the whole sensor's.
+        whole = max(self.binning) <= 1 and not self.roi[2]
+        if not whole or not all(self.size) or self.size == size or not same_shape(self.size, size):
+            return self
+        k, p = (tuple((scaling(self.size, size) @ np.reshape(x, (3, -1))).ravel()) for x in (self.k, self.p))
+        return self._replace(size=size, k=k, p=p)
 
     def is_example(self) -> bool:
         return (round(self.k[0], 3), round(self.k[2], 3)) in _EXAMPLES
@@ -84,7 +113,7 @@ class Info(NamedTuple):
         return {"distortion_model": model, "distortion": self.d}
 
 
-def stereo_pose(infos: Mapping[Camera, Info], rectified: Mapping[Camera, bool]) -> Array:
+def stereo_pose(infos: Mapping[Camera, Intrinsics], rectified: Mapping[Camera, bool]) -> Array:
     """`thermal_from_visible` of two cameras that were calibrated as a stereo pair, from their R and P."""
     visible, thermal = (
         (np.eye(4) if rectified[camera] else infos[camera].rectifying().T)

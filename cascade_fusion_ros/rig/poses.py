@@ -1,7 +1,7 @@
 """Rigid poses as 4x4 matrices. `a_from_b` takes points of frame b into frame a."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import cv2
 import numpy as np
@@ -16,11 +16,20 @@ _Row = tuple[float, float, float, float]
 _Rows = tuple[_Row, _Row, _Row, _Row]
 
 
-def _rigid(rows: _Rows) -> _Rows:
-    rotation = np.array(rows)[:3, :3]
-    turns = np.abs(rotation).max() < 2 and np.allclose(rotation @ rotation.T, np.eye(3), atol=0.01)
-    if not turns or np.linalg.det(rotation) < 0 or not np.allclose(rows[3], (0, 0, 0, 1)):
+def rigid(values: Any) -> Array:
+    """As a 4x4 matrix. Raises ValueError if it is no pose."""
+    matrix = np.array(values, float)
+    if matrix.shape != (4, 4) or not np.isfinite(matrix).all():
+        raise ValueError("it is not a 4x4 matrix of finite numbers")
+    rotation = matrix[:3, :3]
+    turns = np.abs(rotation).max() < 2 and np.abs(rotation @ rotation.T - np.eye(3)).max() < 0.01
+    if not turns or np.linalg.det(rotation) < 0 or np.abs(matrix[3] - (0, 0, 0, 1)).max() > 1e-5:
         raise ValueError("it is not a rotation and a translation, with 0, 0, 0, 1 as its last row")
+    return matrix
+
+
+def _rigid(rows: _Rows) -> _Rows:
+    rigid(rows)
     return rows
 
 

@@ -16,30 +16,24 @@ from cascade_fusion_ros.base.files import read_yaml, staged
 from cascade_fusion_ros.base.images import Array, Size, resize
 from cascade_fusion_ros.base.settings import build
 from cascade_fusion_ros.rig.camera import CameraModel
+from cascade_fusion_ros.rig.camera import same_shape as same_shape
 from cascade_fusion_ros.rig.camera import scaling as scaling
-from cascade_fusion_ros.rig.geometry import PlaneFit, Rig, grid, thermal_pixels
+from cascade_fusion_ros.rig.geometry import CameraPair, PlaneFit, grid, thermal_pixels
 from cascade_fusion_ros.rig.imports import is_camchain, lower_keys, read_camchain
 from cascade_fusion_ros.rig.sampling import Sampler
 
 FORMAT_VERSION = 2
-_SHAPE_TOLERANCE = 0.01
 _FEATHER = 0.04  # of the visible image's long side
 _NODES = 320  # along the long side; between them the map is interpolated
 _HEADERS = {
     PlaneFit: "# homography: thermal pixel to visible pixel, row by row. Sizes: width, height.\n",
-    Rig: "# a_from_b takes points of frame b into frame a, in metres. Sizes: width, height.\n",
+    CameraPair: "# a_from_b takes points of frame b into frame a, in metres. Sizes: width, height.\n",
 }
-
-
-def same_shape(a: Size, b: Size) -> bool:
-    """Whether one size is the other scaled, give or take the rounding to whole pixels."""
-    (width, height), large = sorted([a, b])
-    return abs(large[1] * width / large[0] - height) <= max(0.5, _SHAPE_TOLERANCE * height)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    geometry: Rig | PlaneFit
+    geometry: CameraPair | PlaneFit
 
     @classmethod
     def load(cls, path: str | Path) -> "Calibration":
@@ -48,7 +42,9 @@ class Calibration:
         if is_camchain(values):
             return cls.build(read_camchain(Path(path).expanduser()).rig, what)
         if "camera_matrix" in values:
-            raise InputError(f"{what} describes one camera; give both to 'cascade-fusion calibrate --camera-files'")
+            raise InputError(
+                f"{what} describes one camera; set cameras, or give both to 'cascade-fusion calibrate --camera-files'"
+            )
         if "format_version" not in values:
             raise InputError(f"{what} has no format_version; make one with 'cascade-fusion calibrate'")
         if (version := str(values.pop("format_version"))) not in ("1", str(FORMAT_VERSION)):
@@ -57,9 +53,9 @@ class Calibration:
 
     @classmethod
     def build(cls, values: Mapping[str, Any], what: str = "calibration") -> "Calibration":
-        """From the fields of a `Rig` or a `PlaneFit`."""
+        """From the fields of a `CameraPair` or a `PlaneFit`."""
         is_rig = any(name in values for name in ("visible", "thermal"))
-        geometry = build(Rig, values, what) if is_rig else build(PlaneFit, values, what)
+        geometry = build(CameraPair, values, what) if is_rig else build(PlaneFit, values, what)
         places = geometry.to_thermal(grid(*(np.linspace(0, side - 1, 50) for side in geometry.visible_size)))
         if ((places > -1) & (places < geometry.thermal_size)).all(axis=1).mean() < 0.005:
             raise InputError(f"bad {what}: it puts the thermal view outside the visible image")
@@ -86,12 +82,12 @@ class Calibration:
 
     @property
     def visible_camera(self) -> CameraModel | None:
-        return self.geometry.visible if isinstance(self.geometry, Rig) else None
+        return self.geometry.visible if isinstance(self.geometry, CameraPair) else None
 
     @cached_property
     def base_from_visible(self) -> Array | None:
         """The pose of the visible optical frame in a base frame whose plane z = 0 is the ground."""
-        rows = self.geometry.base_from_visible if isinstance(self.geometry, Rig) else None
+        rows = self.geometry.base_from_visible if isinstance(self.geometry, CameraPair) else None
         return None if rows is None else np.array(rows)
 
 
@@ -131,6 +127,10 @@ class Warp:
         """
         return resize(thermal, self.size) if self.plain and not any(shift) else self._sampler(thermal, shift)
 
+    def lay_over(self, mask: Array) -> Array:
+        """uint8 on the thermal pixels, to the visible ones. It is 0 beyond the view, and any thread may ask."""
+        return resize(mask, self.size) if self.plain else cv2.remap(mask, self.where(), None, cv2.INTER_NEAREST)
+
     @cached_property
     def _sampler(self) -> Sampler:
         if self.plain:  # One row and one column say all, so the first shift need not wait for the whole map.
@@ -139,7 +139,7 @@ class Warp:
         return Sampler(self.where()[..., 0], self.where()[..., 1], self.thermal_size)
 
 
-def _check_shapes(geometry: Rig | PlaneFit | None, thermal: Size, visible: Size) -> None:
+def _check_shapes(geometry: CameraPair | PlaneFit | None, thermal: Size, visible: Size) -> None:
     if geometry is None:
         if not same_shape(thermal, visible):
             raise FrameError(

@@ -9,12 +9,12 @@ import av
 import numpy as np
 import pytest
 
-from cascade_fusion_ros.base.settings import PipelineSettings
+from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cli import demo
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.pipeline.pen import HIGHLIGHT
 from cascade_fusion_ros.recordings.demo_drive import DemoDrive
-from cascade_fusion_ros.rig.state import RigState
+from cascade_fusion_ros.rig.source import RigSource
 
 from support import cli_command, drive_messages, scene, write_bag, write_pairs
 
@@ -46,7 +46,7 @@ def test_the_drive_is_whole_with_people_marked_and_a_camera_that_fails_and_retur
 
 
 def test_the_drives_calibration_gives_metres():
-    assert RigState(PipelineSettings(), DemoDrive().calibration()).metres.startswith("tracks are in metres")
+    assert RigSource(Parameters(), DemoDrive().calibration()).latest.metres(None).startswith("tracks are in metres")
 
 
 def test_real_pairs_without_a_detector(tmp_path):

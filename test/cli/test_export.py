@@ -11,7 +11,7 @@ from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.inference.letterbox import suppress
 from cascade_fusion_ros.networks.model_file import SHIPPED
 
-from support import assert_same_boxes, cli, difference, narrow_rig, raw_counts, street
+from support import assert_same_boxes, cli, difference, narrow_rig, raw_counts, street, with_enhanced
 
 # The operators that we use, each marked as supported in onnx-tensorrt's docs/operators.md.
 TENSORRT = (
@@ -49,7 +49,7 @@ def test_a_cascade_matches_the_pipeline(model, options, tmp_path):
     for size in [(133, 81)] if options else [(133, 81), (60, 125)]:
         visible, thermal = street(size)
         fused, enhanced = session.run(None, {"visible": visible[None], "thermal": thermal[None, ..., None]})
-        result = Pipeline(model=model, device="cpu").fuse(visible, thermal, enhanced=True)
+        result = with_enhanced(Pipeline(model=model, device="cpu"), visible, thermal)
         assert max(difference(fused[0], result.fused).max(), difference(enhanced[0], result.enhanced).max()) <= 1
 
 

@@ -15,7 +15,7 @@ from cascade_fusion_ros.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHO
 from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.recordings.opening import open_source
 
-from support import difference, read_pairs, shared
+from support import difference, read_pairs, shared, with_enhanced
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_car_in_glare_is_not_burnt_out(fuser):
 
 def test_daylight_is_left_alone():
     visible, thermal = read_pairs("train/msrs", "01445D*")[0]
-    assert difference(to_grey(Pipeline().fuse(visible, thermal, enhanced=True).enhanced), to_grey(visible)).mean() < 0.5
+    assert difference(to_grey(with_enhanced(Pipeline(), visible, thermal).enhanced), to_grey(visible)).mean() < 0.5
 
 
 def test_lamps_stay_bright_and_signals_keep_their_colour(fuser, night_pair):

@@ -15,7 +15,7 @@ from rcl_interfaces.srv import DescribeParameters
 from sensor_msgs.msg import CameraInfo, CompressedImage
 
 from cascade_fusion_ros import Fuser
-from cascade_fusion_ros.base.settings import FusionNodeSettings, leaves
+from cascade_fusion_ros.base.parameters import NODES
 from cascade_fusion_ros.cameras import frames
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.nodes.fusion import FIXED
@@ -119,7 +119,7 @@ def test_message_filters_policies_survive_a_loop(rig, policy):
 
 def test_parameters_have_descriptions_and_ranges(rig):
     rig.start(**{"sync.max_wait_s": 1})
-    names = [name for name, _ in leaves(FusionNodeSettings)]
+    names = list(NODES["fusion_node"])
     described = rig.call(DescribeParameters, "fusion_node/describe_parameters", names=names).descriptors
     assert all(descriptor.description for descriptor in described)
     assert {descriptor.name for descriptor in described if descriptor.read_only} == set(FIXED)

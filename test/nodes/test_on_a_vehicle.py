@@ -16,7 +16,6 @@ import pytest
 pytest.importorskip("vision_msgs", reason="the ROS package vision_msgs is not installed")
 
 from diagnostic_msgs.msg import DiagnosticArray
-from geometry_msgs.msg import TransformStamped
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState, GetState
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
@@ -29,7 +28,7 @@ from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.nodes.messages import make_header
 from cascade_fusion_ros.nodes.processes import node_command
 
-from harness import ERROR, OK, WARN, pixels, refusal
+from harness import ERROR, OK, WARN, link, pixels, refusal
 from support import EPOCH, difference, narrow_rig, scene
 
 NODES = ("fusion_node", "detector_node")
@@ -133,13 +132,6 @@ def test_qos_overrides_apply_and_other_nodes_parameters_are_left_alone(rig, tmp_
 def camera_info(frame, width, height, focal):
     k = [focal, 0.0, width / 2 - 0.5, 0.0, focal, height / 2 - 0.5, 0.0, 0.0, 1.0]
     return CameraInfo(header=make_header(0, frame), width=width, height=height, k=k, distortion_model="plumb_bob")
-
-
-def link(parent, child, translation, rotation):
-    message = TransformStamped(header=make_header(0, parent), child_frame_id=child)
-    t, q = message.transform.translation, message.transform.rotation
-    (t.x, t.y, t.z), (q.x, q.y, q.z, q.w) = translation, rotation
-    return message
 
 
 def assert_placed(rig, stamp_ns, **images):

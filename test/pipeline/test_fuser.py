@@ -6,7 +6,7 @@ from cascade_fusion_ros import Fuser, FusionError, Pipeline
 from cascade_fusion_ros.base.images import read_image, write_image
 from cascade_fusion_ros.networks.model_file import SHIPPED
 
-from support import cli, difference, scene, shared, write_pairs
+from support import cli, difference, scene, shared, with_enhanced, write_pairs
 
 
 @pytest.mark.parametrize("model", SHIPPED)
@@ -18,7 +18,7 @@ def test_any_size(model, size):
 
 def test_sixteen_bits_stay_until_after_the_gain():
     ramp = np.tile(np.linspace(500, 2500, 640).astype(np.uint16)[None, :, None], (480, 1, 3))
-    assert len(np.unique(Pipeline().fuse(ramp, None, enhanced=True).enhanced)) > 3 * len(np.unique(ramp >> 8))
+    assert len(np.unique(with_enhanced(Pipeline(), ramp, None).enhanced)) > 3 * len(np.unique(ramp >> 8))
 
 
 def test_inputs_are_left_alone_and_results_are_new(fuser):

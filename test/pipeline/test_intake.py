@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cascade_fusion_ros.base.settings import PipelineSettings, build
+from cascade_fusion_ros.base.monitor import Level, Monitor
+from cascade_fusion_ros.base.settings import FusionSettings, build
+from cascade_fusion_ros.cameras.capture import Cameras
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
-from cascade_fusion_ros.cameras.health import Health
 from cascade_fusion_ros.cameras.matching import QUEUE_FRAMES
-from cascade_fusion_ros.pipeline.intake import Intake
-from cascade_fusion_ros.pipeline.monitor import Level, Monitor
+from cascade_fusion_ros.pipeline.faults import camera_faults
 
 from support import EPOCH
 
@@ -37,14 +37,13 @@ class Run:
     def __init__(self, *streams, **values):
         self.now_ns = 0
         self.monitor = Monitor(lambda: self.now_ns / SECOND)
-        self.intake = Intake(
-            build(PipelineSettings, values), Health(0.2), self.monitor, {name: f"/{name}" for name in CAMERAS}
-        )
+        self.cameras = Cameras(build(FusionSettings, values), {name: f"/{name}" for name in CAMERAS}, self.monitor)
+        self.intake = self.cameras.intake
         self.outputs, self.faults = [], {}
         for frame in sorted((frame for stream in streams for frame in stream), key=lambda frame: frame.arrival_ns):
             self.now_ns = frame.arrival_ns
             self.outputs += [(self.now_ns / SECOND, frames) for frames in self.intake.add(frame)]
-            self.faults |= {fault.cause: fault for fault in self.intake.faults() + self.monitor.faults()}
+            self.faults |= {fault.name: fault for fault in camera_faults(self.cameras) + self.monitor.faults()}
         self.outputs += [(self.now_ns / SECOND, frames) for frames in self.intake.poll(math.inf)]
         self.pairs = [frames for _, frames in self.outputs if len(frames.frames) == 2]
         self.alone = [time for time, frames in self.outputs if len(frames.frames) == 1]
@@ -79,7 +78,7 @@ def test_each_frame_of_the_slower_camera_meets_its_nearest_partner(rates, phase,
 def test_equal_stamps_add_no_wait(thermal_hz):
     run = Run(camera("visible", 30, 2), camera("thermal", thermal_hz, 2, delay=0.002))
     assert len(run.pairs) == 2 * min(30, thermal_hz)
-    assert all(time == frames.arrival_ns / SECOND for time, frames in run.outputs)
+    assert all(time == frames.header.arrival_ns / SECOND for time, frames in run.outputs)
 
 
 def test_the_wait_is_bounded():
@@ -105,7 +104,7 @@ def test_every_loop_gives_the_same_pairs(thermal_hz, delay, seconds):
         for run in (once, thrice)
     ]
     assert list(map(tuple, stamps[1])) == list(map(tuple, stamps[0])) * 3
-    assert [pair.epoch for pair in thrice.pairs] == [epoch for epoch in range(3) for _ in once.pairs]
+    assert [pair.stretch for pair in thrice.pairs] == [epoch for epoch in range(3) for _ in once.pairs]
     assert not thrice.faults
 
 
@@ -168,7 +167,7 @@ def test_the_other_camera_takes_over_within_300_ms_and_fusion_resumes(failing, t
     assert run.alone[-1] < 4.15
     assert not [time for time, frames in run.outputs if frames in run.pairs and run.alone[0] < time < 4]
     assert run.outputs[-1][1] in run.pairs
-    assert not run.intake.faults()
+    assert not camera_faults(run.cameras)
 
 
 def test_a_freeze_shows_behind_telemetry_rows():
@@ -203,7 +202,7 @@ def test_a_camera_that_falls_to_one_hertz_is_named_with_its_rate(both):
         return camera(name, 30, 2) + camera(name, 1, 20, 2)
 
     run = Run(falling("visible") if both else camera("visible", 30, 22), falling("thermal"))
-    assert "/thermal is slow: 1.0 Hz" in run.intake.faults()[-1].message
+    assert "/thermal is slow: 1.0 Hz" in camera_faults(run.cameras)[-1].message
 
 
 @pytest.mark.parametrize(("age", "named"), [(0.2, False), (5, True), (86400, False)])

@@ -1,3 +1,5 @@
+import dataclasses
+import math
 import os
 import subprocess
 import sys
@@ -54,7 +56,9 @@ def test_with_no_sound_camera_there_is_no_claim(weights, caplog):
     pipeline = Pipeline(weights)
     for pair in (black, (None, None), (black[0], None)):
         result = pipeline.process(*pair)
-        assert (result.fused, result.detections, len(result.failed)) == (None, None, 2)
+        assert (result.fused, result.detections, len(result.capture.failed)) == (None, None, 2)
+        with pytest.raises(FusionError, match="no picture to draw on: the visible image is"):
+            result.drawn()
     assert Fuser().fuse(*black).shape == (64, 96, 3)
     assert "the thermal image is black" in caplog.text
 
@@ -85,21 +89,51 @@ def test_the_picture_keeps_its_size_without_the_visible_camera():
     assert pipeline.process(None, thermal).fused.shape == pipeline.process(visible, None).fused.shape == (240, 320, 3)
 
 
-def test_a_checkpoint_is_converted_once_with_no_pytorch_in_our_process_and_no_telemetry(weights, tmp_path):
+def test_a_checkpoint_runs_with_no_pytorch_in_our_process_and_no_telemetry(weights, tmp_path):
     code = "import sys; from cascade_fusion_ros import Pipeline; Pipeline(sys.argv[1], device='cpu').warm_up()"
     environment = {name: x for name, x in os.environ.items() if not name.startswith(("ORT_", "XDG_", "CI"))}
-    seen = []
-    for _ in range(2):
-        subprocess.run(
-            [sys.executable, "-c", code + "; assert 'torch' not in sys.modules", weights],
-            check=True,
-            env=environment | {"HOME": str(tmp_path)},
-        )
-        (stored,) = (path for path in tmp_path.rglob("*") if path.is_file())
-        seen.append((stored.suffix, stored.stat().st_mtime_ns))
-    assert seen == [(".onnx", seen[0][1])] * 2
+    command = [sys.executable, "-c", code + "; assert 'torch' not in sys.modules", weights]
+    subprocess.run(command, check=True, env=environment | {"HOME": str(tmp_path)})
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
 def test_choices_take_any_letter_case():
-    settings = Pipeline(device="CPU", faults={"policy": "Stop"}).settings
+    settings = Pipeline(device="CPU", faults={"policy": "Stop"}).parameters.fusion
     assert (settings.device, settings.faults.policy) == ("cpu", "stop")
+
+
+@pytest.mark.parametrize("time_s", [math.nan, math.inf, 1e308, "now"])
+def test_a_time_that_is_no_number_is_refused(time_s):
+    with pytest.raises(FusionError, match="time_s must be a finite number"):
+        Pipeline().process(*scene(), time_s)
+
+
+@pytest.mark.parametrize("pose", [np.eye(3), np.full((4, 4), np.nan), 2 * np.eye(4), "here"])
+def test_a_pose_that_is_none_is_refused(pose):
+    with pytest.raises(FusionError, match="bad pose"):
+        Pipeline().process(*scene(), 0.0, pose)
+
+
+@pytest.mark.parametrize("given", [{"classes": ["car"]}, {"input_size": 320}, {"track_probability": 0.5}])
+def test_the_detectors_options_need_weights(given):
+    with pytest.raises(FusionError, match=f"{next(iter(given))} is for the detector"):
+        Pipeline(**given)
+
+
+def test_a_result_cannot_be_changed():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        Pipeline().process(*scene()).fused = None
+
+
+@pytest.mark.parametrize("camera", SOUND)
+def test_one_camera_is_a_rig_with_metres_from_its_own_file(weights, day_pair, tmp_path, camera):
+    (tmp_path / "camera.yaml").write_text(
+        "{image_width: 640, image_height: 480, distortion_model: plumb_bob, distortion_coefficients: {data: []},"
+        " camera_matrix: {data: [700, 0, 320, 0, 700, 240, 0, 0, 1]}}"
+    )
+    pipeline = Pipeline(weights, cameras=camera, calibration=tmp_path / "camera.yaml", camera_height_m=0.9)
+    images = dict.fromkeys(SOUND) | {camera: day_pair[camera == "thermal"]}
+    result = [pipeline.process(**images) for _ in range(3)][-1]
+    assert result.cameras == {camera: "ok"}
+    assert min(track.distance for track in result.tracks) == pytest.approx(6.6, abs=0.9)
+    assert pipeline.process(None, None).fused is None

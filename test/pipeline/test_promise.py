@@ -10,11 +10,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from cascade_fusion_ros import Pipeline
+from cascade_fusion_ros.base.monitor import Level, Monitor
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, CompressedImage, Frame
-from cascade_fusion_ros.pipeline.monitor import Level, Monitor
-from cascade_fusion_ros.pipeline.stream import Stream
+from cascade_fusion_ros.pipeline.pipeline import Stages, from_keywords
 
 from support import EPOCH, scene
 
@@ -111,16 +110,18 @@ def simulate():
     }
     sent = {(frame.camera, frame.arrival_ns): times for frame, times in truth.items()}
     monitor = Monitor(lambda: now[0])
-    stream = Stream(Pipeline(device="cpu", threads=1), monitor, {camera: f"/{camera}" for camera in CAMERAS})
+    parameters = from_keywords({"device": "cpu", "threads": 1})
+    stages = Stages(parameters, names={camera: f"/{camera}" for camera in CAMERAS}, monitor=monitor)
     outputs, reports = [], []
     for frame in sorted(truth, key=lambda frame: frame.arrival_ns):
         now[0] = frame.arrival_ns / SECOND
-        for stamped in filter(None, map(stream.fuse, stream.add(frame))):
-            used = [
-                sent[x.camera, x.arrival_ns] for x in stamped.frames.frames if stamped.result.cameras[x.camera] == "ok"
-            ]
-            outputs.append((now[0], stamped.stamp_ns, used))
-        reports.append((now[0], stream.faults() + monitor.faults()))
+        for frames in stages.cameras.intake.add(frame):
+            capture = stages.cameras.receive(frames)
+            if capture and stages.fusion.fuse(capture, stages.rig.latest).fused is not None:
+                monitor.record("output")
+                used = [sent[x.camera, x.arrival_ns] for x in frames.frames if x.camera in capture.images]
+                outputs.append((now[0], capture.header.stamp_ns, used))
+        reports.append((now[0], stages.faults()))
     return episodes, outputs, reports
 
 
@@ -146,7 +147,7 @@ def test_the_promise_holds_over_ten_thousand_frames():
             for time_s, faults in (
                 x for x in reports if endings and start_s + limit_s < x[0] < start_s + FAULT_S - 0.05
             ):
-                causes = {fault.cause for fault in faults if fault.level >= level}
+                causes = {fault.name for fault in faults if fault.level >= level}
                 named = causes & {name for ending in endings for name in (ending, f"{camera}_{ending}")}
                 assert named or (kind == "slow" and (time_s - start_s) % 1 < limit_s), (kinds, time_s - start_s, faults)
         during = [len(used) for time_s, _, used in outputs if start_s + 0.6 < time_s < start_s + FAULT_S - 0.05]

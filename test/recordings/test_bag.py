@@ -72,7 +72,7 @@ def test_real_pairs_with_everything_carried_along(tmp_path, weights, capsys):
     ):
         logged_ns, visible = visibles[stamp_of(fused)]
         assert (time_ns, fused.header, info.header, found.header, list(info.k)) == (logged_ns, *[visible.header] * 3, K)
-        wanted = fuser.fuse(decode(payload_of(visible)), decode(payload_of(thermal)), stamp_of(thermal) / 1e9)
+        wanted = fuser.fuse(decode(payload_of(visible)), decode(payload_of(thermal)), stamp_of(visible) / 1e9)
         assert difference(decode(payload_of(fused)), wanted).max() == 0
     assert any(message.detections for _, message in written["/detections"])
 
@@ -131,8 +131,8 @@ def test_a_split_humble_bag_with_compressed_images_and_a_custom_type(tmp_path, e
 
 def test_a_real_ros1_bag(tmp_path, capsys):
     path = shared("data/bags/aruco_images.bag")
-    assert cli("bag", path, "--output", tmp_path / "out") == 1
-    assert "/compressed (1 frames)" in capsys.readouterr().err
+    assert cli("bag", path, "--output", tmp_path / "out") == 0
+    assert "visible only, which is taken for the whole rig" in capsys.readouterr().out
     files = BagFiles(path)
     records = files.records({topic.name for topic in files.counts})
     messages = {x.topic.type.split("/")[-1]: standard_types().deserialize_cdr(as_cdr(x), x.topic.type) for x in records}

@@ -4,9 +4,10 @@ import pytest
 from known_rigs import BASE_FROM_VISIBLE, LENSES, THERMAL, THERMAL_FROM_VISIBLE, Lens, misses, road, turned, wall
 from rosbags.typesys import Stores, get_typestore
 
-from cascade_fusion_ros.rig.discovery import RigFinder
-from cascade_fusion_ros.rig.geometry import DEFAULT_DISTANCE_M
+from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.rig.poses import BODY_FROM_OPTICAL
+from cascade_fusion_ros.rig.source import RigSource
 
 TYPES = {name.split("/")[-1]: kind for name, kind in get_typestore(Stores.ROS2_HUMBLE).types.items()}
 VISIBLE, SCENE = LENSES["plumb_bob"], np.vstack([wall(), road()])
@@ -14,8 +15,8 @@ BASE_FROM_THERMAL = BASE_FROM_VISIBLE @ np.linalg.inv(THERMAL_FROM_VISIBLE)
 TO_BODY = BODY_FROM_OPTICAL.T
 
 
-def header(frame):
-    return TYPES["Header"](TYPES["Time"](0, 0), frame)
+def header(frame, time_s=0):
+    return TYPES["Header"](TYPES["Time"](*divmod(round(time_s * SECOND), SECOND)), frame)
 
 
 def info(lens, frame, r=(0,) * 9, p=(0,) * 12, binning=0, roi=(0, 0, 0, 0)):
@@ -24,61 +25,65 @@ def info(lens, frame, r=(0,) * 9, p=(0,) * 12, binning=0, roi=(0, 0, 0, 0)):
     return TYPES["CameraInfo"](header(frame), *lens.size[::-1], lens.model, *matrices, binning, binning, window)
 
 
-def tf(*links):
+def tf(*links, time_s=0):
     transforms = []
     for parent, child, matrix in links:
         axis = cv2.Rodrigues(matrix[:3, :3])[0].ravel()
         angle = np.linalg.norm(axis)
         rotation = TYPES["Quaternion"](*axis * np.sinc(angle / 2 / np.pi) / 2, np.cos(angle / 2))
         transform = TYPES["Transform"](TYPES["Vector3"](*matrix[:3, 3]), rotation)
-        transforms.append(TYPES["TransformStamped"](header(parent), child, transform))
+        transforms.append(TYPES["TransformStamped"](header(parent, time_s), child, transform))
     return TYPES["TFMessage"](transforms)
 
 
 LINKS = ("base_link", "cam", BASE_FROM_VISIBLE), ("base_link", "lwir", BASE_FROM_THERMAL)
 
 
-def find(visible=None, thermal=None, links=LINKS, rectified=None, **options):
-    finder = RigFinder("base_link", DEFAULT_DISTANCE_M, rectified or {}, **options)
+def find(visible=None, thermal=None, links=LINKS, **values):
+    finder = RigSource(Parameters().changed(values))
     finder.add_info("visible", visible or info(VISIBLE, "cam"))
     finder.add_info("thermal", thermal or info(THERMAL, "lwir"))
-    assert finder.description
-    finder.add_transforms(tf(*links))
+    assert finder.latest.description
+    finder.add_transforms(tf(*links), static=True)
     return finder
 
 
 def test_the_rig_appears_as_its_parts_arrive():
-    finder = RigFinder("/base_link", DEFAULT_DISTANCE_M, {"visible": False, "thermal": False}, base_height_m=0.3)
-    assert "no CameraInfo of the visible camera" in finder.description
+    finder = RigSource(Parameters().changed({"base_frame": "/base_link", "base_height_m": 0.3}))
+    assert "no CameraInfo of the visible camera" in finder.latest.description
     finder.add_info("visible", info(VISIBLE, "/cam"))
     lowered = turned((0, 0, 0), (0, 0, -0.3))
-    finder.add_transforms(tf(("/base_link", "cam", lowered @ BASE_FROM_VISIBLE)))
-    assert finder.visible_camera.size == VISIBLE.size
-    assert finder.base_from_visible == pytest.approx(BASE_FROM_VISIBLE)
+    finder.add_transforms(tf(("/base_link", "cam", lowered @ BASE_FROM_VISIBLE)), static=True)
+    assert finder.latest.camera.size == VISIBLE.size
+    assert finder.latest.road_from_camera == pytest.approx(BASE_FROM_VISIBLE)
     finder.add_info("thermal", info(THERMAL, ""))
-    assert "thermal camera's frame_id is empty" in finder.description
-    finder.add_frame_id("thermal", "lwir")
-    assert "TF does not connect 'cam' and 'lwir'" in finder.description
-    assert finder.calibration is None
-    finder.add_transforms(tf(("lwir", "base_link", np.linalg.inv(lowered @ BASE_FROM_THERMAL))))
-    assert finder.description.startswith("rig from CameraInfo")
-    assert misses(finder.calibration, SCENE).max() < 0.2
+    assert "thermal camera's frame_id is empty" in finder.latest.description
+    finder.add_image("thermal", "/lwir/image_raw", "lwir")
+    assert "TF does not connect 'cam' and 'lwir'" in finder.latest.description
+    assert finder.latest.calibration is None
+    finder.add_transforms(tf(("lwir", "base_link", np.linalg.inv(lowered @ BASE_FROM_THERMAL))), static=True)
+    assert finder.latest.description.startswith("rig from CameraInfo")
+    assert misses(finder.latest.calibration, SCENE).max() < 0.2
 
 
 def test_nothing_is_rebuilt_until_it_really_changes():
     finder = find()
-    before = finder.calibration, finder.visible_camera, finder.base_from_visible
+    before = finder.latest.calibration, finder.latest.camera, finder.latest.road_from_camera
     for step in range(3):
         finder.add_info("visible", info(VISIBLE, "cam"))
         shaken = turned((0, 0, 0), (1e-5 * step, 0, 0)) @ BASE_FROM_THERMAL
-        finder.add_transforms(tf(("odom", "base_link", turned((0, 0, step))), ("base_link", "lwir", shaken)))
-        now = finder.calibration, finder.visible_camera, finder.base_from_visible
-        assert all(a is b for a, b in zip(before, now, strict=True))
-    finder.add_transforms(tf(*((a, b, turned((0, 0, 30)) @ matrix) for a, b, matrix in LINKS)))  # a head that pans
-    assert finder.calibration is before[0]
-    assert finder.base_from_visible == pytest.approx(turned((0, 0, 30)) @ BASE_FROM_VISIBLE)
-    finder.add_transforms(tf(("base_link", "lwir", turned((0, 0, 31)) @ BASE_FROM_THERMAL)))
-    assert finder.calibration != before[0]
+        finder.add_transforms(
+            tf(("odom", "base_link", turned((0, 0, step))), ("base_link", "lwir", shaken)), static=True
+        )
+        now = finder.latest.calibration, finder.latest.camera, finder.latest.road_from_camera
+        assert (now[0] is before[0], now[1] is before[1], np.array_equal(now[2], before[2])) == (True, True, True)
+    finder.add_transforms(
+        tf(*((a, b, turned((0, 0, 30)) @ matrix) for a, b, matrix in LINKS)), static=True
+    )  # a head that pans
+    assert finder.latest.calibration is before[0]
+    assert finder.latest.road_from_camera == pytest.approx(turned((0, 0, 30)) @ BASE_FROM_VISIBLE)
+    finder.add_transforms(tf(("base_link", "lwir", turned((0, 0, 31)) @ BASE_FROM_THERMAL)), static=True)
+    assert finder.latest.calibration != before[0]
 
 
 @pytest.mark.parametrize(
@@ -98,11 +103,11 @@ def test_nothing_is_rebuilt_until_it_really_changes():
 )
 def test_a_placeholder_is_no_calibration(change, cause):
     finder = find(thermal=info(THERMAL._replace(**change), "lwir"))
-    assert finder.calibration is None
-    assert "thermal CameraInfo" in finder.description
-    assert cause in finder.description
-    assert finder.visible_camera is not None
-    assert finder.base_from_visible == pytest.approx(BASE_FROM_VISIBLE)
+    assert finder.latest.calibration is None
+    assert "thermal CameraInfo" in finder.latest.description
+    assert cause in finder.latest.description
+    assert finder.latest.camera is not None
+    assert finder.latest.road_from_camera == pytest.approx(BASE_FROM_VISIBLE)
 
 
 @pytest.mark.parametrize(
@@ -116,38 +121,41 @@ def test_a_placeholder_is_no_calibration(change, cause):
 )
 def test_frames_that_give_no_pose_are_named(frame, links, cause):
     finder = find(thermal=info(THERMAL, frame), links=links)
-    assert finder.calibration is None
-    assert cause in finder.description
+    assert finder.latest.calibration is None
+    assert cause in finder.latest.description
 
 
 def test_body_frames_are_recognised():
     mixed = find(links=[LINKS[0], ("base_link", "lwir", BASE_FROM_THERMAL @ TO_BODY)])
-    assert "'lwir' as a body frame" in mixed.description
-    assert misses(mixed.calibration, SCENE).max() < 0.2
+    assert "'lwir' as a body frame" in mixed.latest.description
+    assert misses(mixed.latest.calibration, SCENE).max() < 0.2
     link = "cam_link", "lwir_link", BODY_FROM_OPTICAL @ np.linalg.inv(THERMAL_FROM_VISIBLE) @ TO_BODY
     alone = find(info(VISIBLE, link[0]), info(THERMAL, link[1]), [link])
-    assert misses(alone.calibration, wall()).max() < 0.2
-    assert alone.base_from_visible is None
-    assert "no ground" in alone.description
+    assert misses(alone.latest.calibration, wall()).max() < 0.2
+    assert alone.latest.road_from_camera is None
+    assert "no ground" in alone.latest.description
 
 
 def test_a_base_frame_at_the_cameras_height_is_no_ground():
     finder = find(links=[(a, b, turned((0, 0, 0), (0, 0, -1.5)) @ matrix) for a, b, matrix in LINKS])
-    assert finder.base_from_visible is finder.calibration.base_from_visible is None
-    assert "not above base_link" in finder.description
+    assert finder.latest.road_from_camera is finder.latest.calibration.base_from_visible is None
+    assert "not above base_link" in finder.latest.description
 
 
 def test_binning_and_roi():
     finder = find(info(VISIBLE, "cam", binning=2, roi=(100, 40, 1000, 600)))
     binned = Lens.of((500, 300), 450, 452.5, (652 - 100.5) / 2, (351 - 40.5) / 2, VISIBLE.model, VISIBLE.d)
-    assert misses(finder.calibration, SCENE, binned).max() < 0.2
+    assert misses(finder.latest.calibration, SCENE, binned).max() < 0.2
 
 
 @pytest.mark.parametrize("stated", [512, 516])
 def test_telemetry_rows_count_only_if_the_info_has_them(stated):
     k = np.add(THERMAL.k, np.eye(9)[5] * 3 * (stated > 512))
-    finder = find(thermal=info(THERMAL._replace(size=(640, stated), k=k), "lwir"), thermal_crop=(3, 1))
-    assert misses(finder.calibration, SCENE).max() < 0.2
+    finder = find(
+        thermal=info(THERMAL._replace(size=(640, stated), k=k), "lwir"),
+        **{"thermal.crop_top": 3, "thermal.crop_bottom": 1},
+    )
+    assert misses(finder.latest.calibration, SCENE).max() < 0.2
 
 
 @pytest.mark.parametrize("source", ["TF", "stereo baseline"])
@@ -157,9 +165,75 @@ def test_a_pair_that_opencv_rectified(source, rectified):
     pose = THERMAL_FROM_VISIBLE[:3, :3].copy(), THERMAL_FROM_VISIBLE[:3, 3:].copy()
     r1, r2, p1, p2, *_ = cv2.stereoRectify(*lenses, VISIBLE.size, *pose)
     infos = info(VISIBLE, "cam", r1, p1), info(THERMAL, "lwir" if source == "TF" else "cam", r2, p2)
-    finder = find(*infos, rectified={"visible": rectified})
-    assert source in finder.description
+    finder = find(*infos, **{"visible.lens": "rectified" if rectified else "raw"})
+    assert source in finder.latest.description
     seen, turn = VISIBLE, np.eye(4)
     if rectified:
         seen, turn[:3, :3] = Lens(VISIBLE.size, p1[:, :3].ravel(), "plumb_bob", [0.0] * 5), r1
-    assert misses(finder.calibration, road() @ turn[:3, :3].T, seen, pose=THERMAL_FROM_VISIBLE @ turn.T).max() < 0.5
+    assert (
+        misses(finder.latest.calibration, road() @ turn[:3, :3].T, seen, pose=THERMAL_FROM_VISIBLE @ turn.T).max() < 0.5
+    )
+
+
+def moving(*samples, child="base_link", parent="odom", **values):
+    """A rig that has heard of these times and poses on /tf."""
+    finder = find(links=LINKS if child == "base_link" else [], **values)
+    for time_s, pose in samples:
+        finder.add_transforms(tf((parent, child, pose), time_s=time_s), static=False)
+    return lambda time_s: finder.at(round(time_s * SECOND))
+
+
+def test_a_pan_head_is_read_at_the_frames_stamp():
+    samples = [(10 + n / 10, turned((0, 0, 3 * n)) @ BASE_FROM_VISIBLE) for n in range(10)]
+    at = moving(*samples, child="cam", parent="base_link")
+    # Between two samples, a little past the last, long after it, and on another clock.
+    for time_s, degrees in ((10.25, 7.5), (10.0, 0), (10.95, 28.5), (20, 27), (-100, 27)):
+        assert at(time_s).road_from_camera == pytest.approx(turned((0, 0, degrees)) @ BASE_FROM_VISIBLE, abs=2e-3)
+
+
+def test_odometry_counts_only_while_it_is_measured():
+    at = moving(*((10 + n / 50, turned((0, 0, 0), (n / 5, 0, 0.3))) for n in range(51)), base_height_m=0.3)
+    assert at(10.51).pose[:3, 3] == pytest.approx((5.1, 0, 0))
+    assert at(11.1).pose[:3, 3] == pytest.approx((11, 0, 0))
+    assert at(11.5).pose is at(500).pose is None
+    assert find(links=[*LINKS, ("odom", "base_link", np.eye(4))]).latest.pose is None
+    assert moving((1, np.eye(4)), parent="map", odom_frame="map")(1).pose == pytest.approx(np.eye(4))
+
+
+@pytest.mark.parametrize("height", [1.4, -0.3])
+def test_tf_says_where_a_rear_camera_looks_whatever_height_is_stated(height):
+    rear = turned((0, 0, 180), (-1, 0, height)) @ BODY_FROM_OPTICAL
+    pose = moving((0, rear), child="cam", parent="base_link", camera_height_m=1.1)(0).road_from_camera
+    assert (pose[0, 2], pose[0, 3], pose[2, 3]) == pytest.approx((-1, -1, height if height > 0 else 1.1))
+
+
+def test_a_stated_height_waits_for_tf_that_may_be_on_its_way():
+    finder = find(links=[], camera_height_m=1.1)
+    finder.await_transforms(True)
+    assert finder.latest.road_from_camera is None
+    finder.await_transforms(False)
+    assert finder.latest.road_from_camera[2, 3] == 1.1
+
+
+def test_a_change_reads_only_its_own_file_and_a_refused_one_changes_nothing(tmp_path):
+    find().latest.calibration.save(tmp_path / "rig.yaml")
+    parameters = Parameters().changed({"calibration": str(tmp_path / "rig.yaml")})
+    source = RigSource(parameters)
+    calibration = source.latest.calibration
+    (tmp_path / "rig.yaml").unlink()
+    with source.changing(parameters.changed({"base_frame": "car"})):
+        pass
+    with pytest.raises(KeyError), source.changing(parameters.changed({"base_frame": "bus"})):
+        raise KeyError
+    assert (source.latest.calibration is calibration, source.latest.base.frame) == (True, "car")
+
+
+def test_a_thermal_camera_alone_takes_its_own_lens_and_pose_without_its_telemetry():
+    k = np.add(THERMAL.k, np.eye(9)[5] * 3)
+    rig = find(
+        thermal=info(THERMAL._replace(size=(640, 515), k=k), "lwir"), cameras="thermal", **{"thermal.crop_top": 3}
+    ).latest
+    view = rig.view((640, 512))
+    assert (rig.calibration, view.camera.centre) == (None, pytest.approx((THERMAL.k[2], THERMAL.k[5])))
+    assert view.base_from_camera == pytest.approx(BASE_FROM_THERMAL)
+    assert "does not fit images of 640x360" in rig.metres((640, 360))

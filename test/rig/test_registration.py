@@ -9,7 +9,7 @@ from cascade_fusion_ros import Fuser, FusionError, Pipeline
 from cascade_fusion_ros.base.images import read_image
 from cascade_fusion_ros.rig.registration import Calibration, Warp
 
-from support import cli, difference, scene, write_pairs
+from support import cli, difference, scene, with_enhanced, write_pairs
 
 DATA = Path(__file__).parent / "data"
 
@@ -78,7 +78,7 @@ def test_outside_the_thermal_view_is_the_enhanced_image_with_no_seam(night_pair)
     visible, thermal = night_pair
     calibration = Calibration.from_matrix(np.array([[1, 0, 160], [0, 1, 90], [0, 0, 1]]), VGA, (320, 320))
     fuser = Fuser(calibration=calibration)
-    views = Pipeline(calibration=calibration).fuse(visible, thermal[90:410, 160:480], enhanced=True)
+    views = with_enhanced(Pipeline(calibration=calibration), visible, thermal[90:410, 160:480])
     change = difference(views.fused, views.enhanced)
     assert np.array_equal(views.thermal[90:410, 160:480], thermal[90:410, 160:480])
     assert change[:, :160].max() == change[410:].max() == 0

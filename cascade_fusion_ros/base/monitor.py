@@ -8,6 +8,10 @@ from enum import IntEnum
 from statistics import median
 from typing import NamedTuple
 
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import FrameError
+
+SILENCE_S = 1.5  # without a frame, a stream has stopped
 _WINDOW_S = 2.0
 _SAMPLES = 120
 
@@ -19,9 +23,19 @@ class Level(IntEnum):
 
 
 class Fault(NamedTuple):
-    cause: str  # stays the same while the figures in the message change
+    cause: Cause
     level: Level
     message: str
+    subject: str = ""  # the camera or the input that it is about
+
+    @property
+    def name(self) -> str:
+        """It stays the same while the figures in the message change."""
+        return _name(self.cause, self.subject)
+
+
+def _name(cause: Cause, subject: str) -> str:
+    return f"{subject}_{cause.value}" if subject else cause.value
 
 
 class Monitor:
@@ -34,6 +48,7 @@ class Monitor:
         self._drops: Counter[str] = Counter()
         self._events: defaultdict[str, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
         self._totals: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
+        self._unbroken_since: dict[str, float] = {}
         self._faults: dict[str, tuple[float, Fault]] = {}
 
     def record(self, name: str, value: float = 0.0) -> None:
@@ -41,19 +56,28 @@ class Monitor:
             self._counts[name] += 1
             total, most = self._totals[name]
             self._totals[name] = total + value, max(most, value)
-            self._events[name].append((self._clock(), value))
+            now, events = self._clock(), self._events[name]
+            if not events or now - events[-1][0] > SILENCE_S:
+                self._unbroken_since[name] = now
+            events.append((now, value))
 
-    def drop(self, cause: str, message: str = "", level: Level = Level.WARN) -> None:
-        """Count a lost frame. With a message it is also a fault, for two seconds."""
+    def skip(self, cause: Cause, subject: str = "") -> None:
+        """Count a lost frame."""
         with self._lock:
-            self._drops[cause] += 1
-        if message:
-            self.warn(cause, message, level)
+            self._drops[_name(cause, subject)] += 1
 
-    def warn(self, cause: str, message: str, level: Level = Level.WARN) -> None:
+    def warn(self, fault: Fault) -> None:
         """A fault that lasts for two seconds."""
         with self._lock:
-            self._faults[cause] = self._clock(), Fault(cause, level, message)
+            self._faults[fault.name] = self._clock(), fault
+
+    def drop(self, fault: Fault) -> None:
+        """A frame that was lost by a fault."""
+        self.skip(fault.cause, fault.subject)
+        self.warn(fault)
+
+    def drop_frame(self, error: FrameError, subject: str, topic: str) -> None:
+        self.drop(Fault(error.cause, Level.WARN, f"dropped a frame of {topic}: {error}", subject))
 
     def count(self, name: str) -> int:
         return self._counts[name]
@@ -90,3 +114,8 @@ class Monitor:
     def age_s(self, name: str) -> float | None:
         with self._lock:
             return self._clock() - self._events[name][-1][0] if self._events[name] else None
+
+    def flowing_s(self, name: str) -> float:
+        """For how long these events have come without a silence. It is 0 during one."""
+        age_s = self.age_s(name)
+        return 0.0 if age_s is None or age_s > SILENCE_S else self._clock() - age_s - self._unbroken_since[name]

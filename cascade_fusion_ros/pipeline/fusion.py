@@ -1,0 +1,168 @@
+"""The second stage: from a capture to the pictures."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from cascade_fusion_ros.base.images import Array, Size, resize, size_of
+from cascade_fusion_ros.base.settings import FusionSettings, ThermalSettings
+from cascade_fusion_ros.cameras.capture import Capture, Form
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other
+from cascade_fusion_ros.cameras.preparing import in_range
+from cascade_fusion_ros.cameras.tonemap import ToneMapper, fixed_window
+from cascade_fusion_ros.inference.cpu import CpuEngine
+from cascade_fusion_ros.inference.devices import choose_device, passed_over
+from cascade_fusion_ros.inference.engine import Engine, FusionInput, Pictures, on_host
+from cascade_fusion_ros.networks.model_file import load_model
+from cascade_fusion_ros.rig.alignment import Alignment
+from cascade_fusion_ros.rig.camera import same_shape
+from cascade_fusion_ros.rig.registration import Warp
+from cascade_fusion_ros.rig.rig import Rig
+
+_AS_IT_IS = np.asarray(fixed_window(ThermalSettings(), np.dtype(np.uint8)))  # the window of 8-bit thermal
+_USUAL_SIZE = (640, 480)
+_KEPT_WARPS = 4
+
+
+@dataclass(frozen=True)
+class Fused:
+    """When no camera may be used, there is no picture."""
+
+    capture: Capture
+    rig: Rig
+    fused: Array | None = None  # BGR uint8 at the visible size
+    pictures: Pictures = field(default=Pictures(None), repr=False)  # what a detector reads, on its device
+    warp: Warp | None = field(default=None, repr=False)
+
+    @classmethod
+    def of_one_image(cls, capture: Capture, rig: Rig) -> "Fused":
+        """For a detector whose input is a picture already."""
+        if "visible" not in capture.images:
+            return cls(capture, rig)
+        image = in_range(capture.images["visible"], capture.white)
+        return cls(capture, rig, image, Pictures(image))
+
+    @property
+    def visible(self) -> Array | None:
+        """In 8 bits, if it was used."""
+        images = self.capture.images
+        return in_range(images["visible"], self.capture.white) if "visible" in images else None
+
+    @property
+    def thermal(self) -> Array | None:
+        """Tone-mapped and aligned, and black outside its view, if it was used."""
+        if "thermal" not in self.capture.images:
+            return None
+        thermal, coverage = on_host(self.pictures.thermal), self.pictures.coverage
+        return thermal if coverage is None else thermal * (coverage > 0)
+
+    @property
+    def enhanced(self) -> Array | None:
+        """The brightened visible image, where the stage makes it."""
+        return on_host(self.pictures.enhanced) if "visible" in self.capture.images else None
+
+    @property
+    def blocked(self) -> Array | None:
+        """A mask on the picture's pixels, of what a partly blocked camera does not see."""
+        if self.fused is None or not self.capture.blocked:
+            return None
+        mask = np.zeros(self.fused.shape[:2], np.uint8)
+        for camera, own in self.capture.blocked.items():
+            levels = 255 * (own > 0).astype(np.uint8)
+            if camera == "thermal" and self.warp:
+                levels = self.warp.lay_over(resize(levels, self.warp.thermal_size))
+            mask[resize(levels, size_of(mask)) > 127] = 255
+        return mask
+
+
+def _open_engine(settings: FusionSettings, device: str, *, enhanced: bool) -> Engine:
+    model = load_model(settings.model)
+    if device == "cpu":
+        return CpuEngine(model, settings.threads, enhanced=enhanced)
+    from cascade_fusion_ros.inference.cuda import TorchEngine
+
+    return TorchEngine(model, device, compiled=settings.compile)
+
+
+class Fusion:
+    """Serves one rig, from one thread. `enhanced` says whether anything will read the enhanced image."""
+
+    def __init__(self, settings: FusionSettings, *, enhanced: bool) -> None:
+        self._settings, self.device = settings, choose_device(settings.device)
+        self.engine = _open_engine(settings, self.device, enhanced=enhanced)
+        self.alignment = Alignment(settings.rig.correct_shift)
+        self._tone_map, self._epoch = ToneMapper(settings.thermal), 0
+        self._warp = lru_cache(_KEPT_WARPS)(Warp)
+
+    @property
+    def problem(self) -> str | None:
+        """Why a slower path runs than the one that was asked for."""
+        return self.engine.problem or passed_over(self._settings.device)
+
+    def fuse(self, capture: Capture, rig: Rig) -> Fused:
+        if not capture.images:
+            return Fused(capture, rig)
+        if capture.epoch != self._epoch:
+            self._epoch = capture.epoch
+            self._tone_map.reset()
+        visible, thermal = (_image_or_black(camera, capture, rig) for camera in CAMERAS)
+        window = self._tone_map.window(thermal, capture.time_s) if "thermal" in capture.images else _AS_IT_IS
+        warp = self._warp(rig.calibration, size_of(thermal), size_of(visible))
+        # Tone mapping, warp, cascade and blend are one step on the device.
+        fused, pictures = self.engine.run(
+            FusionInput(visible, thermal, capture.white, window, warp, self.alignment.shift)
+        )
+        return Fused(capture, rig, fused, pictures, warp)
+
+    def check_alignment(self, fused: Fused) -> None:
+        """A few times a second, see whether the views still line up, and correct the frames to come.
+
+        It is a step of its own, so that no picture waits for it.
+        """
+        capture = fused.capture
+        if len(capture.images) == len(CAMERAS) and not capture.blocked and self.alignment.due(capture.time_s):
+            assert fused.warp
+            assert fused.visible is not None
+            self.alignment.add(fused.visible, on_host(fused.pictures.thermal), fused.warp, capture.time_s)
+
+    def change(self, settings: FusionSettings) -> None:
+        """Go on with other settings for the cameras. The model and its device stay."""
+        if settings.thermal != self._settings.thermal:
+            self._tone_map = ToneMapper(settings.thermal)
+        if settings.rig != self._settings.rig:
+            self.alignment = Alignment(settings.rig.correct_shift)
+        self._settings = settings
+
+    def warm_up(self, rig: Rig) -> Pictures:
+        """Compile and capture now, so that no frame waits for it. This also shows that the model runs at all."""
+        visible, thermal = expected_sizes(rig)
+        warp = self._warp(rig.calibration, thermal, visible)
+        for kind in (np.uint16, np.uint8):
+            bgr, counts = (np.resize(np.arange(251, dtype=kind), x) for x in ((*visible[::-1], 3), thermal[::-1]))
+            window = ToneMapper(ThermalSettings()).window(counts, 0)
+            _, pictures = self.engine.run(FusionInput(bgr, counts, 255, window, warp, (1.0, 1.0)))
+        return pictures
+
+
+def expected_sizes(rig: Rig) -> tuple[Size, Size]:
+    """Of the visible and the thermal image, before any has come."""
+    if rig.calibration:
+        return rig.calibration.visible_size, rig.calibration.thermal_size
+    size = rig.camera.size if rig.camera else _USUAL_SIZE
+    return size, size
+
+
+def _image_or_black(camera: Camera, capture: Capture, rig: Rig) -> Array:
+    """The networks know a failed or absent camera as a black one.
+
+    It keeps the form that it had, so that consumers' pixels keep their meaning and a device keeps its graph.
+    """
+    if camera in capture.images:
+        return capture.images[camera]
+    fitting: Size = size_of(capture.images[other(camera)])
+    if rig.calibration:
+        fitting = getattr(rig.calibration, f"{camera}_size")
+    size, dtype = capture.forms.get(camera, Form(fitting, np.dtype(np.uint8)))
+    width, height = size if same_shape(size, fitting) else fitting
+    return np.zeros((height, width, 3) if camera == "visible" else (height, width), dtype)
