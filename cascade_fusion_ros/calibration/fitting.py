@@ -13,7 +13,7 @@ import numpy as np
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array, Size, fit, resize, size_of, to_grey
-from cascade_fusion_ros.calibration.footage import MORE, Canvas, Footage, Guess
+from cascade_fusion_ros.calibration.footage import MORE, Footage, Guess, SharedView
 from cascade_fusion_ros.calibration.search import search
 from cascade_fusion_ros.calibration.solving import Matches, solve
 from cascade_fusion_ros.rig.camera import scaling
@@ -31,7 +31,7 @@ from cascade_fusion_ros.rig.overlap import Overlap
 from cascade_fusion_ros.rig.registration import Calibration, Warp
 
 LEAST_PAIRS = 4
-_LEVELS = (128, 24, (6, 5, 4)), (256, 40, (5, 4))  # the canvas's long side, a block's, and the reach of each round
+_LEVELS = (128, 24, (6, 5, 4)), (256, 40, (5, 4))  # the view's long side, a block's, and the reach of each round
 _LEAST_BLOCKS = 8
 _LEAST_CLARITY = 6.5
 _MAX_DISAGREEMENT_PX = 5.0  # at the working size
@@ -64,10 +64,10 @@ def fit_footage(pairs: Sequence[tuple[Array, Array]]) -> Fit:
     if clarity < _LEAST_CLARITY:
         raise InputError(f"cannot calibrate: {_likely_cause(pairs, footage.standing)}; {MORE}")
     for long_side, block, reaches in _LEVELS:
-        canvas = Canvas(footage, guess, long_side)
+        view = SharedView(footage, guess, long_side)
         for reach in reaches:
-            guess = solve(footage, guess, _match_blocks(footage, canvas, guess, block, reach))
-    error = _disagreement(footage, canvas, guess, block)
+            guess = solve(footage, guess, _match_blocks(footage, view, guess, block, reach))
+    error = _disagreement(footage, view, guess, block)
     if not error <= _MAX_DISAGREEMENT_PX:
         raise InputError(
             f"cannot calibrate: the two halves of the footage disagree by {error:.1f} px; a mount may have moved, "
@@ -96,14 +96,14 @@ def _likely_cause(pairs: Sequence[tuple[Array, Array]], standing: bool) -> str:
 
 
 def _match_blocks(
-    footage: Footage, canvas: Canvas, guess: Guess, block: int, reach: int, pairs: slice = slice(None)
+    footage: Footage, view: SharedView, guess: Guess, block: int, reach: int, pairs: slice = slice(None)
 ) -> Matches:
-    moved, valid = canvas.thermal(guess)
-    fixed = np.pad(canvas.visible[pairs], ((0, 0), (reach, reach), (reach, reach)))
+    moved, valid = view.thermal(guess)
+    fixed = np.pad(view.visible[pairs], ((0, 0), (reach, reach), (reach, reach)))
     shape = (cv2.getOptimalDFTSize(block + 2 * reach),) * 2
     centres, shifts, weights = [], [], []
     corners = (
-        np.linspace(0, side - block, 3 * side // (2 * block) * (side >= block)).astype(int) for side in canvas.size
+        np.linspace(0, side - block, 3 * side // (2 * block) * (side >= block)).astype(int) for side in view.size
     )
     for left, top in product(*corners):
         if valid[top : top + block, left : left + block].mean() < 0.6:
@@ -120,15 +120,15 @@ def _match_blocks(
             weights.append(peak.height - np.median(surface))
     if len(centres) < _LEAST_BLOCKS:
         raise InputError(f"cannot calibrate: too few parts of the image show matching edges; {MORE}")
-    thermal = footage.places(guess, transform(canvas.to_visible, np.array(centres)))
-    return Matches(transform(canvas.to_visible, np.add(centres, shifts)), thermal, np.array(weights))
+    thermal = footage.places(guess, transform(view.to_visible, np.array(centres)))
+    return Matches(transform(view.to_visible, np.add(centres, shifts)), thermal, np.array(weights))
 
 
-def _disagreement(footage: Footage, canvas: Canvas, guess: Guess, block: int) -> float:
+def _disagreement(footage: Footage, view: SharedView, guess: Guess, block: int) -> float:
     """The median distance between the fits of the first and the second half of the pairs, in visible pixels."""
     middle, pixels = len(footage.visible) // 2, footage.shared(guess)
     first, second = (
-        footage.places(solve(footage, guess, _match_blocks(footage, canvas, guess, block, 10, half)), pixels)
+        footage.places(solve(footage, guess, _match_blocks(footage, view, guess, block, 10, half)), pixels)
         for half in (slice(middle), slice(middle, None))
     )
     return float(np.median(np.linalg.norm(first - second, axis=1)) * pixels.std(0).sum() / first.std(0).sum())

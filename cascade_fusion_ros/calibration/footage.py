@@ -1,4 +1,4 @@
-"""Pairs to calibrate from, and their edges on a common canvas."""
+"""Pairs to calibrate from, and their edges where both cameras see."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -62,7 +62,7 @@ class Footage:
         return pixels[self.inside(self.places(guess, pixels))]
 
 
-class Canvas:
+class SharedView:
     """The visible edges in the box around what both cameras see, at a chosen resolution."""
 
     def __init__(self, footage: Footage, guess: Guess, long_side: int) -> None:

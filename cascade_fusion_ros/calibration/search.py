@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array, Size, fit, resize
-from cascade_fusion_ros.calibration.footage import Canvas, Footage, Guess
+from cascade_fusion_ros.calibration.footage import Footage, Guess, SharedView
 from cascade_fusion_ros.rig.camera import scaling
 from cascade_fusion_ros.rig.edges import correlation, find_peak, spectrum, summed_spectrum
 
@@ -53,18 +53,18 @@ def _coarse(footage: Footage) -> Iterator[tuple[float, Guess]]:
 
 
 def _fine(footage: Footage, guess: Guess) -> tuple[float, Guess]:
-    canvas = Canvas(footage, guess, _FINE_SIDE)
-    shape = cv2.getOptimalDFTSize(canvas.size[1] + 24), cv2.getOptimalDFTSize(canvas.size[0] + 24)
-    spectra = [spectrum(field, shape) for field in canvas.visible]
+    shared = SharedView(footage, guess, _FINE_SIDE)
+    shape = cv2.getOptimalDFTSize(shared.size[1] + 24), cv2.getOptimalDFTSize(shared.size[0] + 24)
+    spectra = [spectrum(field, shape) for field in shared.visible]
 
     def attempt(degrees: float, zoom: float) -> tuple[float, Guess, float]:
-        turn = _about_centre(canvas.size, degrees, zoom)
-        peak = find_peak(correlation(summed_spectrum(spectra, canvas.thermal(moved(turn))[0]), (24, 24)))
+        turn = _about_centre(shared.size, degrees, zoom)
+        peak = find_peak(correlation(summed_spectrum(spectra, shared.thermal(moved(turn))[0]), (24, 24)))
         turn[:2, 2] += peak.shift
         return peak.clarity, moved(turn), degrees
 
     def moved(change: Array) -> Guess:
-        return Guess(guess.inverse @ canvas.to_visible @ np.linalg.inv(canvas.to_visible @ change))
+        return Guess(guess.inverse @ shared.to_visible @ np.linalg.inv(shared.to_visible @ change))
 
     best = max((attempt(degrees, 1) for degrees in _TURNS), key=lambda match: match[0])
     return max(best, *(attempt(best[2], zoom) for zoom in _NUDGES), key=lambda match: match[0])[:2]

@@ -62,6 +62,22 @@ def test_a_cameras_odd_jpeg_is_read_and_a_hole_in_it_is_not(kind, quirk, night_p
     assert not capfd.readouterr().err
 
 
+@pytest.mark.parametrize("quirk", QUIRKS)
+def test_an_odd_jpeg_in_grey_is_read_and_the_start_of_one_is_not(quirk):
+    data = jpeg(THERMAL)
+    assert np.array_equal(decompress(array(QUIRKS[quirk](data))), decompress(array(data)))
+    for end in (30, 200, 500, len(data) - 200):
+        with pytest.raises(FrameError, match="truncated or damaged"):
+            decompress(array(data[:end] + bytes(5000) + data[-2:]))
+
+
+@pytest.mark.parametrize("code", [0x01, 0x5A, 0xC4, 0xD0, 0xD8, 0xD9, 0xE3, 0xFE])
+def test_a_hole_whose_edges_spell_a_marker_is_seen(code, night_pair):
+    data = jpeg(night_pair[0])
+    with pytest.raises(FrameError, match="truncated or damaged"):
+        decompress(array(data[:9000] + bytes([0xFF, code]) + data[10400:]))
+
+
 def test_stray_bytes_hide_no_loss_of_whole_restart_intervals(night_pair):
     data = QUIRKS["stray bytes before restarts"](jpeg(night_pair[0], "restarts"))
     marks = [match.start() for match in re.finditer(rb"\xff[\xd0-\xd7]", data)]
@@ -72,7 +88,8 @@ def test_stray_bytes_hide_no_loss_of_whole_restart_intervals(night_pair):
 
 def test_a_progressive_jpeg_is_read_whole_or_not_at_all(night_pair):
     data = jpeg(night_pair[0], "progressive")
-    assert difference(decompress(array(data)), night_pair[0]).mean() < 3
+    for whole in (data, QUIRKS["stray bytes before the end"](data)):
+        assert difference(decompress(array(whole)), night_pair[0]).mean() < 3
     for broken in (data[:9000] + data[10400:], data[: len(data) // 2], data[: data.rindex(b"\xff\xda")]):
         with pytest.raises(FrameError, match="truncated or damaged"):
             decompress(array(broken))
