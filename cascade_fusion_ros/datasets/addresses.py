@@ -23,7 +23,7 @@ _ROLES = {*_CAMERAS, *_SPLITS, *LABEL_NAMES, *IMAGE_NAMES, "imagesets", "data", 
 
 # Where a published layout departs from those names.
 _DARKNET_FOLDER = re.compile(r"obj_.+_data", re.IGNORECASE)  # it holds images and labels together
-_KAIST_LABELS = re.compile(r"annotations([_-](xml|new|sanitized))+", re.IGNORECASE)
+_KAIST_LABELS = re.compile(r"(annotations|labels)([_-](xml|new|sanitized))+", re.IGNORECASE)
 _FLIR_V2_VIDEO = re.compile(r"video_(rgb|thermal)_test", re.IGNORECASE)
 _ROBOFLOW_STEM = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|tiff?|webp))?\.rf\.([0-9a-z]+)")
 _ALIGNED_FLIR_STEM = re.compile(rf"(.+)[_-]({'|'.join(_CAMERAS)})")

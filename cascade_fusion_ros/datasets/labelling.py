@@ -62,9 +62,9 @@ def _labels(files: Sequence[File], shots: Sequence[Shot], index: Index) -> Itera
             yield Label(
                 File(path, address), next((x for x in path.parents if x.name == folder.label_folder), path.parent)
             )
-        elif of_image or folder.camera or folder.label_folder:
+        elif folder.camera or folder.label_folder or index.named(address):
             strays.append(path)
-    warn_ignored(strays, "it is no image, and no label file of a known format")
+    warn_ignored(strays, "it is no image, nor a label file of a known format in a folder named 'labels'")
 
 
 def _match(labels: Sequence[Label], index: Index) -> dict[Label, Shot]:

@@ -15,12 +15,15 @@ def touch(root, *names):
 def test_folders_as_people_keep_them(tmp_path, caplog):
     touch(tmp_path, "RGB/f10.JPG", "RGB/F2.png", "RGB/only.png", "RGB/notes.txt", "RGB/Thumbs.db", "RGB/._F2.png")
     touch(tmp_path, "Lwir/f10.tiff", "Lwir/f2.PNG", "Labels/F10.TXT", "Labels/gone.txt", "Labels/classes.txt")
-    touch(tmp_path, "Labels/f2.txt", "Labels/only.txt")
+    touch(tmp_path, "Labels/f2.txt", "Labels/only.txt", "yolo/f10.xml")
     assert [(pair.name, pair.labels.name) for pair in find_pairs(tmp_path)] == [("F2", "f2.txt"), ("f10", "F10.TXT")]
-    assert [name for name in ("only.png", "notes.txt", "gone.txt", "Thumbs", "classes") if name in caplog.text] == [
+    assert [
+        name for name in ("only.png", "notes.txt", "gone.txt", "f10.xml", "Thumbs", "classes") if name in caplog.text
+    ] == [
         "only.png",
         "notes.txt",
         "gone.txt",
+        "f10.xml",
     ]
 
 
