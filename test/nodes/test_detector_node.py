@@ -1,6 +1,11 @@
+import time
+from itertools import count
+
 import numpy as np
 import psutil
 import pytest
+
+from cascade_fusion_ros.cameras.frames import SECOND
 
 pytest.importorskip("vision_msgs", reason="the ROS package vision_msgs is not installed")
 
@@ -12,14 +17,14 @@ from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.nodes.processes import node_command
 
-from harness import pixels, refusal
-from support import EPOCH, TYPE_HASH, read_pair
+from harness import ERROR, OK, pixels, refusal
+from support import EPOCH, TYPE_HASH, read_pair, scene
 
 
 def test_detections(rig, weights):
     image = read_pair("train/msrs", "00218D")[0]
     expected = Detector(DetectorSettings(weights=str(weights))).detect(image)
-    rig.start("detector_node", weights=str(weights))
+    rig.start("detector_node", weights=str(weights), **{"faults.detect_frozen": False})
     rig.camera("fused", "fused/image", reliable=False)
     found, drawn = rig.connect("detections", Detection2DArray), rig.connect("detections/image")
 
@@ -30,11 +35,10 @@ def test_detections(rig, weights):
     assert (detection.header, detection.results[0].hypothesis.class_id) == (message.header, "person")
     assert detection.bbox.center.position.x == pytest.approx((box.left + box.right) / 2, abs=0.5)
     assert detection.bbox.size_y == pytest.approx(box.bottom - box.top, abs=0.5)
-    rig.wait(lambda: drawn and "no metres: the visible camera's intrinsics" in rig.log)
+    rig.wait(lambda: drawn and "no metres: the camera's intrinsics" in rig.log)
     assert 0 < np.mean(pixels(drawn[0]) != image) < 0.1
     twelve_bits = rig.round_trip(found, EPOCH + 6, fused=image.astype(np.uint16) * 16).detections
     assert twelve_bits[0].results[0].hypothesis.score == pytest.approx(box.score, abs=0.02)
-    assert rig.round_trip(found, EPOCH + 1, fused=np.zeros_like(image)).detections == []
 
     assert "range" in rig.set("detector_node", score_threshold=1.5)
     assert "no class 'unicorn'" in rig.set("detector_node", classes=["unicorn"])
@@ -46,6 +50,29 @@ def test_detections(rig, weights):
     rig.send("fused", encode(image)._replace(encoding="nonsense"), EPOCH + 3)
     rig.wait(lambda: "unknown encoding 'nonsense'" in rig.log)
     rig.round_trip(found, EPOCH + 4, fused=image)
+
+
+def test_alone_it_makes_no_claim_from_a_black_or_frozen_camera(rig, weights):
+    rig.start("detector_node", weights=str(weights), input_size=64, threads=1)
+    rig.camera("fused", "fused/image")
+    found, ticks = rig.connect("detections", Detection2DArray), count()
+
+    def send_until(condition, picture):
+        def sent():
+            tick = next(ticks)
+            rig.send("fused", picture(tick), EPOCH + tick * SECOND // 30)
+            time.sleep(1 / 30)
+            return condition()
+
+        rig.wait(sent)
+
+    for word, picture in (("black", lambda _: scene()[0] * 0), ("frozen", lambda _: scene()[0])):
+        send_until(rig.says(OK, name="detector_node"), lambda tick: scene(tick)[0])
+        send_until(rig.says(ERROR, word, "detector_node"), picture)
+        time.sleep(0.3)
+        found.clear()
+        send_until(rig.more(rig.diagnostics, 1), picture)
+        assert found == []
 
 
 def test_both_nodes_in_one_process_without_pytorch(rig, weights, day_pair):

@@ -69,6 +69,16 @@ def test_a_failed_configure_says_why_and_leaves_the_node_running(rig):
     assert (process.poll(), "/no/such.safetensors" in rig.log) == (None, True)
 
 
+def test_bad_requests_and_values_are_refused_at_once_in_any_state(rig, weights):
+    process = rig.start(command=node_command("fusion_detector_nodes", weights=str(weights), autostart=False))
+    assert [move(rig, "fusion_node", name) for name in ("ACTIVATE", "DEACTIVATE", "CLEANUP")] == [False] * 3
+    assert "mono17" in rig.set(**{"thermal.encoding": "mono17"})
+    assert "/no/such.yaml" in rig.set(calibration="/no/such.yaml")
+    assert "unicorn" in rig.set("detector_node", classes=["unicorn"])
+    assert [move(rig, "fusion_node", "CONFIGURE") for _ in range(2)] == [True, False]
+    assert process.poll() is None
+
+
 def test_what_the_log_advises_can_be_changed_while_running(rig, tmp_path):
     fused, thermal, cameras = (
         rig.fusion(),
@@ -95,6 +105,7 @@ def test_what_the_log_advises_can_be_changed_while_running(rig, tmp_path):
     narrow_rig((96, 64), (96, 64)).save(tmp_path / "rig.yaml")
     assert rig.set(calibration=str(tmp_path / "rig.yaml")) is None
     rig.stream(lambda: not pixels(thermal[-1])[:, :4].any())
+    (tmp_path / "rig.yaml").unlink()  # a later change touches only itself
 
     # A subscriber can tell which cameras each picture rests on.
     rig.stream(lambda: cameras[-1].status[1].message == "silent", thermal=lambda _: None)
@@ -138,6 +149,10 @@ def assert_placed(rig, stamp_ns, **images):
     """The person is 188 px tall under a focal length of 700 px, so about 6.4 m from the camera, and to its left."""
     tracks, points = rig.connect("tracks", Detection3DArray), rig.connect("tracks/points", PointCloud2)
     markers = rig.connect("tracks/markers", MarkerArray)
+    rig.round_trip(tracks, stamp_ns - SECOND // 60, **{name: image ^ 2 for name, image in images.items()})
+    for messages in (points, markers):
+        rig.wait(lambda messages=messages: messages)
+        messages.clear()
     message = rig.round_trip(tracks, stamp_ns, **images)
     position = message.detections[0].results[0].pose.pose.position
     rig.wait(lambda: points and markers)
