@@ -1,25 +1,30 @@
-# Every parameter, at its default. docs/nodes.md describes them.
+# Every parameter at its default; docs/nodes.md describes them. Copy what you change, and pass the file as params_file.
 /**/fusion_node:
   ros__parameters:
-    base_frame: base_link
+    autostart: true
+    device: "auto"
+    threads: 0
+    compile: false
+    cameras: "both"
+    model: "drive"
+    calibration: ""
+    base_frame: "base_link"
     base_height_m: 0.0
     camera_height_m: 0.0
     camera_pitch_deg: 0.0
-    model: drive
-    device: auto
-    threads: 0
-    compile: false
-    calibration: ''
+    odom_frame: "odom"
+    output:
+      reliability: "reliable"
     visible:
-      reliability: auto
-      transport: auto
-      encoding: ''
-      lens: auto
+      reliability: "auto"
+      lens: "auto"
+      transport: "auto"
+      encoding: ""
     thermal:
-      reliability: auto
-      transport: auto
-      encoding: ''
-      lens: auto
+      reliability: "auto"
+      lens: "auto"
+      transport: "auto"
+      encoding: ""
       swap_bytes: false
       black_hot: false
       crop_top: 0
@@ -31,37 +36,62 @@
       distance_m: 20.0
       correct_shift: true
     sync:
-      policy: nearest
+      policy: "nearest"
       max_skew_s: 0.06
       max_wait_s: 0.1
       max_delay_s: 0.25
       thermal_offset_s: 0.0
     faults:
-      policy: continue
       timeout_s: 0.2
-    autostart: true
-    output:
-      reliability: reliable
+      detect_frozen: true
+      policy: "continue"
 /**/detector_node:
   ros__parameters:
-    weights: ''
-    adapter: auto
-    device: auto
+    device: "auto"
     threads: 0
     compile: false
-    classes: [person]
+    autostart: true
     score_threshold: 0.25
+    track_probability: 0.9
+    vehicle_width_m: 2.0
+    mask: ""
+    weights: ""
+    adapter: "auto"
+    classes: ["person"]
     nms_threshold: 0.45
     input_size: 640
-    distant: auto
-    base_frame: base_link
+    distant: "auto"
+    horizon: -1.0
+    calibration: ""
+    base_frame: "base_link"
     base_height_m: 0.0
     camera_height_m: 0.0
     camera_pitch_deg: 0.0
-    autostart: true
-    input:
-      reliability: auto
-      transport: auto
-      lens: auto
+    odom_frame: "odom"
     output:
-      reliability: reliable
+      reliability: "reliable"
+    input:
+      reliability: "auto"
+      lens: "auto"
+      transport: "auto"
+    faults:
+      timeout_s: 0.2
+      detect_frozen: true
+/**/tracker_node:
+  ros__parameters:
+    autostart: true
+    score_threshold: 0.25
+    track_probability: 0.9
+    vehicle_width_m: 2.0
+    mask: ""
+    calibration: ""
+    base_frame: "base_link"
+    base_height_m: 0.0
+    camera_height_m: 0.0
+    camera_pitch_deg: 0.0
+    odom_frame: "odom"
+    output:
+      reliability: "reliable"
+    input:
+      reliability: "auto"
+      lens: "auto"

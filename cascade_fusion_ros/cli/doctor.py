@@ -19,6 +19,7 @@ from cascade_fusion_ros.doctor.advice import advice
 from cascade_fusion_ros.doctor.excerpt import Excerpt
 from cascade_fusion_ros.doctor.trial import trials
 from cascade_fusion_ros.networks.download import cached_weights
+from cascade_fusion_ros.pipeline.faults import with_transport
 from cascade_fusion_ros.pipeline.perception import Perception
 from cascade_fusion_ros.recordings.bag_source import BagSource
 
@@ -26,7 +27,7 @@ from cascade_fusion_ros.recordings.bag_source import BagSource
 class _Seen(NamedTuple):
     excerpt: Excerpt
     qos: dict[Camera, str]
-    errors: list[str]
+    errors: list[Fault]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,7 +47,8 @@ def _read(arguments: Namespace, parameters: Parameters) -> _Seen:
             for camera, name in source.names.items()
         }
         qos = {camera: " and ".join(sorted(names)).lower() for camera, names in offers.items()}
-        return _Seen(excerpt, qos, [damage] if (damage := excerpt.damage or "; ".join(source.files.problems)) else [])
+        damage = excerpt.damage or "; ".join(source.files.problems)
+        return _Seen(excerpt, qos, [Fault(Cause.SOURCE, Level.ERROR, damage)] if damage else [])
 
 
 def _listen(arguments: Namespace, parameters: Parameters) -> _Seen:
@@ -84,7 +86,7 @@ def run(arguments: Namespace) -> int:
     seen = _read(arguments, parameters) if arguments.bag else _listen(arguments, parameters)
     if len(seen.excerpt.names) == 1:
         parameters = parameters.changed({"cameras": next(iter(seen.excerpt.names))})
-    faults += [Fault(Cause.SOURCE, Level.ERROR, message) for message in seen.errors]
+    faults += seen.errors
     for row in findings.cameras(seen.excerpt, seen.qos):
         _show(*row)
 
@@ -100,6 +102,8 @@ def run(arguments: Namespace) -> int:
         else fault._replace(message=f"{fault.message} (gone with the parameters below)")
         for cause, fault in met.items()
     ]
+    best_effort = [camera for camera, qos in seen.qos.items() if "best_effort" in qos and not arguments.bag]
+    faults = [with_transport(fault, best_effort) for fault in faults]
     print()
     for fault in sorted(faults, key=lambda fault: -fault.level):
         _show("error" if fault.level == Level.ERROR else "warning", fault.message)

@@ -70,6 +70,10 @@ def _points(result: Result) -> bytes | None:
     return None if "thermal" in result.capture.failed else _tracks(points_bytes, result)
 
 
+def _markers(result: Result) -> bytes | None:
+    return _tracks(partial(markers_bytes, vehicle_width_m=result.vehicle_width_m), result)
+
+
 # Each list has the most urgent first.
 OF_FUSION = [
     Output("fused/image", IMAGE, partial(_image, lambda result: result.fused)),
@@ -85,7 +89,7 @@ OF_FUSION = [
 OF_TRACKER = [
     Output("tracks", DETECTIONS_3D, partial(_tracks, tracks_bytes)),
     Output("tracks/points", POINTS, _points, on_demand=True),
-    Output("tracks/markers", MARKERS, partial(_tracks, markers_bytes), on_demand=True),
+    Output("tracks/markers", MARKERS, _markers, on_demand=True),
 ]
 OF_DETECTOR = [
     Output("detections", DETECTIONS, _detections),

@@ -82,7 +82,8 @@ class StageNode(ManagedNode):
             self._size = size_of(result.fused)
 
     def watched(self) -> Watched:
-        return Watched(self.monitor, list(self.inputs), self.vehicle.rig)
+        best_effort = [name for name, source in self.inputs.items() if source and source.best_effort]
+        return Watched(self.monitor, list(self.inputs), self.vehicle.rig, best_effort=best_effort)
 
     def model(self) -> dict[str, str]:
         """What runs, and where."""

@@ -39,6 +39,11 @@ class Input:
     def change(self, settings: TopicSettings) -> None:
         self._settings = settings
 
+    @property
+    def best_effort(self) -> bool:
+        """Whether raw images come so."""
+        return self._state is not None and self._state[1:3] == (IMAGE, "best_effort")
+
     def _publishers(self, topic: str) -> list[Any]:
         return list(self._node.get_publishers_info_by_topic(topic))
 

@@ -13,7 +13,7 @@ from rclpy.node import Node
 from rclpy.validate_full_topic_name import validate_full_topic_name
 
 from cascade_fusion_ros.base.errors import InputError, one_line
-from cascade_fusion_ros.base.monitor import SILENCE_S, Monitor
+from cascade_fusion_ros.base.monitor import SILENCE_S, Fault, Level, Monitor
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import InputSettings
 from cascade_fusion_ros.cameras.choosing import absolute, choose_cameras
@@ -118,11 +118,12 @@ class LiveSource(Source):
             for camera, infos in publishers.items()
         }
 
-    def errors(self) -> list[str]:
+    def errors(self) -> list[Fault]:
         """Why a camera has sent nothing, or nothing lately."""
         ages = {camera: self._monitor.age_s(camera) for camera in self.names}
         silent = [camera for camera, age_s in ages.items() if age_s is None or age_s > SILENCE_S]
-        return [self._inputs[x].explain_silence().message for x in silent] + [x.message for x in self._monitor.faults()]
+        dropped = [fault._replace(level=Level.ERROR) for fault in self._monitor.faults()]
+        return [self._inputs[x].explain_silence() for x in silent] + dropped
 
     def close(self) -> None:
         self._node.destroy_node()

@@ -47,7 +47,7 @@ class TrackerNode(StageNode):
     def change(self, parameters: Parameters) -> None:
         assert parameters.detector
         with self._busy:
-            self._following.keeper.change(parameters.detector)
+            self._following.change(parameters.detector)
         for source in filter(None, self.inputs.values()):
             source.change(parameters.detector.input)
 

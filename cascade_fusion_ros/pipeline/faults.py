@@ -1,6 +1,6 @@
 """What is wrong right now. Diagnostics, a conversion's summary and doctor all say what this says."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from cascade_fusion_ros.base.causes import Cause
@@ -39,6 +39,7 @@ class Watched(NamedTuple):
     following: Following | None = None
     busy_s: float = 0.0  # for how long the present frame has been worked on
     silences: Sequence[Fault] = ()  # one for each input on which nothing comes
+    best_effort: Collection[str] = ()  # the inputs whose raw images are published so
 
 
 def what_is_wrong(watched: Watched) -> list[Fault]:
@@ -55,7 +56,18 @@ def what_is_wrong(watched: Watched) -> list[Fault]:
         faults.append(Fault(Cause.MODEL_SLOW, Level.ERROR, message))
     elif coming_in and not watched.busy_s and (output_age_s is None or output_age_s > SILENCE_S):
         faults = why_nothing_comes_out(faults, cameras)
-    return faults + list(_skipping(watched))
+    return [with_transport(fault, watched.best_effort) for fault in faults] + list(_skipping(watched))
+
+
+def with_transport(fault: Fault, best_effort: Collection[str]) -> Fault:
+    """Frames that are missing from a best-effort publisher were more likely lost on the way than never sent."""
+    missing = fault.cause == Cause.SLOW or (
+        fault.cause in (Cause.SILENT, Cause.NO_FRAMES) and fault.level == Level.ERROR
+    )
+    if not missing or fault.subject not in best_effort:
+        return fault
+    hint = "it is published best effort, which loses most frames unless the driver or ros2 bag play has our fastdds.xml"
+    return fault._replace(message=f"{fault.message}; {hint}")
 
 
 def why_nothing_comes_out(faults: Sequence[Fault], cameras: Cameras | None) -> list[Fault]:

@@ -24,8 +24,13 @@ class Following:
     """Tracks and metres from any detector's boxes."""
 
     def __init__(self, settings: TrackingSettings) -> None:
-        self.keeper, self._epoch = TrackKeeper(settings), 0
+        self._settings, self.keeper, self._epoch = settings, TrackKeeper(settings), 0
         self.size: Size | None = None  # of the latest picture
+
+    def change(self, settings: TrackingSettings) -> None:
+        """Go on with other settings, or raise and change nothing."""
+        self.keeper.change(settings)
+        self._settings = settings
 
     def follow(self, fused: Fused, boxes: Sequence[Box], size: Size) -> Result:
         capture, rig = fused.capture, fused.rig
@@ -36,7 +41,8 @@ class Following:
         if rig.base.height_m:  # the tracks count from the road
             down = rig.base.from_road[:3, 3]
             tracks = [x if x.position is None else x._replace(position=x.position + down) for x in tracks]
-        return Result.of(fused, detections, tracks, placed=view is not None and view.base_from_camera is not None)
+        placed, width_m = view is not None and view.base_from_camera is not None, self._settings.vehicle_width_m
+        return Result.of(fused, detections=detections, tracks=tracks, placed=placed, vehicle_width_m=width_m)
 
 
 def warm_up_tracking() -> None:
@@ -67,7 +73,7 @@ class Perception:
         """Go on with other settings, or raise and change nothing."""
         self.detector.change(settings)
         try:
-            self.following.keeper.change(settings)
+            self.following.change(settings)
         except Exception:
             self.detector.change(self._settings)
             raise

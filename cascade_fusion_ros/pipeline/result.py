@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.errors import InputError
@@ -19,12 +20,11 @@ class Result(Fused):
     detections: list[Box] | None = None  # best first; None without a detector
     tracks: list[Track] | None = None
     placed: bool = False  # the tracks' positions are in the base frame; if not, none would claim a free road
+    vehicle_width_m: float = 0.0  # of the corridor that their times to collision are for
 
     @classmethod
-    def of(
-        cls, fused: Fused, detections: list[Box] | None = None, tracks: list[Track] | None = None, placed: bool = False
-    ) -> "Result":
-        return cls(fused.capture, fused.rig, fused.fused, fused.pictures, fused.warp, detections, tracks, placed)
+    def of(cls, fused: Fused, **found: Any) -> "Result":
+        return cls(fused.capture, fused.rig, fused.fused, fused.pictures, fused.warp, **found)
 
     @property
     def cameras(self) -> States:

@@ -155,7 +155,8 @@ class BagFiles:
             return []
 
     def _note(self, problem: str) -> None:
-        self.problems += [problem] * (problem not in self.problems)
+        if problem not in self.problems:
+            self.problems.append(problem)
 
     def close(self) -> None:
         self._scratch.cleanup()

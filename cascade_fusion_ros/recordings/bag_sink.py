@@ -80,7 +80,7 @@ def _plain_path(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         link = Path(scratch, "output")
         link.symlink_to(path.parent.resolve())
-        plain = link / re.sub(r"[#?%]", "_", path.name)
+        plain = link / f"{re.sub(r'[#?%]', '_', path.name)}_0"  # its file's name, in the form that reindexing needs
         yield plain
         plain.rename(path)
 

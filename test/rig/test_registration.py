@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import cv2
@@ -134,3 +135,12 @@ def test_a_bad_file_is_named(tmp_path, old, new, cause):
     (tmp_path / "rig.yaml").write_text(FILE.replace(old, new))
     with pytest.raises(FusionError, match=cause):
         Calibration.load(tmp_path / "rig.yaml")
+
+
+@pytest.mark.parametrize("kind", ["pair", "fit"])
+def test_a_calibration_that_release_0_2_0_wrote_gives_the_same_map(kind):
+    calibration = Calibration.load(DATA / f"format2_{kind}.yaml")
+    warp = Warp(calibration, (160, 128), (320, 240))
+    expected = json.loads((DATA / "format2_maps.json").read_text())[kind]
+    assert warp.at(np.array([[40.0, 30], [160, 120], [250, 220]])) == pytest.approx(np.array(expected), abs=1e-3)
+    assert kind == "fit" or calibration.base_from_visible[2, 3] == 1.4
