@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError, InputError
-from cascade_fusion_ros.base.files import staged
 from cascade_fusion_ros.base.formats import flir, tiff
 from cascade_fusion_ros.base.formats.jpeg import decode_jpeg
 from cascade_fusion_ros.base.ownership import marked
@@ -134,9 +133,9 @@ def compress(image: Array, suffix: str, *parameters: int) -> bytes:
 
 
 def write_image(path: Path, image: Array) -> None:
-    data = compress(image, path.suffix)
-    with staged(path) as draft:
-        draft.write_bytes(marked(data))
+    """It replaces without asking, so a command gives it the draft of an output."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(marked(compress(image, path.suffix)))
 
 
 def to_uint8(image: Array) -> Array:

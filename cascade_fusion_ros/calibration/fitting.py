@@ -32,6 +32,7 @@ from cascade_fusion_ros.rig.registration import Calibration, Warp
 
 LEAST_PAIRS = 4
 _LEVELS = (128, 24, (6, 5, 4)), (256, 40, (5, 4))  # the view's long side, a block's, and the reach of each round
+_MOUNTS = ("upright", "mirrored top to bottom"), ("mirrored left to right", "upside down")
 _LEAST_BLOCKS = 8
 _LEAST_CLARITY = 6.5
 _MAX_DISAGREEMENT_PX = 5.0  # at the working size
@@ -43,13 +44,9 @@ class Fit(NamedTuple):
     standing: bool = False  # all pairs show one scene
 
     def describe(self) -> str:
-        calibration = self.calibration
-        across, down = (
-            Overlap(Warp(calibration, calibration.thermal_size, calibration.visible_size)).steps.diagonal() < 0
-        )
-        mount = [["upright", "mirrored top to bottom"], ["mirrored left to right", "upside down"]][int(across)][
-            int(down)
-        ]
+        warp = Warp(self.calibration, self.calibration.thermal_size, self.calibration.visible_size)
+        across, down = Overlap(warp).steps.diagonal() < 0
+        mount = _MOUNTS[int(across)][int(down)]
         if self.standing:  # its two halves agree whether the fit is good or not
             return f"the thermal image is {mount}; the cameras stood still, so the fit rests on one scene alone"
         return f"the thermal image is {mount}; the evidence agrees to {self.error_px:.1f} px"
@@ -102,9 +99,7 @@ def _match_blocks(
     fixed = np.pad(view.visible[pairs], ((0, 0), (reach, reach), (reach, reach)))
     shape = (cv2.getOptimalDFTSize(block + 2 * reach),) * 2
     centres, shifts, weights = [], [], []
-    corners = (
-        np.linspace(0, side - block, 3 * side // (2 * block) * (side >= block)).astype(int) for side in view.size
-    )
+    corners = (np.linspace(0, x - block, 3 * x // (2 * block)).astype(int) if x >= block else [] for x in view.size)
     for left, top in product(*corners):
         if valid[top : top + block, left : left + block].mean() < 0.6:
             continue

@@ -6,8 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.files import check_output
 from cascade_fusion_ros.base.images import Array, write_image
+from cascade_fusion_ros.base.outputs import CALIBRATION, PICTURE, Outputs
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import FusionSettings
 from cascade_fusion_ros.calibration.fitting import fit_footage, fit_points
@@ -64,25 +64,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     paths = [path for path in (arguments.visible, arguments.thermal, arguments.bag) if path]
-    imported = arguments.camera_files or [arguments.kalibr] * bool(arguments.kalibr)
+    imported = arguments.camera_files or arguments.kalibr
     if len(paths) != (1 if arguments.bag else 2) and (paths or not imported):
         raise InputError("give --visible and --thermal, or --bag, or --kalibr, or --camera-files")
     _check_companions(arguments)
-    overlay = arguments.output.with_name(f"{arguments.output.stem}_overlay.png")
-    for output in [arguments.output, *[overlay] * bool(paths)]:
-        check_output(output, [*paths, *imported, *filter(None, [arguments.points])], overwrite=arguments.overwrite)
+    outputs = Outputs(arguments)
+    output = outputs.file(arguments.output, CALIBRATION)
+    overlay = outputs.file(output.path.with_name(f"{output.path.stem}_overlay.png"), PICTURE) if paths else None
     parameters = options.fusion_parameters(arguments)
-    settings = parameters.fusion
-    calibration, notes = _import(arguments, settings) if imported else (None, [])
+    calibration, notes = _import(arguments, parameters.fusion) if imported else (None, [])
     if paths:
         with closing(open_source(paths, topics=(arguments.visible_topic, arguments.thermal_topic))) as source:
             pairs = _spread_pairs(source, parameters)
     if calibration is None:
         calibration, notes = _fit(pairs, arguments.points)
-    if paths:
-        write_image(overlay, alignment_overlay(pairs[:: -(-len(pairs) // 4)], calibration))
-        notes.append(f"check that the red thermal outlines lie on the scene in {overlay}")
-    calibration.save(arguments.output)
+    with output.draft() as draft:
+        calibration.save(draft)
+        if overlay:
+            with overlay.draft() as picture:
+                write_image(picture, alignment_overlay(pairs[:: math.ceil(len(pairs) / 4)], calibration))
+            notes.append(f"check that the red thermal outlines lie on the scene in {overlay.path}")
     print(f"wrote {arguments.output}", *notes, sep="\n")
 
 

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError, InputError
-from cascade_fusion_ros.base.files import check_output
-from cascade_fusion_ros.base.images import SUFFIXES, read_image, write_image
-from cascade_fusion_ros.base.outputs import Outputs
+from cascade_fusion_ros.base.images import SUFFIXES, Array, read_image, write_image
+from cascade_fusion_ros.base.outputs import PICTURE, Outputs
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import report, write_all
+from cascade_fusion_ros.datasets.folders import PairFiles
 from cascade_fusion_ros.pipeline.pipeline import Stages
 from cascade_fusion_ros.recordings import sinks
 from cascade_fusion_ros.recordings.opening import is_video, open_source, still_pairs
@@ -31,13 +30,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    parameters, output = options.fusion_parameters(arguments), arguments.output
+    outputs, parameters, output = Outputs(arguments), options.fusion_parameters(arguments), arguments.output
     inputs = [arguments.visible, arguments.thermal]
     single = output.suffix.lower() in SUFFIXES
     if single and (inputs[0].is_dir() or is_video(inputs[0])):
         raise InputError(f"{inputs[0]} holds many images; give a folder or an .mp4 as the output")
     if is_video(output) or all(map(is_video, inputs)):
-        place = sinks.claim(Outputs(arguments), output)
+        place = sinks.claim(outputs, output)
         replay = Replay(open_source(inputs, cameras=parameters.fusion.cameras), parameters)
         picture = sinks.with_inputs if arguments.side_by_side else sinks.drawn
         with (
@@ -51,34 +50,35 @@ def run(arguments: Namespace) -> int:
     pairs = still_pairs(*inputs)
     if not single and output.suffix and not output.is_dir() and inputs[0].is_file():
         raise InputError(f"cannot write '{output.suffix}' images; use one of {', '.join(SUFFIXES)}")
-    targets = [output if single else output / f"{pair.name}.png" for pair in pairs]
-    for target in targets:
-        check_output(target, inputs, overwrite=arguments.overwrite)
-    pipeline = Stages(parameters)
-    written = 0
+    targets = [outputs.file(output if single else output / f"{pair.name}.png", PICTURE) for pair in pairs]
+    stages, written = Stages(parameters), 0
     for pair, target in zip(tqdm(pairs, unit="pair", disable=len(pairs) == 1, leave=False), targets, strict=True):
-        pipeline.reset()  # stills need not be related
         try:
-            result = pipeline.run(
-                pipeline.cameras.capture(read_image(pair.visible), read_image(pair.thermal)), pipeline.rig.latest
-            )
-            blind = " and ".join(f"the {camera} image is {state}" for camera, state in result.capture.failed.items())
-            if result.fused is None:
-                raise FrameError(Cause.BLIND, blind)
-            for notice in result.notices.values():
-                log.warning("%s: %s", pair.name, notice)
-            if blind:
-                log.warning("%s: %s, so it is left out", pair.name, blind)
-            write_image(target, result.fused)
+            fused = _fuse(stages, pair)
+            with target.draft() as draft:
+                write_image(draft, fused)
             written += 1
         except InputError as error:
-            message = (
-                f"cannot fuse {pair.visible} with {pair.thermal}: {error}"
-                if isinstance(error, FrameError)
-                else str(error)
-            )
             if len(pairs) == 1:
-                raise InputError(message) from error
-            log.warning("%s", message)
+                raise
+            log.warning("%s", error)
     print(f"fused {written} of {len(pairs)} pairs into {output}")
     return int(written < len(pairs))
+
+
+def _fuse(stages: Stages, pair: PairFiles) -> Array:
+    stages.reset()  # stills need not be related
+    refusal = f"cannot fuse {pair.visible} with {pair.thermal}"
+    try:
+        capture = stages.cameras.capture(read_image(pair.visible), read_image(pair.thermal))
+        result = stages.run(capture, stages.rig.latest)
+    except FrameError as error:
+        raise InputError(f"{refusal}: {error}") from error
+    blind = " and ".join(f"the {camera} image is {state}" for camera, state in capture.failed.items())
+    if result.fused is None:
+        raise InputError(f"{refusal}: {blind}")
+    for notice in result.notices.values():
+        log.warning("%s: %s", pair.name, notice)
+    if blind:
+        log.warning("%s: %s, so it is left out", pair.name, blind)
+    return result.fused

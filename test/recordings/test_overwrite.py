@@ -1,5 +1,8 @@
 """--overwrite replaces what we wrote, and nothing else."""
 
+import shutil
+import signal
+
 import av
 import cv2
 import numpy as np
@@ -9,7 +12,7 @@ from test_videos import VISIBLE, write_video
 from cascade_fusion_ros.base.images import SUFFIXES, read_image, write_image
 from cascade_fusion_ros.base.ownership import RECORD, is_marked
 
-from support import cli, drive_messages, scene, write_bag, write_pairs
+from support import ROOT, cli, drive_messages, scene, write_bag, write_pairs
 
 EVENTS = drive_messages([scene(seed) for seed in range(9)], 0.3)
 
@@ -88,3 +91,28 @@ def test_the_mark_is_a_whole_mp4_box(bag, tmp_path):
     assert (kind, start) == (b"free", len(data))
     with av.open(str(tmp_path / "out.mp4")) as video:
         assert len(list(video.decode(video=0))) == 2
+
+
+@pytest.mark.parametrize(("ignored", "code", "left"), [(False, 130, []), (True, 0, ["out"])])
+def test_a_closed_terminal_leaves_nothing_unless_under_nohup(bag, tmp_path, monkeypatch, ignored, code, left):
+    def hang_up(results, write):
+        for result in results:
+            write(result)
+            signal.raise_signal(signal.SIGHUP)
+
+    monkeypatch.setattr("cascade_fusion_ros.cli.bag.write_all", hang_up)
+    previous = signal.signal(signal.SIGHUP, signal.SIG_IGN if ignored else signal.SIG_DFL)
+    try:
+        assert cli("bag", bag, "--output", tmp_path / "out", "--images") == code
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+    assert [path.name for path in tmp_path.iterdir()] == left
+
+
+def test_calibrate_replaces_a_calibration_but_no_parameter_file(tmp_path):
+    data, points, parameters = write_pairs(tmp_path / "pairs"), tmp_path / "points.txt", tmp_path / "params.yaml"
+    points.write_text("0 0 0 0\n50 0 50 0\n0 50 0 50\n50 50 50 50\n")
+    shutil.copy(ROOT / "config/params.yaml", parameters)
+    command = ["calibrate", "--visible", data / "visible", "--thermal", data / "thermal", "--points", points]
+    assert [cli(*command, "--output", tmp_path / "rig.yaml", *x) for x in ([], [], ["--overwrite"])] == [0, 1, 0]
+    assert all(is_kept(path, *command) for path in (parameters, points, tmp_path / "rig_overlay.png", tmp_path))

@@ -42,9 +42,10 @@ def checked_size(data: memoryview) -> tuple[int, int]:
     planes = channels > 1 and first.get(_PLANAR) == 2
     bands = channels > 4 or (channels > 1 + (bits == 8) and first.get(_COLOURS, 1) < 2)
     if bands or (planes and bits > 8) or sample not in _SAMPLES or (sample == 3 and bits < 32) or bits in (2, 24):
+        parts = "separate planes" if planes else "channels" if channels > 1 else "channel"
         raise FrameError(
             Cause.BAD_ENCODING,
-            f"a TIFF image with {channels} {'separate plane' if planes else 'channel'}{'s' * (channels > 1)} of "
+            f"a TIFF image with {channels} {parts} of "
             f"{bits}-bit {_SAMPLES.get(sample, 'complex')} samples is not supported; save it as one channel or as "
             "interleaved RGB, with 8 or 16 bits or as 32-bit float",
         )
