@@ -2,6 +2,7 @@
 architecture: night
 epochs: 4
 crops_per_pair: 4
+settled_layers: 2
 learning_rate: 0.0005
 weight_decay: 0
 validation_share: 0.1

@@ -5,7 +5,7 @@ epochs: 4
 crops_per_pair: 3
 batch_size: 8
 crop: 160
-alarm_share: 0.3
+alarm_share: 0.35
 learning_rate: 0.0015
 weight_decay: 0.15
 second_moment: 0.99
@@ -18,12 +18,12 @@ losses:
   floor: 0.03
   keep: 2
 variation:
-  least_zoom: 0.45
+  least_zoom: 0.33
   large_crops: 0.3
-  lying: 0.15
+  lying: 0.12
   shift_px: 6
   least_thermal_contrast: 0.3
-  hot_day: 0.08
+  hot_day: 0.06
   dead_visible: 0.06
   dead_thermal: 0.1
   fog: 0.5
