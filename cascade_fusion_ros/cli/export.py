@@ -11,7 +11,7 @@ from cascade_fusion_ros.base.outputs import GRAPH, Outputs
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.inference.detector import plan_looks, torch_network
+from cascade_fusion_ros.inference.detector import torch_network
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
 from cascade_fusion_ros.rig.registration import Calibration, Warp
 
@@ -60,7 +60,7 @@ def _cascade_alone(model: ModelFile, size: Size | None) -> onnx.ModelProto:
 def _whole_frame(arguments: Namespace, parameters: Parameters) -> onnx.ModelProto:
     import torch
 
-    from cascade_fusion_ros.inference.detection_stage import DetectionStage
+    from cascade_fusion_ros.inference.detection_stage import FixedDetection
     from cascade_fusion_ros.inference.whole_frame import WholeFrame
     from cascade_fusion_ros.networks.cascades import to_module
 
@@ -71,8 +71,7 @@ def _whole_frame(arguments: Namespace, parameters: Parameters) -> onnx.ModelProt
     detection, names = None, {}
     if chosen := parameters.detector:
         network = torch_network(chosen)
-        looks = plan_looks(size, chosen.input_size, network.stride, distant=chosen.distant == "always")
-        detection = DetectionStage(network, looks, warp.coverage)
+        detection = FixedDetection(network, chosen, size, warp.coverage)
         names = {"names": str(dict(enumerate(network.names)))}
     cascade = to_module(load_model(settings.model))
     frame = WholeFrame(cascade, warp, detection, settings.thermal, arguments.thermal_bits or 16)

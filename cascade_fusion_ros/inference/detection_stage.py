@@ -1,17 +1,23 @@
-"""The detector in PyTorch, as a stage: see `stages.py` for what a stage may do."""
+"""Taking the looks in PyTorch, as a stage: see `stages.py` for what a stage may do."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cascade_fusion_ros.base.images import Array, Size, resize
+from cascade_fusion_ros.base.boxes import find_classes
+from cascade_fusion_ros.base.images import Array, Size, size_of
+from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.engine import DetectorInput
 from cascade_fusion_ros.inference.letterbox import PADDING_GREY, Letterbox
+from cascade_fusion_ros.inference.looks import Plan, Planner, lens_window, stated_horizon
 from cascade_fusion_ros.inference.replay import StageRunner
 from cascade_fusion_ros.inference.stages import as_buffer, resizer
+from cascade_fusion_ros.inference.transfer import Value, steady_coverage
 from cascade_fusion_ros.networks.adapter_file import heat
 from cascade_fusion_ros.networks.drive import measure_scene, warmth
 from cascade_fusion_ros.networks.two_stream import TwoStream
@@ -22,59 +28,115 @@ CANDIDATES = 768
 class _Look(nn.Module):
     scale: Tensor
     offset: Tensor
-    coverage: Tensor | None
 
-    def __init__(self, letterbox: Letterbox, coverage: Array | None) -> None:
+    def __init__(self, letterbox: Letterbox, picture: Size) -> None:
         super().__init__()
-        self.letterbox, self.resize = letterbox, resizer(letterbox.image, letterbox.inner)
+        self.resize, self._margins = resizer(letterbox.image, letterbox.inner), letterbox.margins
+        self._cuts = [(axis, side) for axis, side in enumerate(letterbox.image) if side < picture[axis]]
         self.register_buffer("scale", as_buffer(letterbox.scale))
         self.register_buffer("offset", as_buffer(letterbox.offset))
-        self.register_buffer("coverage", as_buffer(None if coverage is None else resize(coverage, letterbox.inner)))
 
-    def forward(self, network: nn.Module, image: Tensor, thermal: Tensor | None) -> Tensor:
-        top, bottom, left, right = self.letterbox.margins
-        rgb = self.resize(image.permute(2, 0, 1).flip(0)[None]).round()
-        planes = [functional.pad(rgb, (left, right, top, bottom), value=PADDING_GREY) / 255]
-        if isinstance(network, TwoStream):
-            warm = rgb[:, :1] * 0
-            if thermal is not None:
-                thermal = self.resize(thermal.float()[None, None]).round() / 255
-                warm = warmth(thermal, measure_scene(thermal, thermal))
-                warm = warm if self.coverage is None else warm * self.coverage
-            planes.append(heat(functional.pad(warm, (left, right, top, bottom))))
-        rows = network(*planes)[0]
+    def forward(self, network: nn.Module, planes: Sequence[Tensor], scene: Tensor | None, corner: Tensor) -> Tensor:
+        """`planes` are RGB and, with a thermal `scene`, thermal and its coverage."""
+        top, bottom, left, right = self._margins
+        rgb, *others = (self.resize(self._window(plane, corner)) for plane in planes)
+        inputs = [functional.pad(rgb.round(), (left, right, top, bottom), value=PADDING_GREY) / 255]
+        if scene is not None:
+            thermal, coverage = others
+            warm = warmth(thermal.round() / 255, scene) * coverage
+            inputs.append(heat(functional.pad(warm, (left, right, top, bottom))))
+        rows = network(*inputs)[0]
         boxes = rows[:, :4] * self.scale + self.offset
-        return torch.cat([boxes, rows[:, 4:5] * self.letterbox.answers_for(boxes[:, 3:]), rows[:, 5:]], dim=1)
+        return torch.cat([boxes[:, :2] + corner, boxes[:, 2:], rows[:, 4:]], dim=1)
+
+    def _window(self, plane: Tensor, corner: Tensor) -> Tensor:
+        """A slice would fix the window's place in the graph."""
+        for axis, side in self._cuts:
+            plane = plane.index_select(3 - axis, corner[axis].long() + torch.arange(side, device=plane.device))
+        return plane
 
 
 class DetectionStage(nn.Module):
-    """Letterbox, detector and top-k."""
+    """The looks, the detector and top-k. It serves every plan of the same shapes."""
 
-    def __init__(self, network: nn.Module, letterboxes: Sequence[Letterbox], coverage: Array | None) -> None:
+    def __init__(self, network: nn.Module, plan: Plan) -> None:
         super().__init__()
-        self.network, self.looks = network, nn.ModuleList(_Look(letterbox, coverage) for letterbox in letterboxes)
-        self.two_streams, self._coverage = isinstance(network, TwoStream), coverage
+        self.network, self._plan = network, plan
+        self.looks = nn.ModuleList(_Look(look.letterbox, plan.looks[0].letterbox.image) for look in plan.looks)
 
-    def forward(self, image: Tensor, thermal: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """The best scores, their rows in the image's pixels, and a sum that NaN spoils."""
-        rows = torch.cat([look(self.network, image.float(), thermal) for look in self.looks])
-        scores = rows[:, 4] * rows[:, 5:].amax(1)
+    def forward(self, places: Tensor, wanted: Tensor, image: Tensor, *heat_images: Tensor) -> tuple[Tensor, ...]:
+        """The best scores, their rows in the upright picture's pixels, and a sum that NaN spoils.
+
+        `places` are the plan's, flat. `wanted` is 1 or 0 for each class. Two streams take thermal and its coverage.
+        """
+        planes = [image.permute(2, 0, 1).flip(0)[None], *(plane[None, None] for plane in heat_images)]
+        scene = measure_scene(planes[1], planes[1] / 255) if heat_images else None
+        if turns := self._plan.quarter_turns:
+            planes = [plane.rot90(turns, (2, 3)) for plane in planes]
+        places, found = places.reshape(len(self.looks), -1), []
+        for index, look in enumerate(self.looks):
+            rows = look(self.network, planes, scene, places[index, :2])
+            own = self._plan.answers(index, rows, places).float()
+            found.append(torch.cat([rows[:, :4], rows[:, 4:5] * own[:, None], rows[:, 5:]], dim=1))
+        rows = torch.cat(found)
+        scores = rows[:, 4] * (rows[:, 5:] * wanted).amax(1)
         best = scores.topk(min(CANDIDATES, int(scores.shape[0])))
         return best.values, rows[best.indices], scores.sum()
 
 
+class FixedDetection(nn.Module):
+    """The stage for an export: upright, with the setting's horizon, and for all of the network's classes."""
+
+    places: Tensor
+    wanted: Tensor
+    coverage: Tensor
+
+    def __init__(self, network: Any, settings: DetectorSettings, size: Size, coverage: Array | None) -> None:
+        super().__init__()
+        planner = Planner(size, settings.input_size, network.stride, settings.distant, lens=lens_window(coverage, 0))
+        plan = planner.plan(stated_horizon(settings))
+        self.stage, self.two_streams = DetectionStage(network, plan), isinstance(network, TwoStream)
+        self.register_buffer("places", as_buffer(plan.places.ravel()))
+        self.register_buffer("wanted", torch.ones(len(network.names)))
+        self.register_buffer("coverage", as_buffer(steady_coverage(coverage, size).array))
+
+    def forward(self, image: Tensor, thermal: Tensor | None = None) -> tuple[Tensor, ...]:
+        heat_images = () if thermal is None else (thermal, self.coverage)
+        return self.stage(self.places, self.wanted, image, *heat_images)
+
+
 class TorchDetector(StageRunner):
+    """The network keeps all of its classes, so that a change of the wanted ones needs no new graph."""
+
     fixed_canvas: Size | None = None
 
-    def __init__(self, network: Any, device: str, *, compiled: bool = False) -> None:
+    def __init__(self, network: Any, device: str, wanted: Sequence[str] = ("all",), *, compiled: bool = False) -> None:
         super().__init__(device, compiled=compiled)
-        self.stride, self.classes = network.stride, dict(enumerate(network.names))
-        self._network = self._placed(network)
+        self.stride, self._names = network.stride, network.names
+        self.select(wanted)
+        self._network, self._prepared = self._placed(network), set[Hashable]()
 
-    def run(self, sight: DetectorInput, letterboxes: Sequence[Letterbox]) -> Array:
-        def make() -> nn.Module:
-            return DetectionStage(self._network, letterboxes, sight.coverage)
+    def select(self, wanted: Sequence[str]) -> None:
+        self.classes = {index: self._names[index] for index in find_classes(self._names, wanted)}
+        self._wanted = np.isin(np.arange(len(self._names)), list(self.classes)).astype(np.float32)
 
-        # The stage keeps the coverage alive, so its identity cannot pass to another.
-        images = [image for image in sight[:2] if image is not None]
-        return self._run((*letterboxes, id(sight.coverage)), make, images).on_host[1]
+    def run(self, given: DetectorInput, planner: Planner, horizon: float | None, least_score: float) -> Array:
+        plan, images = planner.plan(horizon), self._images(given)
+        if plan.shapes not in self._prepared:
+            # A horizon may come and go while driving, so the graphs for both cases are captured at once.
+            plans = {each.shapes: each for each in (planner.plan(None), planner.plan(0.5))}
+            for each in plans.values():
+                self._take(each, images)
+            self._prepared = set(plans)
+        return self._take(plan, images)
+
+    def _images(self, given: DetectorInput) -> list[Value]:
+        if not isinstance(self._network, TwoStream):
+            return [given.image]
+        width, height = size_of(given.image)
+        thermal = np.zeros((height, width), np.uint8) if given.thermal is None else given.thermal  # it has no warmth
+        return [given.image, thermal, steady_coverage(given.coverage, (width, height))]
+
+    def _take(self, plan: Plan, images: Sequence[Value]) -> Array:
+        make = partial(DetectionStage, self._network, plan)
+        return self._run(plan.shapes, make, [plan.places.ravel(), self._wanted, *images]).on_host[1]

@@ -1,10 +1,9 @@
 """Finding objects in a picture, on any device."""
 
 import logging
-import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from cascade_fusion_ros.base.boxes import Box, find_classes
 from cascade_fusion_ros.base.errors import ModelError
@@ -13,7 +12,9 @@ from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
 from cascade_fusion_ros.inference.devices import choose_device, onnx_has_cuda
 from cascade_fusion_ros.inference.engine import DetectorInput, Pictures, Runner
-from cascade_fusion_ros.inference.letterbox import Letterbox, canvas_for, suppress
+from cascade_fusion_ros.inference.letterbox import suppress
+from cascade_fusion_ros.inference.looks import Aim as Aim
+from cascade_fusion_ros.inference.looks import Planner, Window, lens_window, stated_horizon, turned_back, upright_size
 from cascade_fusion_ros.inference.onnx_detector import OnnxDetector
 from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork, ExportedNetwork
 from cascade_fusion_ros.networks.adapter_file import NIGHT, adapter_path, load_adapter
@@ -30,24 +31,21 @@ _OTHER_FORMATS = {
     ".weights": "a Darknet model",
     ".safetensors": "a safetensors file, perhaps a fusion model",
 }
-# The closer look: its zoom, and the heights in the usual input's pixels between which the two looks hand over.
-_ZOOM, _NEAR_FROM_PX, _DISTANT_TO_PX = 1.5, 56, 80
-
-
-class Aim(NamedTuple):
-    """What the rig knows of where people are in a picture."""
-
-    quarter_turns: int = 0  # of `np.rot90`, after which they stand upright
-    horizon: float | None = None  # its row in the upright picture, as a share of the height; it may lie outside
 
 
 class Backend(Runner, Protocol):
-    classes: dict[int, str]  # the wanted score columns, and their names
     stride: int
     fixed_canvas: Size | None
 
-    def run(self, sight: DetectorInput, letterboxes: Sequence[Letterbox]) -> Array:
-        """The head's rows, in the image's pixels."""
+    @property
+    def classes(self) -> dict[int, str]:
+        """The wanted score columns, and their names."""
+
+    def select(self, wanted: Sequence[str]) -> None:
+        """Report other classes. If they are refused, nothing changes."""
+
+    def run(self, given: DetectorInput, planner: Planner, horizon: float | None, least_score: float) -> Array:
+        """The head's rows in the upright picture's pixels. Those that cannot reach the score may be left out."""
 
 
 def find_adapter(weights: Path, request: str) -> Path | None:
@@ -76,17 +74,6 @@ def torch_network(settings: DetectorSettings) -> Any:
     return network
 
 
-def plan_looks(image: Size, side: int, stride: int, *, distant: bool) -> list[Letterbox]:
-    """More pixels help small people and harm large ones, so each look answers for its own heights."""
-    if not distant:
-        return [Letterbox(image, canvas_for(image, side, stride), side)]
-    pixel, closer = max(image) / side, round(_ZOOM * side)
-    return [
-        Letterbox(image, canvas_for(image, side, stride), side, (_NEAR_FROM_PX * pixel, math.inf)),
-        Letterbox(image, canvas_for(image, closer, stride), closer, (0, _DISTANT_TO_PX * pixel)),
-    ]
-
-
 class Detector:
     def __init__(self, settings: DetectorSettings) -> None:
         self.settings = settings  # the thresholds are read for each frame
@@ -97,9 +84,7 @@ class Detector:
         if suffix == ".onnx" and settings.device == "auto" and not onnx_has_cuda():
             device = "cpu"
         self.adapter = find_adapter(self.weights, settings.adapter)
-        self.distant = settings.distant == "always" or (
-            settings.distant == "auto" and device != "cpu" and bool(self.adapter)
-        )
+        self._lens: tuple[Array | None, int, Window | None] = None, 0, None  # after what it was found from
         self.backend: Backend
         if suffix == ".onnx":
             self.backend = OnnxDetector(
@@ -111,8 +96,9 @@ class Detector:
         else:
             from cascade_fusion_ros.inference.detection_stage import TorchDetector
 
-            self.backend = TorchDetector(torch_network(settings), device, compiled=settings.compile)
-        if self.distant and self.backend.fixed_canvas:
+            every_class = torch_network(settings.model_copy(update={"classes": ["all"]}))
+            self.backend = TorchDetector(every_class, device, settings.classes, compiled=settings.compile)
+        if settings.distant == "always" and self.backend.fixed_canvas:
             raise ModelError(f"{self.weights} has a fixed size, so it cannot take a closer look; set distant to never")
 
     @property
@@ -137,7 +123,7 @@ class Detector:
     def change(self, settings: DetectorSettings) -> None:
         """Take new thresholds, classes or horizon. If they are refused, nothing changes."""
         if settings.classes != self.settings.classes:
-            self.backend = Detector(settings).backend
+            self.backend.select(settings.classes)
         self.settings = settings
 
     def detect(self, bgr: Array) -> list[Box]:
@@ -145,12 +131,22 @@ class Detector:
         return self.find(Pictures(in_eight_bits("visible", bgr, ThermalSettings())))
 
     def find(self, pictures: Pictures, least_score: float | None = None, aim: Aim | None = None) -> list[Box]:
-        """The same for what fusion made."""
-        settings, backend, size = self.settings, self.backend, size_of(pictures.fused)
-        looks = plan_looks(size, settings.input_size, backend.stride, distant=self.distant)
-        if canvas := backend.fixed_canvas:
-            looks = [Letterbox(size, canvas, max(canvas))]
+        """The same for what fusion made. Without an aim, the picture is upright and its horizon is the setting's."""
+        settings, backend = self.settings, self.backend
+        aim = aim or Aim(horizon=stated_horizon(settings))
+        turns, score = aim.quarter_turns % 4, settings.score_threshold if least_score is None else least_score
+        size, lens = upright_size(size_of(pictures.fused), turns), self._find_lens(pictures.coverage, turns)
+        planner = Planner(
+            size, settings.input_size, backend.stride, settings.distant, turns, lens, backend.fixed_canvas
+        )
         both = self.adapter and pictures.enhanced is not None
-        rows = backend.run(DetectorInput(*pictures[1:]) if both else DetectorInput(pictures.fused), looks)
-        score = settings.score_threshold if least_score is None else least_score
-        return suppress(rows, backend.classes, size, score, settings.nms_threshold)
+        given = DetectorInput(*pictures[1:]) if both else DetectorInput(pictures.fused)
+        rows = backend.run(given, planner, aim.horizon, score)
+        return turned_back(suppress(rows, backend.classes, size, score, settings.nms_threshold), size, turns)
+
+    def _find_lens(self, coverage: Array | None, quarter_turns: int) -> Window | None:
+        known_coverage, known_turns, window = self._lens
+        if coverage is not known_coverage or quarter_turns != known_turns:
+            window = lens_window(coverage, quarter_turns, window)
+            self._lens = coverage, quarter_turns, window
+        return window

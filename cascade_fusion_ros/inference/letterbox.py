@@ -1,9 +1,8 @@
 """The steps around a YOLOv5 network: letterboxing and non-maximum suppression."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -22,24 +21,37 @@ def canvas_for(image: Size, long_side: int, stride: int) -> Size:
     return width, height
 
 
-@dataclass(unsafe_hash=True)
+@dataclass(frozen=True)
 class Letterbox:
     """Scales an image to fit a canvas, and maps what is found there back."""
 
     image: Size
     canvas: Size
     long_side: int
-    heights: tuple[float, float] = 0, math.inf  # of the objects that it answers for, in the image's pixels
 
-    def __post_init__(self) -> None:
-        (width, height), canvas = self.image, self.canvas
-        zoom = min(canvas[0] / width, canvas[1] / height, self.long_side / max(self.image))
-        self.inner = max(1, round(width * zoom)), max(1, round(height * zoom))
-        spare_x, spare_y = canvas[0] - self.inner[0], canvas[1] - self.inner[1]
-        self.margins = spare_y // 2, spare_y - spare_y // 2, spare_x // 2, spare_x - spare_x // 2
-        # For a row's centre and size.
-        self.scale = np.tile(np.divide(self.image, self.inner, dtype=np.float32), 2)
-        self.offset = -self.scale * np.array([spare_x // 2, spare_y // 2, 0, 0], np.float32)
+    @property
+    def zoom(self) -> float:
+        return min(self.canvas[0] / self.image[0], self.canvas[1] / self.image[1], self.long_side / max(self.image))
+
+    @cached_property
+    def inner(self) -> Size:
+        return max(1, round(self.image[0] * self.zoom)), max(1, round(self.image[1] * self.zoom))
+
+    @property
+    def margins(self) -> tuple[int, int, int, int]:
+        """Top, bottom, left and right."""
+        spare_x, spare_y = self.canvas[0] - self.inner[0], self.canvas[1] - self.inner[1]
+        return spare_y // 2, spare_y - spare_y // 2, spare_x // 2, spare_x - spare_x // 2
+
+    @property
+    def scale(self) -> Array:
+        """With `offset`, it takes a row's centre and size to the image's pixels."""
+        return np.tile(np.divide(self.image, self.inner, dtype=np.float32), 2)
+
+    @property
+    def offset(self) -> Array:
+        top, _, left, _ = self.margins
+        return -self.scale * np.array([left, top, 0, 0], np.float32)
 
     def pad(self, image: Array, value: float) -> Array:
         if self.inner == self.canvas:
@@ -49,13 +61,9 @@ class Letterbox:
     def apply(self, bgr: Array) -> Array:
         return self.pad(resize(bgr, self.inner), PADDING_GREY)
 
-    def answers_for(self, heights: Any) -> Any:
-        return (heights > self.heights[0]) & (heights < self.heights[1])
-
     def undo(self, rows: Array) -> Array:
         """The head's rows in the image's pixels."""
-        boxes = rows[:, :4] * self.scale + self.offset
-        return np.hstack([boxes, rows[:, 4:5] * self.answers_for(boxes[:, 3:]), rows[:, 5:]])
+        return np.hstack([rows[:, :4] * self.scale + self.offset, rows[:, 4:]])
 
 
 def suppress(rows: Array, classes: Mapping[int, str], size: Size, score: float, overlap: float) -> list[Box]:

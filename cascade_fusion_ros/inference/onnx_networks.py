@@ -35,39 +35,46 @@ class CheckpointNetwork:
     fixed_canvas: Size | None = None
 
     def __init__(self, path: Path, adapter: Path | None, wanted: Sequence[str], threads: int) -> None:
-        self._layout = layout = read_checkpoint(path)
-        kept = find_classes(layout.names, wanted)
-        self.classes = dict(enumerate(layout.names[index] for index in kept))
-        self.stride, self.two_streams = max(layout.strides), adapter is not None
-        graph = write_graph(layout, load_adapter(adapter) if adapter else None, kept)
-        self._session = _open(path, graph.SerializeToString(), threads, "cpu")
+        self._path, self._threads = path, threads
+        self._layout, self._adapter = read_checkpoint(path), load_adapter(adapter) if adapter else None
+        self.stride, self.two_streams = max(self._layout.strides), adapter is not None
+        self.select(wanted)
+
+    def select(self, wanted: Sequence[str]) -> None:
+        kept = find_classes(self._layout.names, wanted)
+        graph = write_graph(self._layout, self._adapter, kept)
+        self.session = _open(self._path, graph.SerializeToString(), self._threads, "cpu")
+        self.classes = dict(enumerate(self._layout.names[index] for index in kept))
 
     def rows(self, least_score: float, **planes: Array) -> Array:
         """Those of the head's rows that may reach this score, from `images` and, with two streams, `heat`."""
-        return decode(_finite(run_session(self._session, **planes)), self._layout, least_score)
+        return decode(_finite(run_session(self.session, **planes)), self._layout, least_score)
 
 
 class ExportedNetwork:
     two_streams = False
 
     def __init__(self, path: Path, wanted: Sequence[str], threads: int, device: str) -> None:
-        self._session = _open(path, str(path), threads, device)
-        metadata = self._session.get_modelmeta().custom_metadata_map
+        self.session = _open(path, str(path), threads, device)
+        metadata = self.session.get_modelmeta().custom_metadata_map
         try:
             self.stride = int(metadata.get("stride", 32))
             names = ast.literal_eval(metadata.get("names", "[]"))
             names = [str(names[index]) for index in range(len(names))]
         except (ValueError, SyntaxError, LookupError, TypeError) as error:
             raise ModelError(f"{path} has unreadable 'names' or 'stride' metadata") from error
-        if kind := _other_kind(self._session, metadata):
+        if kind := _other_kind(self.session, metadata):
             raise ModelError(f"{path} is {kind}; give a detection model from YOLOv5's export.py")
-        self._input = self._session.get_inputs()[0]
+        self._input = self.session.get_inputs()[0]
         sides = self._input.shape[:1:-1]
         self.fixed_canvas: Size | None = tuple(sides) if all(isinstance(side, int) for side in sides) else None
         count = self._count_classes(path, names)
         # Exports from before v6.2 carry no names. COCO's first class is the only one we can be sure of.
-        names = names or ["person" if count == 80 and index == 0 else str(index) for index in range(count)]
-        self.classes = {index: names[index] for index in find_classes(names, wanted)}
+        self._names = names or ["person" if count == 80 and index == 0 else str(index) for index in range(count)]
+        self.select(wanted)
+
+    def select(self, wanted: Sequence[str]) -> None:
+        self.classes = {index: self._names[index] for index in find_classes(self._names, wanted)}
 
     def _count_classes(self, path: Path, names: list[str]) -> int:
         width, height = self.fixed_canvas or (640, 640)
@@ -81,7 +88,7 @@ class ExportedNetwork:
 
     def _run(self, images: Array) -> Array:
         images = images.astype(np.float16 if "float16" in self._input.type else np.float32, copy=False)
-        return _finite(run_session(self._session, **{self._input.name: images})[:1])[0][0]
+        return _finite(run_session(self.session, **{self._input.name: images})[:1])[0][0]
 
     def rows(self, least_score: float, **planes: Array) -> Array:
         rows = self._run(planes["images"])
