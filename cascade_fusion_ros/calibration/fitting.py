@@ -99,7 +99,7 @@ def _match_blocks(
     fixed = np.pad(view.visible[pairs], ((0, 0), (reach, reach), (reach, reach)))
     shape = (cv2.getOptimalDFTSize(block + 2 * reach),) * 2
     centres, shifts, weights = [], [], []
-    corners = (np.linspace(0, x - block, 3 * x // (2 * block)).astype(int) if x >= block else [] for x in view.size)
+    corners = (np.linspace(0, x - block, 3 * x // (2 * block) if x >= block else 0).astype(int) for x in view.size)
     for left, top in product(*corners):
         if valid[top : top + block, left : left + block].mean() < 0.6:
             continue

@@ -42,7 +42,7 @@ def _decode(data: memoryview, colours: str) -> NDArray[Any]:
         raise FrameError(Cause.CORRUPT, f"the JPEG image is truncated or damaged ({complaint})") from complaint
 
 
-def _lenient(data: bytes, colours: str = "bgr", least_side: int = 0) -> NDArray[Any]:
+def _lenient(data: bytes, colours: str, least_side: int = 0) -> NDArray[Any]:
     try:
         return simplejpeg.decode_jpeg(data + _END, colours, min_height=least_side, min_width=least_side, strict=False)
     except ValueError:  # it takes no header with a flaw, and no unusual subsampling
@@ -63,4 +63,4 @@ def _is_whole(data: bytes) -> bool:
     scan = scan.rstrip(b"\0") + b"\0"  # the zeros that fill a buffer would pass for picture
     filled = _MARKER.sub(_FILLER + rb"\g<0>", scan + bytes([0xFF, 0xD0 + len(numbers) % 8])) + _FILLER
     least_side = 0 if progressive else 1  # a thumbnail is quicker, but does not show a progressive image's later scans
-    return np.array_equal(*(_lenient(header + x, least_side=least_side) for x in (scan, filled)))
+    return np.array_equal(_lenient(header + scan, "bgr", least_side), _lenient(header + filled, "bgr", least_side))
