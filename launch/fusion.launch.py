@@ -43,7 +43,7 @@ def rviz(given: Given, supervisor: Supervisor, **options: object) -> list[Action
     # RViz needs a fixed frame that leads to the tracks'. It gets one on topics of its own, off the vehicle's TF.
     remappings = [("/tf", "rviz/tf"), ("/tf_static", "rviz/tf_static")]
     if not is_true(given, "detect"):
-        remappings.append(("detections/image", "fused/image"))
+        remappings.append(("detections/image", "preview/fused"))
     shared = {"namespace": given["namespace"], "remappings": remappings}
     actions = []
     for frame in base_frames(parameter_files(given)):

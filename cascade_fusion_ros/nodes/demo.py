@@ -28,7 +28,7 @@ from cascade_fusion_ros.nodes.context import ros_context, spin_until
 from cascade_fusion_ros.nodes.environment import isolate
 from cascade_fusion_ros.nodes.player import Player
 from cascade_fusion_ros.nodes.processes import node_command, running
-from cascade_fusion_ros.pipeline.drawing import operator_view, side_by_side
+from cascade_fusion_ros.pipeline.drawing import side_by_side
 from cascade_fusion_ros.recordings.source import RigMessage, Source
 from cascade_fusion_ros.recordings.video import VideoWriter
 
@@ -45,9 +45,9 @@ class _Recorder(Node):
 
     def __init__(self, writer: VideoWriter, note: str, *, detecting: bool) -> None:
         super().__init__("demo_recorder")
-        self._writer, self._note, self._detecting = writer, note, detecting
+        self._writer, self._note = writer, note
         self.topics = {camera: f"preview/{camera}" for camera in CAMERAS} | {
-            "fused": "detections/image" if detecting else "fused/image",
+            "fused": "detections/image" if detecting else "preview/fused",
             "states": "fused/cameras",
         }
         self._pending: dict[int, dict[str, Any]] = {}
@@ -70,10 +70,9 @@ class _Recorder(Node):
 
     def _write(self, parts: dict[str, Any], stamp_ns: int) -> None:
         states = {status.name: status.message for status in parts["states"].status}
-        failed = {camera: state for camera, state in states.items() if state != OK}
-        views = {x + self._note: None if x in failed else decode(payload_of(parts[x])) for x in states}
+        views = {x + self._note: decode(payload_of(parts[x])) if states[x] == OK else None for x in states}
         fused = decode(payload_of(parts["fused"]))
-        views["fused"] = fused if self._detecting else operator_view(fused, None, None, None, failed)
+        views["fused"] = fused
         self._size = self._size or fit(size_of(fused), _PANEL_SIDE)
         self._writer.write(side_by_side(views, self._size), stamp_ns)
         self.frames, self.newest_ns = self.frames + 1, stamp_ns

@@ -79,4 +79,6 @@ def base_frames(files: list[Path]) -> list[str]:
 def player_arguments(given: Given) -> list[str]:
     arguments = ["play", str(Path(given["bag"]).expanduser().absolute()), "--clock", f"--rate={given['rate']}"]
     arguments += [f"--{camera}-topic={given[camera]}" for camera in ("visible", "thermal") if given[camera]]
+    if given["cameras"]:
+        arguments.append(f"--cameras={given['cameras']}")
     return [*arguments, "--loop"] if is_true(given, "loop") else arguments

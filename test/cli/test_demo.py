@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.cameras.frames import stamp_of
 from cascade_fusion_ros.cli import demo
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.pipeline.pen import HIGHLIGHT
@@ -32,21 +33,27 @@ def play(folder, *options):
 
 
 def has_banner(picture):
-    blue, green, red = np.median(picture[18:22, 1280:], axis=(0, 1))
+    blue, green, red = np.median(picture[22:26, 1280:], axis=(0, 1))
     return red > 150 and max(blue, green) < 80
 
 
 def test_the_drive_is_whole_with_people_marked_and_a_camera_that_fails_and_returns(tmp_path, weights):
     pictures, steps, _ = play(tmp_path, "--seconds", 1, "--weights", weights)
     assert steps == pytest.approx([0.04] * 24, abs=0.001)
-    assert [index for index, picture in enumerate(pictures) if has_banner(picture)] == [12, 13, 14]
-    for picture in pictures:
+    assert [index for index, picture in enumerate(pictures) if has_banner(picture)] == [9, 10]
+    for picture in pictures[5:]:  # a track takes some sightings
         assert (np.abs(picture[:, 1280:].astype(int) - HIGHLIGHT).max(axis=2) < 70).sum() > 100
     assert pictures[-1][:, 1280:].mean() > 1.5 * pictures[-1][:, :640].mean()
 
 
-def test_the_drives_calibration_gives_metres():
-    assert RigSource(Parameters(), DemoDrive().calibration()).latest.metres(None).startswith("tracks are in metres")
+def test_the_drive_gives_metres_and_its_odometry():
+    drive = DemoDrive(0.2)
+    rig = RigSource(Parameters(), drive.calibration())
+    assert rig.latest.metres(None).startswith("tracks are in metres")
+    *_, odometry, visible, _ = drive.items()
+    (link,) = odometry.message.transforms
+    assert (link.header.frame_id, link.child_frame_id, stamp_of(link)) == ("odom", "base_link", visible.stamp_ns)
+    assert link.transform.translation.x == pytest.approx(1.6)
 
 
 def test_real_pairs_without_a_detector(tmp_path):

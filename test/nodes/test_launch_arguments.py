@@ -64,8 +64,16 @@ def test_rviz_gets_the_base_frame_of_the_parameter_file(tmp_path):
 def test_a_replay_gives_the_nodes_every_argument_and_the_player_its_own():
     names = {*given("replay"), *constant("replay", "PASSED_ON"), *constant("replay", "FROM_THE_PLAYER")}
     assert names >= set(given())
-    arguments = player_arguments(given("replay", bag="/a $(drive)", thermal="-t", loop="True"))
-    assert arguments == ["play", "/a $(drive)", "--clock", "--rate=1.0", "--thermal-topic=-t", "--loop"]
+    arguments = player_arguments(given("replay", bag="/a $(drive)", thermal="-t", loop="True", cameras="thermal"))
+    assert arguments == [
+        "play",
+        "/a $(drive)",
+        "--clock",
+        "--rate=1.0",
+        "--thermal-topic=-t",
+        "--cameras=thermal",
+        "--loop",
+    ]
 
 
 @pytest.mark.parametrize("file", ["fusion", "replay"])

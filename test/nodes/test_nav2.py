@@ -1,0 +1,199 @@
+"""A vehicle that our nodes and docs/nav2.md's collision monitor drive, in steps of simulated time.
+
+The real monitor is used where it is installed. Its rules, as Nav2 1.3's source has them, are used everywhere.
+"""
+
+import json
+import re
+import time
+from functools import partial
+from itertools import islice
+
+import av
+import cv2
+import numpy as np
+import pytest
+import yaml
+
+pytest.importorskip("vision_msgs", reason="the ROS package vision_msgs is not installed")
+
+from ament_index_python.packages import get_packages_with_prefixes
+from geometry_msgs.msg import TransformStamped, Twist
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import CameraInfo, PointCloud2
+from tf2_msgs.msg import TFMessage
+from vision_msgs.msg import Detection2DArray
+
+from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
+from cascade_fusion_ros.nodes.messages import make_header
+from cascade_fusion_ros.nodes.processes import node_command
+from cascade_fusion_ros.recordings.synthetic import photograph, street
+from cascade_fusion_ros.recordings.synthetic.canvas import CAMERA_HEIGHT_M, FOCAL, Canvas, Eye
+from cascade_fusion_ros.recordings.synthetic.people import Walker
+
+from support import EPOCH, ROOT, shared
+
+JAZZY, HUMBLE, COSTMAP = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/nav2.md").read_text(), re.S)
+SPEED, ACCELERATION, FRONT_M = 3.0, 3.0, 1.0
+
+
+def parameters(snippet):
+    return yaml.safe_load(snippet)["collision_monitor"]["ros__parameters"]
+
+
+def by_the_rules(clouds, now_ns, position):
+    """The speed that the monitor lets through. `position` gives the odometry at a stamp."""
+    settings = parameters(JAZZY)
+    source, zone = settings["people"], settings["people_ahead"]
+    if not clouds or now_ns - stamp_of(clouds[-1]) > source["source_timeout"] * SECOND:
+        return 0.0
+    cloud, polygon = clouds[-1], np.float32(json.loads(zone["points"]))
+    moved = position[now_ns] - position[stamp_of(cloud)]
+    points = np.frombuffer(cloud.data, np.float32).reshape(-1, cloud.point_step // 4)[:, :3].tolist()
+    counted = [(x - moved, y) for x, y, z in points if source["min_height"] <= z <= source["max_height"]]
+    inside = sum(cv2.pointPolygonTest(polygon, point, False) > 0 for point in counted)
+    return 0.0 if inside >= zone["min_points"] else SPEED
+
+
+class RealMonitor:
+    def __init__(self, rig, folder):
+        if not (prefix := get_packages_with_prefixes().get("nav2_collision_monitor")):
+            pytest.skip("Nav2's collision monitor is not installed")
+        (folder / "nav2.yaml").write_text(JAZZY)
+        # It would stop answering a second after the vehicle stands.
+        options = ["--params-file", folder / "nav2.yaml", "-p", "use_sim_time:=true", "-p", "stop_pub_timeout:=1000.0"]
+        options += ["-p", "enable_stamped_cmd_vel:=false"]
+        rig.run([f"{prefix}/lib/nav2_collision_monitor/collision_monitor", "--ros-args", *options])
+        for step in (Transition.TRANSITION_CONFIGURE, Transition.TRANSITION_ACTIVATE):
+            assert rig.call(ChangeState, "collision_monitor/change_state", transition=Transition(id=step)).success
+        rig.camera("planner", "cmd_vel_smoothed", Twist)
+        self._rig, self._answers = rig, rig.connect("cmd_vel", Twist)
+
+    def __call__(self, *_):
+        wanted, answered = Twist(), self._rig.more(self._answers, 1)
+        wanted.linear.x = SPEED
+        self._rig.cameras["planner"].publish(wanted)
+        self._rig.wait(answered)
+        return self._answers[-1].linear.x
+
+
+class Vehicle:
+    def __init__(self, rig, monitor, weights, rate_hz, focal=FOCAL, cameras="both", **settings):
+        self._rig, self._monitor, self._period_ns, self._focal = rig, monitor, SECOND // rate_hz, focal
+        self.now_ns, self.along, self.speed, self._odometry = EPOCH, 0.0, 0.0, {}
+        settings |= {"cameras": cameras, "weights": str(weights), "threads": 1, "use_sim_time": True}
+        command = node_command("fusion_detector_nodes", camera_height_m=CAMERA_HEIGHT_M, **settings)
+        self.nodes = rig.start("detector_node", command)
+        for name in ("visible", "thermal") if cameras == "both" else (cameras,):
+            rig.camera(name)
+            rig.camera(f"{name} info", f"{name}/camera_info", CameraInfo)
+        rig.camera("clock", "/clock", Clock)
+        rig.camera("tf", "/tf", TFMessage)
+        self._done = rig.connect("detections", Detection2DArray)
+        self.clouds = rig.connect("tracks/points", PointCloud2)
+
+    def step(self, patience_s=5, **images):
+        """Returns the speed that the monitor allows."""
+        seconds, publishers = self._period_ns / SECOND, self._rig.cameras
+        self.now_ns += self._period_ns
+        self.along += self.speed * seconds
+        self._odometry[self.now_ns] = self.along
+        link = TransformStamped(header=make_header(self.now_ns, "odom"), child_frame_id="base_link")
+        link.transform.translation.x = self.along
+        publishers["clock"].publish(Clock(clock=link.header.stamp))
+        publishers["tf"].publish(TFMessage(transforms=[link]))
+        for name, image in images.items():
+            (height, width), focal = image.shape[:2], self._focal
+            matrix = [focal, 0.0, (width - 1) / 2, 0.0, focal, (height - 1) / 2, 0.0, 0.0, 1.0]
+            info = CameraInfo(header=make_header(self.now_ns, name), width=width, height=height, k=matrix)
+            publishers[f"{name} info"].publish(info)
+        time.sleep(0.02)
+        for name, image in images.items():
+            self._rig.send(name, image, self.now_ns)
+        deadline = time.monotonic() + patience_s
+        self._rig.wait(lambda: (self._done and stamp_of(self._done[-1]) == self.now_ns) or time.monotonic() > deadline)
+        time.sleep(0.05)
+        allowed = self._monitor(self.clouds, self.now_ns, self._odometry)
+        self.speed += np.clip(allowed - self.speed, -ACCELERATION * seconds, ACCELERATION * seconds)
+        return allowed
+
+    def sees(self, person_at=None):
+        """The night street from where it is now."""
+        canvas = Canvas(Eye((self.along, 0.0), 0.0, 0.0), 0)
+        street.paint_ground(canvas)
+        for _, paint in sorted(street.things(100, self.along), key=lambda thing: -thing[0]):
+            paint(canvas)
+        if person_at:
+            person = Walker(1.75, (person_at, 0), (0, 0))
+            canvas.figure(person.feet(0), person.strokes(0, 0, 0.3))
+        return dict(zip(("visible", "thermal"), photograph(canvas, self.now_ns), strict=True))
+
+    def until(self, allowed, step):
+        """The simulated seconds until the monitor allows this speed."""
+        start_ns = self.now_ns
+        assert any(step() == allowed for _ in range(60)), self._rig.log
+        return (self.now_ns - start_ns) / SECOND
+
+
+@pytest.mark.parametrize("monitor", ["rules", "real"])
+def test_it_stops_for_a_dead_thermal_camera_for_a_person_and_for_a_dead_node(rig, tmp_path, weights, monitor):
+    monitor = RealMonitor(rig, tmp_path) if monitor == "real" else by_the_rules
+    vehicle = Vehicle(rig, monitor, weights, 10, camera_pitch_deg=1.4)
+
+    def drive(person_at=None):
+        return vehicle.step(**vehicle.sees(person_at))
+
+    vehicle.until(SPEED, drive)
+    assert [drive() for _ in range(8)] == [SPEED] * 8
+    blind_s = vehicle.until(0, lambda: vehicle.step(0.5, visible=vehicle.sees()["visible"]))
+    vehicle.until(SPEED, drive)
+
+    person_at = vehicle.along + 10
+    vehicle.until(0, partial(drive, person_at))
+    assert [drive(person_at) for _ in range(15)] == [0] * 15
+    gap_m = person_at - vehicle.along - FRONT_M
+    assert vehicle.speed == pytest.approx(0)
+    vehicle.until(SPEED, drive)
+
+    vehicle.nodes.kill()
+    dead_s = vehicle.until(0, partial(vehicle.step, 0))
+    print(f"stands {gap_m:.1f} m short; brakes {blind_s} s after thermal fails, and {dead_s} s after the node dies")
+    assert 1.5 < gap_m < 5
+    assert max(blind_s, dead_s) <= 0.8
+
+
+def frames_of(video, pixels):
+    with av.open(str(shared(f"data/{video}.mp4"))) as file:
+        for frame in file.decode(video=0):
+            yield frame.to_ndarray(format=pixels)
+
+
+@pytest.mark.parametrize("drive", ["roadworks", "highway"])
+def test_the_real_monitor_never_stops_on_an_empty_drive(rig, tmp_path, weights, drive):
+    """The drives have no calibration or odometry. Their camera sees 45 degrees, and its height is a guess."""
+    vehicle = Vehicle(rig, RealMonitor(rig, tmp_path), weights, 10, 772.0, "thermal", odom_frame="none")
+    frames = islice(frames_of(f"drives/{drive}/thermal", "gray"), 0, None, 3)
+    vehicle.until(SPEED, lambda: vehicle.step(thermal=next(frames)))
+    allowed = [vehicle.step(thermal=frame) for frame in frames]
+    print(f"{len(allowed)} steps, {sum(cloud.width > 0 for cloud in vehicle.clouds)} with a track")
+    assert set(allowed) == {SPEED}
+
+
+def test_the_real_monitor_never_stops_for_a_ghost_in_the_smoke(rig, tmp_path, weights):
+    vehicle = Vehicle(rig, RealMonitor(rig, tmp_path), weights, 30, odom_frame="none")
+    pairs = zip(
+        frames_of("video/smoke-mp4/visible", "bgr24"), frames_of("video/smoke-mp4/thermal", "gray"), strict=True
+    )
+    allowed = [vehicle.step(visible=visible, thermal=thermal) for visible, thermal in pairs]
+    assert any(cloud.width for cloud in vehicle.clouds)
+    assert set(allowed[5:]) == {SPEED}
+
+
+def test_humbles_snippet_has_the_same_zone_in_its_own_spelling_and_outlasts_the_costmap():
+    jazzy, humble = parameters(JAZZY), parameters(HUMBLE)
+    assert humble["people_ahead"]["points"] == np.ravel(json.loads(jazzy["people_ahead"]["points"])).tolist()
+    assert humble["people_ahead"]["max_points"] + 1 == jazzy["people_ahead"]["min_points"]
+    layer = yaml.safe_load(COSTMAP)["local_costmap"]["local_costmap"]["ros__parameters"]["obstacle_layer"]
+    assert 0 < layer["people"]["expected_update_rate"] < humble["source_timeout"] - 1
