@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.rig.view import View
 from cascade_fusion_ros.tracking.mask import Mask
 
@@ -32,10 +32,15 @@ class Angles(NamedTuple):
     rows: Array  # the box's height, likewise
 
 
+def detector_pixel(size: Size) -> float:
+    """In the image's pixels."""
+    return max(1.0, max(size) / _DETECTOR_SIDE)
+
+
 def measure(values: Array, view: View, mask: Mask) -> Angles:
     """Of boxes given by their centre, width and height in the pixels of the view's camera."""
     size, turns = np.array(view.camera.size), view.quarter_turns
-    unit, sides = max(1.0, max(view.camera.size) / _DETECTOR_SIDE), _SIDES[(np.arange(4) + turns) % 4]
+    unit, sides = detector_pixel(view.camera.size), _SIDES[(np.arange(4) + turns) % 4]
     centres, extents = values[:, None, :2], values[:, None, 2:]
     tight = np.maximum(extents - 2 * _MARGIN * unit, 0.75 * extents)
     # A box counts from the corner of the first pixel, and a camera model from its middle.

@@ -4,21 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cascade_fusion_ros.base.images import Array, Size
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.tracking import box_filter
 
 _GATE = 25.0  # squared standard deviations, summed over the four values
 # Weak boxes are all over the picture, so one must lie on the track's own box. This is a share of the union.
 _WEAK_OVERLAP = 0.5
-_CLARITY_COST = 8.0
-_DOUBT_COST = 6.0
+# In squared standard deviations: clear boxes choose first, and believed tracks before doubted ones.
+_CLARITY_COST, _DOUBT_COST = 8.0, 12.0
 _INSIDE = 0.75  # the share of a box that lies in another on the same person
-_MUCH_CLEARER = 1.5
+_MUCH_CLEARER = 2.0
 
 
 class Sightings(NamedTuple):
     """A frame's detections."""
 
+    indices: Array  # among the frame's boxes
     values: Array
     scores: Array
     clarities: Array
@@ -38,10 +39,10 @@ def _area(values: Array) -> Array:
     return values[:, 2] * values[:, 3]
 
 
-def match(boxes: Array, kinds: Array, probabilities: Array, sightings: Sightings, size: Size) -> Array:
+def match(boxes: Array, kinds: Array, probabilities: Array, sightings: Sightings, picture: box_filter.Picture) -> Array:
     """For each track the index of its sighting, or -1."""
     expected, given = boxes["value"], sightings.values
-    variance = boxes["variance"] + box_filter.jitter(expected, size)
+    variance = boxes["variance"] + box_filter.jitter(expected, picture)
     # The weighted squares of the differences, multiplied out so that no array has a third axis.
     weights = 1 / variance
     pull = weights * expected

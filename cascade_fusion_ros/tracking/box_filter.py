@@ -17,7 +17,7 @@ TO_CORNERS = np.linalg.inv(FROM_CORNERS)
 # Standard deviations for the centre, width and height of someone upright, in lengths of the box.
 _JITTER = np.array([0.035, 0.03, 0.12, 0.06])  # a walker's width swings with each step
 _FIRST_RATE = np.array([1.2, 0.3, 0.3, 0.5])  # per second
-_WANDER = np.array([0.4, 0.15, 0.1, 0.15])  # of the rate, in a second
+_WANDER = np.array([0.3, 0.1, 0.05, 0.1])  # of the rate, in a second
 # The same in lengths of the image.
 _PIXEL = 0.001
 _SHIFT_ERROR, _UNKNOWN_SHIFT = 0.005, 0.04  # in a second
@@ -25,6 +25,15 @@ _SHIFT_ERROR, _UNKNOWN_SHIFT = 0.005, 0.04  # in a second
 _LOOMING = 0.6  # per second: driving spreads the picture out from its middle, and speeds up what already moves
 _UNCLEAR = 3.0  # a box with a low score is often a part of someone, or two people
 _VAGUE = 0.5  # of a box's length: a prediction whose centre is less sure than this is of no use
+
+
+class Picture(NamedTuple):
+    size: Size
+    on_its_side: bool = False
+
+    def turned(self, upright: Array) -> Array:
+        """What is given for the x, y, width and height of someone upright, for their box in this picture."""
+        return upright[[1, 0, 3, 2]] if self.on_its_side else upright
 
 
 class Drift(NamedTuple):
@@ -38,15 +47,15 @@ def _lengths(values: Array) -> Array:
     return np.maximum(values[:, 2:3], values[:, 3:])
 
 
-def jitter(values: Array, size: Size) -> Array:
+def jitter(values: Array, picture: Picture) -> Array:
     """The variance of detected boxes."""
-    return (_JITTER * _lengths(values)) ** 2 + (_PIXEL * max(size)) ** 2
+    return (picture.turned(_JITTER) * _lengths(values)) ** 2 + (_PIXEL * max(picture.size)) ** 2
 
 
-def start(boxes: Array, values: Array, size: Size) -> None:
-    boxes["value"], boxes["variance"] = values, jitter(values, size)
-    boxes["rate_variance"] = (_FIRST_RATE * _lengths(values)) ** 2
-    boxes["rate_variance"][:, :2] += (_LOOMING * (values[:, :2] - np.divide(size, 2))) ** 2
+def start(boxes: Array, values: Array, picture: Picture) -> None:
+    boxes["value"], boxes["variance"] = values, jitter(values, picture)
+    boxes["rate_variance"] = (picture.turned(_FIRST_RATE) * _lengths(values)) ** 2
+    boxes["rate_variance"][:, :2] += (_LOOMING * (values[:, :2] - np.divide(picture.size, 2))) ** 2
 
 
 def resize(boxes: Array, before: Size, size: Size) -> None:
@@ -57,11 +66,11 @@ def resize(boxes: Array, before: Size, size: Size) -> None:
         boxes[name] *= factor**2
 
 
-def predict(boxes: Array, seconds: float, drift: Drift | None, size: Size) -> None:
+def predict(boxes: Array, seconds: float, drift: Drift | None, picture: Picture) -> None:
     """One long step equals many short ones."""
     value, rate, variance = boxes["value"], boxes["rate"], boxes["variance"]
     covariance, rate_variance = boxes["covariance"], boxes["rate_variance"]
-    wander = seconds * ((_WANDER * _lengths(value)) ** 2 + (_LOOMING * rate) ** 2)
+    wander = seconds * ((picture.turned(_WANDER) * _lengths(value)) ** 2 + (_LOOMING * rate) ** 2)
     value += seconds * rate
     variance += seconds * (2 * covariance + seconds * (rate_variance + wander / 3))
     covariance += seconds * (rate_variance + wander / 2)
@@ -69,15 +78,15 @@ def predict(boxes: Array, seconds: float, drift: Drift | None, size: Size) -> No
     if drift is not None:
         value[:, :2] += drift.shift
         value[:, 2:] *= drift.zoom
-    variance[:, :2] += seconds * (max(size) * (_UNKNOWN_SHIFT if drift is None else _SHIFT_ERROR)) ** 2
+    variance[:, :2] += seconds * (max(picture.size) * (_UNKNOWN_SHIFT if drift is None else _SHIFT_ERROR)) ** 2
     np.maximum(value[:, 2:], 1, out=value[:, 2:])
 
 
-def correct(boxes: Array, values: Array, clarities: Array, size: Size) -> None:
+def correct(boxes: Array, values: Array, clarities: Array, picture: Picture) -> None:
     """There is a row for each track, and one that was missed has a clarity of 0."""
     value, rate, variance = boxes["value"], boxes["rate"], boxes["variance"]
     covariance, rate_variance = boxes["covariance"], boxes["rate_variance"]
-    noise = jitter(values, size) * (1 + _UNCLEAR * (1 - clarities[:, None]) ** 2)
+    noise = jitter(values, picture) * (1 + _UNCLEAR * (1 - clarities[:, None]) ** 2)
     weight = (clarities[:, None] > 0) / (variance + noise)
     surprise, kept = weight * (values - value), 1 - weight * variance
     value += variance * surprise

@@ -6,7 +6,8 @@ import numpy as np
 
 from cascade_fusion_ros.base.images import Array
 
-# Detectors' scores have different scales, so each is first put on one where the threshold lies here.
+# A threshold other than ours tells partly of another detector's scale, and partly of its user's taste. So scores are
+# put on a common scale, on which the threshold lies halfway between itself and ours.
 _THRESHOLD = 0.25
 _WEAK_SHARE = 0.4  # of the threshold: a box with this score continues a track, and never starts one
 _NEUTRAL = 0.35  # a sighting with this score speaks neither for nor against
@@ -32,7 +33,7 @@ def _weight(clarities: Array) -> Array:
 
 
 def first(clarities: Array) -> Array:
-    return np.minimum(_weight(clarities), _FIRST_MOST)
+    return np.clip(_weight(np.maximum(clarities, _MISS)), _LEAST, _FIRST_MOST)
 
 
 def after(evidence: Array, clarities: Array, seconds: float) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.tracking.angles import Angles
 from cascade_fusion_ros.tracking.odometry import Step
-from cascade_fusion_ros.tracking.outline import Looks
+from cascade_fusion_ros.tracking.outline import Heights
 
 PLACE, VELOCITY, SCALE = slice(0, 2), slice(2, 4), 4
 MOTION = np.dtype([("mean", float, 5), ("covariance", float, (5, 5))])
@@ -20,13 +20,13 @@ MOTION = np.dtype([("mean", float, 5), ("covariance", float, (5, 5))])
 FIRST_SCALE, FIRST_SCALE_VARIANCE = 0.58, 0.3**2
 
 # Standard deviations, in heights and seconds.
-_WALKING, _WALKING_WANDER = 0.6, 0.3  # a new track's speed, and its change in a second
+_WALKING, _WALKING_WANDER = 0.6, 0.22  # a new track's speed, and its change in a second
 _DRIVING, _DRIVING_WANDER = np.array([6.0, 2.0]), 1.0  # the same without odometry, ahead and aside
 _TURN_WANDER = 0.1  # without odometry: of the vehicle's turning, in rad/s
 _HEIGHT_WANDER = 0.02  # a box's error in height changes slowly too, and that is no speed
 _CENTRE = 0.07  # of a box's width, between its middle and the body's
 _SIDE_CUT = 4.0  # times that
-_OUTLIER = 2.0  # a measurement that misses by more counts for less
+_OUTLIER = 1.5  # a measurement that misses by more counts for less
 _UNKNOWN = 1e3
 
 
@@ -41,12 +41,21 @@ def _apply(motions: Array, matrix: Array) -> None:
     motions["covariance"] = matrix @ motions["covariance"] @ matrix.T
 
 
-def add_velocity(motions: Array, step: Step, sign: int) -> None:
-    """Add the vehicle's velocity when odometry comes, or with a sign of -1 take it away when odometry goes."""
+def _add_velocity(motions: Array, velocity: Array, yaw_rate: float) -> None:
     matrix = np.eye(5)
-    matrix[VELOCITY, PLACE] = sign * step.yaw_rate * np.array([[0, -1], [1, 0]])
-    matrix[VELOCITY, SCALE] = sign * step.velocity
+    matrix[VELOCITY, PLACE], matrix[VELOCITY, SCALE] = [[0, -yaw_rate], [yaw_rate, 0]], velocity
     _apply(motions, matrix)
+
+
+def count_over_the_ground(motions: Array, step: Step) -> None:
+    """When odometry comes."""
+    _add_velocity(motions, step.velocity, step.yaw_rate)
+
+
+def count_from_the_vehicle(motions: Array, last_step: Step) -> None:
+    """When odometry goes."""
+    _add_velocity(motions, -last_step.velocity, -last_step.yaw_rate)
+    motions["covariance"][:, VELOCITY, VELOCITY] += np.diag(_DRIVING**2)
 
 
 def predict(motions: Array, seconds: float, step: Step | None, travel: Array) -> None:
@@ -61,33 +70,36 @@ def predict(motions: Array, seconds: float, step: Step | None, travel: Array) ->
         wander = _DRIVING_WANDER**2 * np.eye(2) + aside[:, :, None] * aside[:, None]
     else:
         wander = _WALKING_WANDER**2 * np.eye(2)
-    covariance[:, PLACE, PLACE] += (
-        seconds**3 / 3 * wander + seconds * _HEIGHT_WANDER**2 * place[:, :, None] * place[:, None]
-    )
+    covariance[:, PLACE, PLACE] += seconds * _HEIGHT_WANDER**2 * place[:, :, None] * place[:, None]
+    covariance[:, PLACE, PLACE] += seconds**3 / 3 * wander
     covariance[:, PLACE, VELOCITY] += seconds**2 / 2 * wander
     covariance[:, VELOCITY, PLACE] += seconds**2 / 2 * wander
     covariance[:, VELOCITY, VELOCITY] += seconds * wander
 
 
-def expected(motions: Array) -> Looks:
+def variance_along(directions: Array, covariances: Array) -> Array:
+    return np.einsum("ni,nij,nj->n", directions, covariances, directions)
+
+
+def expected(motions: Array) -> Heights:
     """How tall each should look. One that has never been placed starts afresh."""
     place, covariance = motions["mean"][:, PLACE], motions["covariance"]
     squared = np.maximum(np.einsum("ni,ni->n", place, place), 1e-6)
-    variance = np.einsum("ni,nij,nj->n", place, covariance[:, PLACE, PLACE], place) / squared**2
-    return Looks(squared**-0.5, variance, ~is_placed(motions))
+    variance = variance_along(place, covariance[:, PLACE, PLACE]) / squared**2
+    return Heights(squared**-0.5, variance, ~is_placed(motions))
 
 
 def is_placed(motions: Array) -> Array:
     return motions["covariance"][:, 0, 0] < _UNKNOWN**2 / 2
 
 
-def correct(motions: Array, seen: Angles, looks: Looks, sighted: Array) -> None:
-    if looks.afresh.any():
-        motions["covariance"][looks.afresh, PLACE, PLACE] += _UNKNOWN**2 * np.eye(2)
-    reach, aside = 1 / looks.height, seen.heading[:, ::-1] * (-1, 1)
+def correct(motions: Array, seen: Angles, heights: Heights, sighted: Array) -> None:
+    if heights.afresh.any():
+        motions["covariance"][heights.afresh, PLACE, PLACE] += _UNKNOWN**2 * np.eye(2)
+    reach, aside = 1 / heights.value, seen.heading[:, ::-1] * (-1, 1)
     off_centre = (_CENTRE * seen.width * np.where(seen.side_cut, _SIDE_CUT, 1)) ** 2 + (seen.pixel / 2) ** 2
     _measure(motions, aside, np.zeros(len(reach)), off_centre * reach**2, sighted)
-    _measure(motions, seen.heading, reach, looks.variance * reach**2, sighted)
+    _measure(motions, seen.heading, reach, heights.variance * reach**2, sighted)
 
 
 def _measure(motions: Array, direction: Array, value: Array, noise: Array, sighted: Array) -> None:

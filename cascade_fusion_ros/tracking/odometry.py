@@ -22,6 +22,7 @@ class Step(NamedTuple):
     now_from_before: Array  # 4x4
     velocity: Array  # x and y, in its own axes
     yaw_rate: float
+    posed: bool = True  # this frame has a pose
 
 
 def _twist(before_from_now: Array, seconds: float) -> Array:
@@ -47,39 +48,39 @@ class Odometry:
 
     def __init__(self) -> None:
         self._pose: Array | None = None
-        self._missing_s = 0.0
         self._twist: Array | None = None
         self._refused: Array | None = None  # the last step's twist, if it seemed a jump
+        self._pose_age_s = self._twist_age_s = 0.0
 
     def step(self, pose: Array | None, seconds: float) -> Step | None:
         """None where the motion is not known."""
-        if pose is not None and not np.isfinite(pose).all():
-            pose = None
-        travel = self._measured(pose, seconds)
+        if self._twist_age_s > _BRIDGED_S:
+            self._twist = None
+        if self._pose_age_s > _BRIDGED_S:
+            self._pose = None
+        self._pose_age_s, self._twist_age_s = self._pose_age_s + seconds, self._twist_age_s + seconds
+        travel, posed = None, False
+        if pose is not None and np.isfinite(pose).all():
+            travel, posed = self._measure(pose, seconds), True
         if self._twist is None:
             # With no time gone by, nothing has moved. So the first frame's tracks are over the ground too.
-            return Step(np.eye(4), np.zeros(2), 0.0) if self._pose is not None and not seconds else None
+            return Step(np.eye(4), np.zeros(2), 0.0) if posed and not seconds else None
         if travel is None:
             travel = _travel(self._twist, seconds)
-        return Step(np.linalg.inv(travel), self._twist[:2], float(self._twist[2]))
+        return Step(np.linalg.inv(travel), self._twist[:2], float(self._twist[2]), posed)
 
-    def _measured(self, pose: Array | None, seconds: float) -> Array | None:
-        """The step from the last frame's pose to this one, if both are there and a vehicle can make it."""
-        before, self._pose = self._pose, None if pose is None else pose.copy()
-        self._missing_s += seconds
-        if self._missing_s - seconds > _BRIDGED_S:
-            self._twist = None
-        if pose is None or before is None or not seconds:
+    def _measure(self, pose: Array, seconds: float) -> Array | None:
+        """Learn the twist. Returns the step from the last frame, if that had a pose and a vehicle can make it."""
+        before, age_s = self._pose, self._pose_age_s
+        self._pose, self._pose_age_s = pose.copy(), 0.0
+        if before is None or not age_s:
             return None
         travel = np.linalg.solve(before, pose)
-        twist, refused = _twist(travel, seconds), self._refused
-        change = _HARDEST * self._missing_s + _NOISE / seconds
+        twist, change = _twist(travel, age_s), _HARDEST * self._twist_age_s + _NOISE / age_s
         # Two steps that agree are no jump, whatever came before.
-        follows = self._twist is None or any(
-            _within(twist - x, change) for x in (self._twist, refused) if x is not None
-        )
-        if not (follows and _within(twist, _FASTEST)):
+        agrees = any(_within(twist - other, change) for other in (self._twist, self._refused) if other is not None)
+        if not _within(twist, _FASTEST) or not (agrees or self._twist is None):
             self._refused = twist
             return None
-        self._twist, self._refused, self._missing_s = twist, None, 0.0
-        return travel
+        self._twist, self._refused, self._twist_age_s = twist, None, 0.0
+        return travel if age_s == seconds else None

@@ -14,7 +14,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.tracking import motion
 from cascade_fusion_ros.tracking.motion import SCALE
 
-ADULT_M = 1.74  # with shoes, as a box holds them
+ADULT_M = 1.73  # with shoes, as a box holds them
 
 
 class _Kind(NamedTuple):
@@ -25,10 +25,12 @@ class _Kind(NamedTuple):
     wideness_spread: float
 
 
+_ADULT = _Kind(0.8, ADULT_M, 0.06, 0, 0.18)
 _LEGS_HIDDEN = _Kind(0.04, ADULT_M, 0.15, 0.6, 0.3)  # the box holds less of that height the wider it is
 _KINDS = (
-    _Kind(0.8, ADULT_M, 0.05, 0, 0.18),
-    _Kind(0.1, 1.18, 0.18, 0, 0.18),  # a child
+    _ADULT,
+    _Kind(0.09, 1.25, 0.13, 0, 0.18),  # a child
+    _Kind(0.02, 0.95, 0.14, 0, 0.18),  # a small one
     _Kind(0.04, ADULT_M, 0.07, 0.5, 0.35),  # a rider, or two as one
     _Kind(0.015, 1.05, 0.2, 0.6, 0.3),  # crouching or sitting
     _Kind(0.005, 0.45, 0.4, 1.8, 0.5),  # lying
@@ -37,7 +39,8 @@ _KINDS = (
 _SHARE, _HEIGHT_M, _SPREAD, _WIDENESS, _WIDENESS_SPREAD = np.array(_KINDS).T[..., None]
 _IS_PART = np.array([[kind is _LEGS_HIDDEN] for kind in _KINDS])
 _GUESS = 0.15  # more spread for someone whose height was told from their width
-_THING_SPREAD = 10.0  # a thing that is no person may have any height
+_TRAVEL = 0.1  # the relative error that lasts in the scale that the vehicle's travel shows
+_THING_SPREAD, _TALLEST_M = 10.0, 20.0  # a thing that is no person may have any height
 
 # Most roads lie within half a degree of where the camera's pose says, and some are hills.
 _TILTS = np.radians(np.arange(-6, 6.1, 0.5))
@@ -45,11 +48,19 @@ _TILT_ODDS = sum(
     share / degrees * np.exp(-0.5 * (np.degrees(_TILTS) / degrees) ** 2) for share, degrees in ((0.8, 0.5), (0.2, 2.5))
 )
 # Standard deviations of the ground under one person's feet: a kerb, and slopes ahead and to the side.
-_KERB_M, _UNEVEN, _CAMBER = 0.07, math.radians(0.25), 0.02
-_APART = 0.25  # the share of people whose ground has a tilt of its own, as on a stair
+_KERB_M, _UNEVEN, _CAMBER = 0.06, math.radians(0.25), 0.015
+_APART = 0.25  # the odds that someone's ground has a tilt of its own: they are on a stair, or before the hill
 
-_CAUTION = 2.0  # where two kinds explain someone, the nearer is favoured by this power of the ratio of their ranges
-_DECISION = 3.0  # the odds are raised to this power, since a range between two explanations fits neither
+_CAUTION = 2.5  # where two kinds explain someone, the nearer is favoured by this power of the ratio of their ranges
+_DECISION = 2.0  # the odds are raised to this power, since a range between two explanations fits neither
+
+
+class _Guesses(NamedTuple):
+    """The axes are the tilt, the kind and the track. The variance is the same for each tilt, and lacks that axis."""
+
+    scale: Array
+    variance: Array
+    odds: Array
 
 
 class Scales(NamedTuple):
@@ -61,48 +72,53 @@ class Scales(NamedTuple):
     tilt_rad: float
 
 
-def estimate(outlines: Array, motions: Array, people: Array, usual_aspect: float, camera_m: float | None) -> Scales:
-    """The arrays' axes are the tilt, the kind and the track."""
-    wideness = np.log(outlines["aspect"] / usual_aspect)
-    scale = np.where(_IS_PART, np.exp(np.maximum(wideness, 0)), 1) / _HEIGHT_M
-    variance = scale**2 * np.where(people, _SPREAD**2 + _GUESS**2 * outlines["guessed"], _THING_SPREAD**2)
-    # A box that is narrower than a walker's tells nothing more.
-    odds = (
-        _SHARE
-        / _WIDENESS_SPREAD
-        * np.exp(-0.5 * np.minimum(((np.maximum(wideness, 0) - _WIDENESS) / _WIDENESS_SPREAD) ** 2, 100))
-    )
-    odds[1:] *= people
-
-    # What the vehicle's travel has shown: the filter's scale, without the guess that it began with.
-    filtered, filtered_variance = motions["mean"][:, SCALE], motions["covariance"][:, SCALE, SCALE]
-    information = np.maximum(1 / filtered_variance - 1 / motion.FIRST_SCALE_VARIANCE, 1e-9)
-    shown = (filtered / filtered_variance - motion.FIRST_SCALE / motion.FIRST_SCALE_VARIANCE) / information
-    scale, variance, odds = _update(scale, variance, odds, 1.0, shown - scale, 1 / information + (_TRAVEL * scale) ** 2)
-
-    tilt = 0.0
+def estimate(outlines: Array, motions: Array, usual_aspect: float, camera_m: float | None) -> Scales:
+    guesses, tilt_rad = _by_travel(_by_shape(outlines, usual_aspect), motions), 0.0
     if camera_m is not None:
-        # The camera is this far above the box's foot, or for a part above its head, which is one height higher.
-        above_m = camera_m - ADULT_M * _IS_PART
-        miss = outlines["depth"] - _IS_PART - above_m * scale + _TILTS[:, None, None] * outlines["reach"]
-        aside = motions["mean"][:, 1]
-        noise = 1 / (outlines["weight"] + 1e-9) + (_UNEVEN * outlines["reach"]) ** 2 + (_CAMBER * aside) ** 2
-        noise = noise + scale**2 * (_KERB_M**2 + _IS_PART * (0.07 * ADULT_M) ** 2)
-        scale, variance, odds = _update(scale, variance, odds, above_m, miss, noise)
-        odds, tilt = _share_tilt(odds)
-    return Scales(*_decide(np.maximum(scale, 0.05), variance, odds), tilt)
+        guesses = _by_feet(guesses, outlines, motions, camera_m)
+        odds, tilt_rad = _share_tilt(guesses.odds)
+        guesses = guesses._replace(odds=odds)
+    return Scales(*_decide(guesses), tilt_rad)
 
 
-_TRAVEL = 0.1
+def _by_shape(outlines: Array, usual_aspect: float) -> _Guesses:
+    # A box that is narrower than a walker's tells nothing more.
+    wideness, people = np.log(np.maximum(outlines["aspect"] / usual_aspect, 1)), outlines["person"]
+    scale = np.exp(_IS_PART * wideness) / _HEIGHT_M
+    variance = scale**2 * np.where(people, _SPREAD**2 + _GUESS**2 * outlines["guessed"], _THING_SPREAD**2)
+    odds = _SHARE * _density(wideness - _WIDENESS, _WIDENESS_SPREAD**2)
+    odds[1:] *= people
+    return _Guesses(scale[None], variance, odds[None])
 
 
-def _update(
-    scale: Array, variance: Array, odds: Array, slope: Array | float, miss: Array, noise: Array
-) -> tuple[Array, Array, Array]:
+def _by_travel(guesses: _Guesses, motions: Array) -> _Guesses:
+    """What the vehicle's travel has shown is the filter's scale, without the guess that the filter began with."""
+    mean, variance = motions["mean"][:, SCALE], motions["covariance"][:, SCALE, SCALE]
+    information = np.maximum(1 / variance - 1 / motion.FIRST_SCALE_VARIANCE, 1e-9)
+    shown = (mean / variance - motion.FIRST_SCALE / motion.FIRST_SCALE_VARIANCE) / information
+    return _update(guesses, 1.0, shown - guesses.scale, 1 / information + (_TRAVEL * guesses.scale[0]) ** 2)
+
+
+def _by_feet(guesses: _Guesses, outlines: Array, motions: Array, camera_m: float) -> _Guesses:
+    # The camera is a known way above the feet. If those are hidden, it is a known way above the head.
+    above_m, depth, reach = camera_m - ADULT_M * _IS_PART, outlines["depth"] - _IS_PART, outlines["reach"]
+    miss = (depth - above_m * guesses.scale) + _TILTS[:, None, None] * reach
+    aside = motions["mean"][:, motion.PLACE][:, 1]
+    noise = 1 / (outlines["weight"] + 1e-9) + (_UNEVEN * reach) ** 2 + (_CAMBER * aside) ** 2
+    level_variance = _KERB_M**2 + _IS_PART * (_ADULT.spread * ADULT_M) ** 2
+    return _update(guesses, above_m, miss, noise + level_variance * guesses.scale[0] ** 2)
+
+
+def _density(miss: Array, variance: Array) -> Array:
+    return np.exp(np.maximum(miss * miss * (-0.5 / variance), -40)) / np.sqrt(variance)
+
+
+def _update(guesses: _Guesses, slope: Array | float, miss: Array, noise: Array) -> _Guesses:
     """Take in a measurement that grows by `slope` with the scale, and lies `miss` above what the scale predicts."""
+    scale, variance, odds = guesses
     total = slope**2 * variance + noise
-    fit = np.exp(np.maximum(miss * miss * (-0.5 / total), -60))
-    return scale + variance * slope / total * miss, variance * noise / total, odds / np.sqrt(total) * fit
+    scale = np.maximum(scale + variance * slope / total * miss, 1 / _TALLEST_M)
+    return _Guesses(scale, variance * noise / total, odds * _density(miss, total))
 
 
 def _share_tilt(odds: Array) -> tuple[Array, float]:
@@ -117,11 +133,11 @@ def _share_tilt(odds: Array) -> tuple[Array, float]:
     return odds * others[:, None], float(belief @ _TILTS / belief.sum())
 
 
-def _decide(scale: Array, variance: Array, odds: Array) -> tuple[Array, Array, Array]:
+def _decide(guesses: _Guesses) -> tuple[Array, Array, Array]:
     """One scale for each, and how far from it all the explanations lie."""
-    scale, odds = scale.reshape(-1, *variance.shape), odds.reshape(-1, *variance.shape)
+    scale, variance, odds = guesses
     odds = odds / odds.sum((0, 1))
-    likely = odds**2 + 1e-300
+    likely = odds**_DECISION + 1e-300
     kind_scale = (likely * scale).sum(0) / likely.sum(0)
     favour = (odds.sum(0) * kind_scale**_CAUTION) ** _DECISION
     value = (favour * kind_scale).sum(0) / favour.sum(0)

@@ -10,7 +10,7 @@ from cascade_fusion_ros.base.images import Array
 
 
 class Track(NamedTuple):
-    """An object now. Its box is the detection's if it was `sighted` in this frame, and otherwise a prediction.
+    """An object now. Its box is smoothed over its sightings, and is a prediction if it was not `sighted` in this frame.
 
     The arrays are in the view's base frame, and None where there is no range.
     """
@@ -29,10 +29,10 @@ class Track(NamedTuple):
     position_covariance: Array | None = None  # 3x3
     velocity_covariance: Array | None = None
     size: Array | None = None  # width and height, in metres
-    probability: float = 1.0  # of being real
     ground_velocity: Array | None = None  # over the ground, in the base frame's axes; None without a pose
     time_to_collision_s: float = math.inf
     nearer_m: float = 0.0  # by how much they may well be nearer than `position` says
+    probability: float = 1.0  # of being real
 
     @property
     def box(self) -> Box:

@@ -11,9 +11,9 @@ from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import GroundSettings, Settings, TrackingSettings, build
-from cascade_fusion_ros.rig.camera import CameraModel, Side
+from cascade_fusion_ros.rig.camera import CameraModel, Side, same_shape
 from cascade_fusion_ros.rig.poses import Pose
-from cascade_fusion_ros.rig.registration import Calibration, same_shape
+from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.view import View, camera_pose
 from cascade_fusion_ros.tracking.tracks import Observation, Track, TrackKeeper
 

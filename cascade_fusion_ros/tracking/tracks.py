@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import count
+from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +13,19 @@ from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.rig.view import View
 from cascade_fusion_ros.tracking import association, box_filter, evidence
 from cascade_fusion_ros.tracking.association import Sightings
+from cascade_fusion_ros.tracking.box_filter import Picture
 from cascade_fusion_ros.tracking.camera_motion import CameraMotion
 from cascade_fusion_ros.tracking.mask import Mask
 from cascade_fusion_ros.tracking.metres import BODY, Metres
+from cascade_fusion_ros.tracking.places import Place
 from cascade_fusion_ros.tracking.track import Track as Track
 
-EXPIRY_S = 1.0  # after its last sighting, no track is reported for longer
+EXPIRY_S = 1.0  # after its last sighting
 MAX_TRACKS = 500
-_REMEMBERED_S = 1.0  # someone who was once confirmed gets their id back if they return within this time
-_UNPROVEN_S = 0.2  # the same for the others
-_BELIEVED = 0.9
-_LARGEST_PX = 1e6
+_UNPROVEN_S = 0.3  # a track that has never been believed expires sooner
+_BELIEVED = 0.9  # `track_probability` only chooses what is reported, so that it changes no id
+_SMALLEST_PX, _LARGEST_PX = 1e-3, 1e6
+_NOWHERE = Place()
 
 _TRACK = np.dtype(
     [
@@ -85,7 +87,7 @@ class TrackKeeper:
         self._kinds: dict[str, int] = {}
         self._camera_motion, self._metres = CameraMotion(), Metres()
         self._time_s = -math.inf
-        self._size: Size = (1, 1)
+        self._picture = Picture((1, 1))
 
     def update(self, observation: Observation) -> Tracked:
         """A box without an area has no id, nor has one beyond the best MAX_TRACKS."""
@@ -93,70 +95,70 @@ class TrackKeeper:
         if not 0 <= seconds <= EXPIRY_S:
             self.reset()
             seconds = 0.0
-        boxes, sources, sightings = self._read(observation)
+        boxes, sightings = self._read(observation)
         self._predict(observation, seconds)
-        second_boxes = self._associate(sightings)
-        self._correct(sightings, second_boxes, seconds)
+        support = self._associate(sightings)
+        self._correct(sightings, support, seconds)
         self._prune()
-        self._spawn(sightings, second_boxes)
-        self._place(sightings, seconds)
-        return Tracked(self._detections(boxes, sources), self._confirmed(boxes, sources, seconds))
+        self._spawn(sightings, support)
+        tracks = self._tracks
+        self._metres.correct(tracks["body"], *self._sighted(sightings), tracks["proven"], self._mask)
+        return Tracked(self._detections(boxes, sightings), self._confirmed())
 
-    def _read(self, observation: Observation) -> tuple[list[Box], Array, Sightings]:
-        """The boxes outside the mask, the indices of those among them that can be tracked, and these as sightings."""
+    def _read(self, observation: Observation) -> tuple[list[Box], Sightings]:
+        """The boxes outside the mask, and those among them that can be tracked."""
         boxes, threshold = list(observation.boxes), self._settings.score_threshold
-        rows = np.array([box[1:6] for box in boxes], float).reshape(-1, 5)
+        rows = np.array([(box.left, box.top, box.right, box.bottom, box.score) for box in boxes], float).reshape(-1, 5)
         rows[~(np.abs(rows) < _LARGEST_PX).all(1)] = 0
         if (own := self._mask.holds(rows[:, :4] / (*observation.size, *observation.size))).any():
-            boxes, rows = [box for box, dropped in zip(boxes, own.tolist(), strict=True) if not dropped], rows[~own]
+            boxes, rows = list(compress(boxes, ~own)), rows[~own]
         values, scores = rows[:, :4] @ box_filter.FROM_CORNERS, rows[:, 4]
-        sources = np.flatnonzero((np.minimum(values[:, 2], values[:, 3]) > 1e-3) & (scores >= self.least_score))
-        if len(sources) > MAX_TRACKS:
-            sources = sources[np.argsort(-scores[sources], kind="stable")[:MAX_TRACKS]]
-        kinds = np.array([self._kinds.setdefault(boxes[i].name, len(self._kinds)) for i in sources.tolist()], int)
-        scores = scores[sources]
-        clarities = evidence.clarity(scores, threshold)
-        return boxes, sources, Sightings(values[sources], scores, clarities, kinds, scores < threshold)
+        indices = np.flatnonzero((values[:, 2:].min(1) > _SMALLEST_PX) & (scores >= self.least_score))
+        if len(indices) > MAX_TRACKS:
+            indices = indices[np.argsort(-scores[indices], kind="stable")[:MAX_TRACKS]]
+        kinds = np.array([self._kinds.setdefault(boxes[i].name, len(self._kinds)) for i in indices.tolist()], int)
+        values, scores = values[indices], scores[indices]
+        return boxes, Sightings(indices, values, scores, evidence.clarity(scores, threshold), kinds, scores < threshold)
 
     def _predict(self, observation: Observation, seconds: float) -> None:
         boxes, bodies, view, size = self._tracks["box"], self._tracks["body"], observation.view, observation.size
-        if size != self._size:
-            box_filter.resize(boxes, self._size, size)
+        if size != self._picture.size:
+            box_filter.resize(boxes, self._picture.size, size)
         if view is not None and view.camera.size != size:
             view = view._replace(camera=view.camera.resized(size))
-        self._time_s, self._size = observation.time_s, size
+        self._time_s = observation.time_s
+        self._picture = Picture(size, on_its_side=view is not None and view.quarter_turns % 2 == 1)
         shift = None if observation.image is None else self._camera_motion.shift(observation.image)
         self._metres.predict(bodies, view, observation.pose, seconds)
-        box_filter.predict(boxes, seconds, self._metres.drift(bodies, boxes["value"][:, :2], shift), size)
+        if len(boxes):
+            box_filter.predict(boxes, seconds, self._metres.drift(bodies, boxes["value"][:, :2], shift), self._picture)
 
     def _associate(self, sightings: Sightings) -> Array:
-        """Give each track its sighting. Returns which sightings are only a second box on someone."""
+        """Give each track its sighting. Returns each sighting's support for a track: a second box has none."""
         tracks = self._tracks
         probabilities = evidence.probability(tracks["evidence"])
-        tracks["sighting"] = association.match(tracks["box"], tracks["kind"], probabilities, sightings, self._size)
-        believed = np.zeros(len(sightings.scores), bool)
-        believed[tracks["sighting"][(tracks["sighting"] >= 0) & (probabilities >= _BELIEVED)]] = True
-        return association.second_boxes(sightings, believed)
+        found = association.match(tracks["box"], tracks["kind"], probabilities, sightings, self._picture)
+        tracks["sighting"], believed = found, np.zeros(len(sightings.scores), bool)
+        believed[found[(found >= 0) & (probabilities >= _BELIEVED)]] = True
+        return np.where(association.second_boxes(sightings, believed), 0, sightings.clarities)
 
-    def _correct(self, sightings: Sightings, second_boxes: Array, seconds: float) -> None:
-        tracks, sighted = self._tracks, self._tracks["sighting"] >= 0
-        found, clarities = tracks["sighting"][sighted], np.zeros(len(tracks))
-        clarities[sighted] = sightings.clarities[found]
-        box_filter.correct(tracks["box"], self._values(sightings), clarities, self._size)
-        clarities[sighted] *= ~second_boxes[found]
-        tracks["evidence"] = evidence.after(tracks["evidence"], clarities, seconds)
+    def _correct(self, sightings: Sightings, support: Array, seconds: float) -> None:
+        tracks, found = self._tracks, self._tracks["sighting"]
+        box_filter.correct(tracks["box"], *self._sighted(sightings), self._picture)
+        tracks["evidence"] = evidence.after(tracks["evidence"], _of_each_track(support, found), seconds)
         tracks["proven"] |= evidence.probability(tracks["evidence"]) >= _BELIEVED
-        tracks["score"][sighted], tracks["seen_s"][sighted] = sightings.scores[found], self._time_s
+        np.copyto(tracks["score"], _of_each_track(sightings.scores, found), where=found >= 0)
+        tracks["seen_s"][found >= 0] = self._time_s
 
     def _prune(self) -> None:
         unseen_s = self._time_s - self._tracks["seen_s"]
-        alive = unseen_s <= np.where(self._tracks["proven"], _REMEMBERED_S, _UNPROVEN_S)
+        alive = unseen_s <= np.where(self._tracks["proven"], EXPIRY_S, _UNPROVEN_S)
         if len(alive) > MAX_TRACKS:
             alive[np.lexsort((self._tracks["sighting"] < 0, unseen_s))[MAX_TRACKS:]] = False
         if not alive.all():
             self._tracks = self._tracks.compress(alive)
 
-    def _spawn(self, sightings: Sightings, second_boxes: Array) -> None:
+    def _spawn(self, sightings: Sightings, support: Array) -> None:
         unclaimed, claimed = ~sightings.weak, self._tracks["sighting"]
         unclaimed[claimed[claimed >= 0]] = False
         if not len(found := np.flatnonzero(unclaimed)):
@@ -164,56 +166,42 @@ class TrackKeeper:
         new, names = np.zeros(len(found), _TRACK), list(self._kinds)
         new["id"], new["kind"], new["sighting"] = [next(self._ids) for _ in found], sightings.kinds[found], found
         new["score"], new["seen_s"] = sightings.scores[found], self._time_s
-        new["evidence"] = evidence.first(np.where(second_boxes, 0.15, sightings.clarities)[found])
-        box_filter.start(new["box"], sightings.values[found], self._size)
+        new["evidence"] = evidence.first(support[found])
+        box_filter.start(new["box"], sightings.values[found], self._picture)
         self._metres.start(new["body"], [class_key(names[kind]) == "person" for kind in new["kind"].tolist()])
         self._tracks = np.concatenate([self._tracks, new], dtype=_TRACK)
 
-    def _place(self, sightings: Sightings, seconds: float) -> None:
-        tracks = self._tracks
-        sighted = tracks["sighting"] >= 0
-        self._metres.correct(tracks["body"], self._values(sightings), sighted, tracks["proven"], self._mask, seconds)
-
-    def _values(self, sightings: Sightings) -> Array:
-        """Each track's sighting, or else its predicted box."""
+    def _sighted(self, sightings: Sightings) -> tuple[Array, Array]:
+        """Each track's sighting and its clarity, or else its predicted box and 0."""
         values, found = self._tracks["box"]["value"].copy(), self._tracks["sighting"]
         values[found >= 0] = sightings.values[found[found >= 0]]
-        return values
+        return values, _of_each_track(sightings.clarities, found)
 
-    def _detections(self, boxes: list[Box], sources: Array) -> list[Box]:
-        sighted = self._tracks["sighting"] >= 0
-        ids = dict(
-            zip(sources[self._tracks["sighting"][sighted]].tolist(), self._tracks["id"][sighted].tolist(), strict=True)
-        )
-        threshold = self._settings.score_threshold
-        return [Box(*box[:6], ids.get(index)) for index, box in enumerate(boxes) if box.score >= threshold]
+    def _detections(self, boxes: list[Box], sightings: Sightings) -> list[Box]:
+        found, threshold = self._tracks["sighting"], self._settings.score_threshold
+        indices, numbers = sightings.indices[found[found >= 0]], self._tracks["id"][found >= 0]
+        ids = dict(zip(indices.tolist(), numbers.tolist(), strict=True))
+        return [Box(*box[:-1], id=ids.get(index)) for index, box in enumerate(boxes) if box.score >= threshold]
 
-    def _confirmed(self, boxes: list[Box], sources: Array, seconds: float) -> list[Track]:
-        tracks, settings = self._tracks, self._settings
-        probabilities, unseen_s = evidence.probability(tracks["evidence"]), self._time_s - tracks["seen_s"]
-        useful = (tracks["sighting"] >= 0) | (
-            tracks["proven"] & (unseen_s <= EXPIRY_S) & ~box_filter.is_vague(tracks["box"])
-        )
-        shown = useful & (probabilities >= settings.track_probability)
-        tracks, probabilities, unseen_s = tracks.compress(shown), probabilities[shown], unseen_s[shown]
-        metres = self._metres.describe(tracks["body"], unseen_s, settings.vehicle_width_m, seconds)
-        predicted, names = (tracks["box"]["value"] @ box_filter.TO_CORNERS).tolist(), list(self._kinds)
-        out = []
+    def _confirmed(self) -> list[Track]:
+        tracks, settings, names = self._tracks, self._settings, list(self._kinds)
+        useful = (tracks["sighting"] >= 0) | (tracks["proven"] & ~box_filter.is_vague(tracks["box"]))
+        tracks = tracks.compress(useful & (evidence.probability(tracks["evidence"]) >= settings.track_probability))
+        unseen_s = self._time_s - tracks["seen_s"]
+        places = self._metres.locate(tracks["body"], unseen_s, settings.vehicle_width_m)
         rows = zip(
-            tracks[["id", "kind", "score", "sighting"]].tolist(),
-            predicted,
+            tracks["id"].tolist(),
+            [names[kind] for kind in tracks["kind"].tolist()],
+            tracks["score"].tolist(),
+            *(tracks["box"]["value"] @ box_filter.TO_CORNERS).T.tolist(),
+            (tracks["sighting"] >= 0).tolist(),
             unseen_s.tolist(),
-            probabilities.tolist(),
-            metres,
             strict=True,
         )
-        for (number, kind, score, sighting), corners, unseen, probability, place in rows:
-            if sighting >= 0 and not _SMOOTH:
-                corners = boxes[sources[sighting]][1:5]
-            out.append(
-                Track(number, names[kind], score, *corners, sighting >= 0, unseen, probability=probability, **place)
-            )
-        return out
+        probabilities = evidence.probability(tracks["evidence"]).tolist()
+        return [Track._make((*row, *places.get(i, _NOWHERE), probabilities[i])) for i, row in enumerate(rows)]
 
 
-_SMOOTH = 1
+def _of_each_track(values: Array, found: Array) -> Array:
+    """The value of each track's sighting, or 0."""
+    return np.append(values, 0)[found]

@@ -1,0 +1,110 @@
+"""What a planner is told of each one: their place and velocity in metres, and when they would meet the vehicle."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.rig.view import View
+from cascade_fusion_ros.tracking.angles import detector_pixel
+from cascade_fusion_ros.tracking.motion import PLACE, SCALE, VELOCITY, variance_along
+from cascade_fusion_ros.tracking.odometry import Step
+from cascade_fusion_ros.tracking.stature import Scales
+
+# Standard deviations of errors that last, so that no filtering lessens them.
+_GROUND_M, _BODY_M = 0.1, 0.07  # the second is between the middles of the box and of the body
+_LOOSE_PIXELS = 1.5  # in a box's height
+_MENDING = 0.6  # of the part of the height that was not seen
+
+_LIKELY = 1.645  # standard deviations: the truth is nearer than this once in twenty
+_SURE_SPEED = 2.0  # a prediction closes in by itself only at the speed that is this sure
+_RUNNING = 3.0  # m/s; nor does it close in faster than this over the ground
+_RADIUS_M = 0.25  # of a body
+
+
+class Vehicle(NamedTuple):
+    view: View
+    step: Step | None
+    width_m: float
+
+
+class Place(NamedTuple):
+    """The fields of a `Track` that are in metres, in its order."""
+
+    position: Array | None = None
+    velocity: Array | None = None
+    position_covariance: Array | None = None
+    velocity_covariance: Array | None = None
+    size: Array | None = None
+    ground_velocity: Array | None = None
+    time_to_collision_s: float = math.inf
+    nearer_m: float = 0.0
+
+
+def of(motions: Array, outlines: Array, scales: Scales, unseen_s: Array, vehicle: Vehicle) -> Iterator[Place]:
+    view, step, count = vehicle.view, vehicle.step, len(motions)
+    state, covariance, with_range = _in_metres(motions, scales.value)
+    place, own_velocity = state[:, PLACE], state[:, VELOCITY]
+    ranges = np.maximum(np.hypot(place[:, 0], place[:, 1]), 1e-3)
+    outward = place / ranges[:, None]
+    if unseen_s.any():
+        rush = _rush(own_velocity, covariance[:, VELOCITY, VELOCITY], outward, _RUNNING if step else math.inf)
+        place += outward * (rush * unseen_s)[:, None]
+        own_velocity += outward * (rush * (unseen_s > 0))[:, None]
+
+    pixel_rad = detector_pixel(view.camera.size) / view.camera.focal[1]
+    loose = (_LOOSE_PIXELS * pixel_rad * ranges * scales.value) ** 2 + (_MENDING * outlines["mended"]) ** 2
+    passing = variance_along(outward, covariance[:, PLACE, PLACE]) / ranges**2
+    nearest = ranges / (1 + _LIKELY * np.sqrt(scales.nearer_variance + loose + passing))
+    covariance += (scales.variance + loose)[:, None, None] * with_range[:, :, None] * with_range[:, None]
+
+    position, velocity, ground_velocity = np.zeros((3, count, 3))
+    position[:, :2], ground_velocity[:, :2] = place + view.pose[:2, 3], own_velocity
+    if view.height_m is None:
+        position[:, 2] = view.pose[2, 3] - outlines["depth"] / scales.value
+    velocity[:, :2] = closing = own_velocity - step.velocity if step else own_velocity
+    if step:
+        velocity[:, :2] += step.yaw_rate * position[:, 1::-1] * (1, -1)
+    return map(
+        Place,
+        position,
+        velocity,
+        _in_space(covariance[:, PLACE, PLACE] + _BODY_M**2 * np.eye(2)),
+        _in_space(covariance[:, VELOCITY, VELOCITY]),
+        outlines["size"] / scales.value[:, None],
+        ground_velocity if step and step.posed else [None] * count,
+        _time_to_collision(place[:, 0], position[:, 1], closing, vehicle.width_m).tolist(),
+        (ranges - nearest).tolist(),
+    )
+
+
+def _in_metres(motions: Array, scale: Array) -> tuple[Array, Array, Array]:
+    """The place and the velocity at this scale, their covariance, and their change as the range's logarithm grows."""
+    mean, covariance = motions["mean"], motions["covariance"]
+    slope = covariance[:, :SCALE, SCALE] / covariance[:, SCALE, SCALE, None]
+    state = (mean[:, :SCALE] + slope * (scale - mean[:, SCALE])[:, None]) / scale[:, None]
+    rest = covariance[:, :SCALE, :SCALE] - slope[:, :, None] * covariance[:, None, SCALE, :SCALE]
+    return state, rest / scale[:, None, None] ** 2, state - slope
+
+
+def _in_space(on_the_ground: Array) -> Array:
+    covariance = np.zeros((len(on_the_ground), 3, 3))
+    covariance[:, :2, :2], covariance[:, 2, 2] = on_the_ground, _GROUND_M**2
+    return covariance
+
+
+def _rush(velocity: Array, covariance: Array, outward: Array, fastest: float) -> Array:
+    """The part of the speed towards the camera that a prediction must not go on with."""
+    inward = -(velocity * outward).sum(1)
+    sure = np.sqrt(np.maximum(inward**2 - _SURE_SPEED**2 * variance_along(outward, covariance), 0))
+    return np.maximum(inward - np.minimum(sure, fastest), 0)
+
+
+def _time_to_collision(ahead: Array, aside: Array, velocity: Array, vehicle_width_m: float) -> Array:
+    """Until each is level with the camera, if they are in the corridor then and both go straight on."""
+    closing = ahead * velocity[:, 0] < 0
+    seconds = -ahead / np.where(closing, velocity[:, 0], 1)
+    meets = closing & (np.abs(aside + velocity[:, 1] * seconds) <= vehicle_width_m / 2 + _RADIUS_M)
+    return np.where(meets, seconds, math.inf)
