@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cascade_fusion_ros.base.boxes import Box, class_key
 from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.datasets.folders import THERMAL_NAMES, VISIBLE_NAMES
 from cascade_fusion_ros.datasets.rows import TextRow, read_rows
 
 RIDER = "cyclist"
@@ -44,6 +45,12 @@ class DriveLabels(NamedTuple):
 
     def at(self, frame: int) -> FrameLabels:
         return self.frames.get(frame) or _nobody()
+
+    def only(self, frames: Sequence[int]) -> "DriveLabels":
+        """Those of these frames, which are counted again from 0."""
+        new = {old: index for index, old in enumerate(frames)}
+        places = [place._replace(frame=new[place.frame]) for place in self.places if place.frame in new]
+        return self._replace(frames={new[old]: x for old, x in self.frames.items() if old in new}, places=places)
 
     @property
     def has_ids(self) -> bool:
@@ -122,6 +129,14 @@ def _read_kitti(rows: Sequence[TextRow]) -> DriveLabels:
         elif kind == "dontcare":
             frame.regions.append(box)
     return DriveLabels(dict(frames), places, _KITTI_LEAST_HEIGHT_PX)
+
+
+def find_drive_labels(recording: Path) -> Path | None:
+    """gt.txt or gt/gt.txt, in a drive's folder or beside a video that is named after its camera."""
+    named = recording.is_file() and recording.stem.lower() in (*VISIBLE_NAMES, *THERMAL_NAMES)
+    folder = recording.parent if named else recording
+    found = (path for inside in ("", "[gG][tT]/") for path in folder.glob(f"{inside}[gG][tT].[tT][xX][tT]"))
+    return next(found, None)
 
 
 def read_drive_labels(path: Path) -> DriveLabels:

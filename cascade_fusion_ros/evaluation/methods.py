@@ -10,14 +10,19 @@ import numpy as np
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array, read_image, size_of, to_grey
-from cascade_fusion_ros.base.settings import ThermalSettings
+from cascade_fusion_ros.base.monitor import Monitor
+from cascade_fusion_ros.base.settings import FusionSettings, ThermalSettings
+from cascade_fusion_ros.cameras.capture import Cameras
+from cascade_fusion_ros.cameras.frames import CAMERAS
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
 from cascade_fusion_ros.datasets.folders import SampleFiles, images_below
 from cascade_fusion_ros.datasets.pairs import Pair, Sample
 from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.inference.engine import Pictures
 from cascade_fusion_ros.pipeline.fusion import Fusion
-from cascade_fusion_ros.pipeline.pipeline import Pipeline
+from cascade_fusion_ros.pipeline.perception import aim_at
+from cascade_fusion_ros.rig.registration import Calibration
+from cascade_fusion_ros.rig.rig import Rig
 
 CAMERA_ROWS = ("visible", "thermal")
 FAULTS = (
@@ -41,11 +46,13 @@ class Row(NamedTuple):
     method: Method
     detector: Detector | None = None
     picture_of: str | None = None  # an earlier row with the same method, whose picture need not be made again
+    rig: Rig = Rig()  # the vehicle's, which tells where the horizon is
 
     def detect(self, picture: Picture, least_score: float) -> list[Box]:
         assert self.detector is not None
         pictures = picture.pictures or Pictures(in_eight_bits("visible", picture.image, ThermalSettings()))
-        return self.detector.find(pictures, least_score)
+        aim = aim_at(self.rig.view(size_of(picture.image)), self.detector.settings.horizon, 0.0)
+        return self.detector.find(pictures, least_score, aim)
 
 
 def _pixelwise(combine: Callable[[Array, Array], Array]) -> Method:
@@ -70,12 +77,13 @@ BASELINES: dict[str, Method] = {
 }
 
 
-def model_method(pipeline: Pipeline, *, enhanced_source: bool) -> Method:
-    fusion = Fusion(pipeline.parameters.fusion, enhanced=True)
+def model_method(settings: FusionSettings, calibration: Calibration | None, *, enhanced_source: bool) -> Method:
+    cameras = Cameras(settings, {camera: camera for camera in CAMERAS}, Monitor())
+    fusion, rig = Fusion(settings, enhanced=True), Rig(calibration)
 
     def method(_: SampleFiles, sample: Sample) -> Picture:
-        pipeline.reset()
-        result = fusion.fuse(pipeline.cameras.still(sample.visible, sample.own_thermal), pipeline.rig.latest)
+        cameras.reset()
+        result = fusion.fuse(cameras.still(sample.visible, sample.own_thermal), rig)
         assert result.fused is not None
         return Picture(result.fused, source=result.enhanced if enhanced_source else None, pictures=result.pictures)
 

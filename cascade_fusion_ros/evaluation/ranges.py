@@ -16,15 +16,16 @@ NEAR_M = 10
 _NINETY_FIVE = -2 * math.log(0.05)  # of a chi-square in two dimensions
 _SAME_BEARING_RAD = math.radians(10)
 _RATE_OVER_S = 0.25  # to either side, so that a measurement's jitter does not pass for speed
+_UNKNOWN = np.full(3, np.nan)
 
 
 class Match(NamedTuple):
-    """A sighting of someone whose place is known. Their true velocities are None where they cannot be told."""
+    """A sighting of someone whose place is known. Their true velocities are NaN where they cannot be told."""
 
     place: Place
     track: Track
-    velocity: Array | None
-    ground_velocity: Array | None
+    velocity: Array = _UNKNOWN
+    ground_velocity: Array = _UNKNOWN
 
 
 def _pairs(places: Sequence[Place], tracks: Sequence[Track]) -> list[tuple[int, int]]:
@@ -38,17 +39,17 @@ def _pairs(places: Sequence[Place], tracks: Sequence[Track]) -> list[tuple[int, 
     return best_pairs(in_line / (1 + np.abs(found - true)), 1e-9)
 
 
-def _rate(times_s: Array, points: Array, index: int) -> Array | None:
+def _rate(times_s: Array, points: Array, index: int) -> Array:
     """From the places around one, which must have a neighbour on each side."""
     if not 0 < index < len(points) - 1:
-        return None
+        return _UNKNOWN
     first, after = np.searchsorted(times_s, times_s[index] + np.array([-_RATE_OVER_S, _RATE_OVER_S]))
     first, last = min(first, index - 1), max(after - 1, index + 1)
     seconds = times_s[last] - times_s[first]
-    return (points[last] - points[first]) / seconds if seconds > 0 else None
+    return (points[last, :3] - points[first, :3]) / seconds if seconds > 0 else _UNKNOWN
 
 
-def _true_velocities(run: Run) -> dict[Place, tuple[Array | None, Array | None]]:
+def _true_velocities(run: Run) -> dict[Place, tuple[Array, Array]]:
     paths = defaultdict(list)
     for place in sorted(run.labels.places, key=lambda place: place.frame):
         if place.id is not None:
@@ -57,12 +58,12 @@ def _true_velocities(run: Run) -> dict[Place, tuple[Array | None, Array | None]]
     for path in paths.values():
         times_s = np.array([run.times_s[place.frame] for place in path])
         points = np.array([(place.x, place.y, 0, 1) for place in path])
-        poses = np.array([run.poses[place.frame] if run.poses else np.eye(4) for place in path])
+        known = [run.poses[place.frame] if run.poses else None for place in path]
+        poses = np.array([np.full((4, 4), np.nan) if pose is None else pose for pose in known])
         fixed = np.einsum("nij,nj->ni", poses, points)
         for index, place in enumerate(path):
-            relative, over_ground = _rate(times_s, points, index), _rate(times_s, fixed, index)
-            known = run.poses and over_ground is not None
-            velocities[place] = relative, poses[index, :3, :3].T @ over_ground[:3] if known else None
+            over_ground = poses[index, :3, :3].T @ _rate(times_s, fixed, index)
+            velocities[place] = _rate(times_s, points, index), over_ground
     return velocities
 
 
@@ -73,7 +74,7 @@ def matches(run: Run) -> Iterator[Match]:
     for frame, places in frames.items():
         tracks = [track for track in run.tracks[frame] if track.sighted and track.position is not None]
         for place, track in _pairs(places, tracks):
-            yield Match(places[place], tracks[track], *velocities.get(places[place], (None, None)))
+            yield Match(places[place], tracks[track], *velocities.get(places[place], ()))
 
 
 def _in_ellipse(match: Match) -> bool:
@@ -101,6 +102,6 @@ def range_figures(runs: Sequence[Run]) -> dict[str, float]:
     figures |= {name: 100 * float(holds.mean()) for name, holds in shares.items() if len(holds)}
     for name in ("velocity", "ground_velocity"):
         pairs = [(getattr(match, name), getattr(match.track, name)) for match in found]
-        if misses := [math.dist(a[:2], b[:2]) for a, b in pairs if a is not None and b is not None]:
+        if misses := [math.dist(a[:2], b[:2]) for a, b in pairs if b is not None and np.isfinite(a).all()]:
             figures[f"{name}_error"], figures[f"{name}_error_90"] = np.percentile(misses, [50, 90]).tolist()
     return figures

@@ -9,7 +9,6 @@ import jinja2
 from matplotlib.figure import Figure
 
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.base.files import staged
 from cascade_fusion_ros.base.images import Array, compress
 from cascade_fusion_ros.evaluation.comparison import Comparison
 from cascade_fusion_ros.evaluation.methods import BASELINES
@@ -93,5 +92,4 @@ def write_report(path: Path, dataset: str, comparison: Comparison, tables: list[
         sections=sections,
         left_out=comparison.left_out,
     )
-    with staged(path) as draft:
-        draft.write_text(page, "utf-8", "replace")
+    path.write_text(page, "utf-8", "replace")

@@ -21,7 +21,7 @@ class Run(NamedTuple):
     labels: DriveLabels
     times_s: Sequence[float]
     tracks: Sequence[Sequence[Track]]
-    poses: Sequence[Array] | None = None  # 4x4: the base frame in a fixed one
+    poses: Sequence[Array | None] | None = None  # 4x4: the base frame in a fixed one
 
     @property
     def seconds(self) -> float:

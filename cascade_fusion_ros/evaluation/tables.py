@@ -32,7 +32,7 @@ def _gain(own: _Own, ending: str = "") -> str:
 
 _DRIVE_LINES = [
     _number("frames", "frames", 0),
-    _number("frames without tracks, as a camera had failed", "frames_blind", 0),
+    _number("of them without a result", "frames_without_result", 0),
     _number("false tracks", "false_tracks", 0),
     _number("false tracks a minute", "false_tracks_per_minute"),
     _number("frames with a false track, %", "frames_with_false_track"),
