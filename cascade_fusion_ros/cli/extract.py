@@ -2,71 +2,90 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from cascade_fusion_ros.base.files import check_output
-from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, FrameSet
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.outputs import Outputs
+from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import report
-from cascade_fusion_ros.datasets.writing import ANNOTATIONS, PICTURES, Novelty, write_set
+from cascade_fusion_ros.datasets.writing import ANNOTATIONS, PICTURES, Holdings, next_part, write_set
 from cascade_fusion_ros.networks.download import cached_weights
+from cascade_fusion_ros.recordings.extraction import Extraction, doubtful_times
 from cascade_fusion_ros.recordings.opening import open_source
 from cascade_fusion_ros.recordings.replay import Replay
+from cascade_fusion_ros.recordings.source import Source
 
 log = logging.getLogger(__name__)
 
 _NO_WEIGHTS = "there are no detector weights; run 'cascade-fusion download yolov5n', or give --weights"
+_USUAL_MOST = 50
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, help="a bag as for 'bag', or a folder with a video from each camera")
-    parser.add_argument("--output", type=Path, required=True, help="a new folder for the set")
-    parser.add_argument(
+    add = parser.add_argument
+    add("input", type=Path, help="a bag, a video, or a folder of videos or frames, of one camera or two")
+    add("--output", type=Path, required=True, help="the set's folder")
+    add("--add", action="store_true", help="add to the set that is there, in a new folder inside it")
+    add(
         "--every", type=options.positive, default=0.5, metavar="SECONDS",
-        help="the least time between two pairs (default: 0.5); a pair like the last one is skipped",
+        help="the least time between two frames (default: 0.5); one like the last is skipped",
     )  # fmt: skip
+    add("--doubtful", action="store_true", help="take only the frames that the tracker was least sure of")
+    add("--most", type=int, metavar="N", help=f"how many of those to take at most (default: {_USUAL_MOST})")
     options.add_detector(parser)
     options.add_topics(parser)
     options.add_pipeline(parser)
     options.add_overwrite(parser)
 
 
+def _allowed(arguments: Namespace, source: Source, parameters: Parameters) -> Callable[[int], bool]:
+    if not arguments.doubtful:
+        return lambda _: True
+    if not parameters.detector:
+        raise InputError(f"--doubtful needs the detector, and {_NO_WEIGHTS}")
+    if not (times := doubtful_times(source, parameters, arguments.every, arguments.most or _USUAL_MOST)):
+        raise InputError(f"the tracker was in doubt in no frame of {arguments.input}; leave out --doubtful")
+    return times.__contains__
+
+
 def run(arguments: Namespace) -> None:
-    path, output = arguments.input, arguments.output
-    parameters = options.parameters(arguments, "yolov5n" if cached_weights().is_file() else None)
+    if arguments.add and arguments.overwrite:
+        raise InputError("give --add or --overwrite, not both")
+    if arguments.most is not None and (arguments.most < 1 or not arguments.doubtful):
+        raise InputError("--most takes a number from 1, and goes with --doubtful")
+    path = arguments.input
     # A file of a bag folder stands for that folder, whose other files are the user's input too.
-    whole = path.parent if path.is_file() and (path.parent / "metadata.yaml").exists() else path
-    check_output(output, [whole], overwrite=arguments.overwrite)
-    last_ns, alike, spoilt, is_new = None, 0, 0, Novelty()
-
-    def due(frames: FrameSet) -> bool:
-        waited = last_ns is None or abs(frames.frames[0].arrival_ns - last_ns) >= arguments.every * SECOND
-        return waited and len(frames.frames) == len(CAMERAS)
-
-    with closing(open_source([path], topics=(arguments.visible_topic, arguments.thermal_topic))) as source:
-        if not parameters.detector:
-            log.warning("the pairs will have no boxes: %s", _NO_WEIGHTS)
-        replay = Replay(source, parameters)
-        perception = replay.stages.perception
-        classes = list(perception.detector.classes) if perception else None
-        with write_set(output, classes) as writer:
-            for replayed in replay.results(wanted=due):
-                last_ns, result = replayed.log_ns, replayed.result
-                visible, thermal = result.visible, result.thermal
-                if visible is None or thermal is None or result.fused is None:
-                    spoilt += 1
-                elif is_new(visible, thermal):
-                    writer.add(result.capture.header.stamp_ns, visible, thermal, result.fused, result.detections or [])
+    whole = [path.parent] if path.is_file() and (path.parent / "metadata.yaml").exists() else []
+    part = next_part(arguments.output) if arguments.add else ""
+    output, held = Outputs(arguments, *whole).folder(arguments.output / part, "set"), Holdings(arguments.output)
+    parameters = options.parameters(arguments, "yolov5n" if cached_weights().is_file() else None)
+    topics, repeated = (arguments.visible_topic, arguments.thermal_topic), 0
+    with closing(open_source([path], topics=topics, cameras=parameters.fusion.cameras)) as source:
+        allowed, replay = _allowed(arguments, source, parameters), Replay(source, parameters)
+        extraction, perception = Extraction(replay, arguments.every, allowed), replay.stages.perception
+        if not (classes := perception.detector.classes if perception else None):
+            log.warning("the frames will have no boxes: %s", _NO_WEIGHTS)
+        with output.draft() as draft, write_set(draft, classes, part) as writer:
+            for example in extraction.examples():
+                if part and example in held:
+                    repeated += 1
                 else:
-                    alike += 1
+                    writer.add(example)
+            if not writer.examples:
+                cause = f"{arguments.output} has its frames already" if repeated else replay.explain_nothing()
+                raise InputError(f"nothing was taken from {path}: {cause}")
+    unit = "pairs" if len(source.names) > 1 else "frames"
     report(
         replay,
-        output,
-        f"sampled   one pair in every {arguments.every:g} s",
-        f"kept      {writer.pairs} pairs; {alike} were like the last, and {spoilt} had a blind camera",
+        output.path,
+        f"sampled   {'the most doubtful ' if arguments.doubtful else ''}{unit}, at least {arguments.every:g} s apart",
+        f"kept      {writer.examples} {unit}; {extraction.alike + repeated} were like the last or in the set, and "
+        f"{extraction.spoilt} had a blind camera",
         f"boxes     {writer.boxes}, model-labelled: correct them before you train or evaluate. In CVAT, make a task"
-        f" from {output / PICTURES} with the labels {', '.join(classes)}, and upload {ANNOTATIONS} as 'CVAT 1.1'"
+        f" from {output.path / PICTURES} with the labels {', '.join(classes)}, and upload {ANNOTATIONS} as 'CVAT 1.1'"
         if classes
         else f"boxes     none: {_NO_WEIGHTS}",
     )

@@ -1,19 +1,18 @@
-"""Writing a set of pairs that CVAT imports, and that this package reads as it is."""
+"""Writing a set that CVAT imports, and that this package reads as it is."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import count
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 from xml.etree import ElementTree
 
 import cv2
 import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.files import staged
-from cascade_fusion_ros.base.images import Array, compress, fit, resize, size_of, to_grey
-from cascade_fusion_ros.cameras.frames import CAMERAS
+from cascade_fusion_ros.base.images import Array, compress, fit, read_image, resize, size_of, to_grey
 from cascade_fusion_ros.datasets.catalogues import MODEL_LABELLED
 
 # CVAT's own names. The pictures to draw on are the fused ones.
@@ -25,6 +24,13 @@ _CHANGED_LEVELS = 16
 _CHANGED_SHARE = 0.002  # a distant person who has taken a step or two
 
 
+class Example(NamedTuple):
+    stamp_ns: int
+    images: Mapping[str, Array]  # by camera
+    fused: Array
+    boxes: Sequence[Box]
+
+
 class Novelty:
     """Tells whether a pair differs from the last one that did. Noise and a change of exposure do not count."""
 
@@ -32,11 +38,15 @@ class Novelty:
         self._last: list[Array] = []
 
     def __call__(self, *images: Array) -> bool:
-        small = [resize(to_grey(x), fit(size_of(x), _THUMBNAIL_SIDE)).astype(np.float32) for x in images]
+        small = list(map(_thumbnail, images))
         if self._last and not any(map(_differ, self._last, small)):
             return False
         self._last = small
         return True
+
+
+def _thumbnail(image: Array) -> Array:
+    return resize(to_grey(image), fit(size_of(image), _THUMBNAIL_SIDE)).astype(np.float32)
 
 
 def _differ(old: Array, new: Array) -> bool:
@@ -46,27 +56,50 @@ def _differ(old: Array, new: Array) -> bool:
     return bool(np.mean(cv2.absdiff(old * gain, new) > _CHANGED_LEVELS) >= _CHANGED_SHARE)
 
 
+class Holdings:
+    """The frames that a set has. One that came again would set model-labelled boxes against corrected ones."""
+
+    def __init__(self, root: Path) -> None:
+        self._paths: dict[tuple[str, str], list[Path]] = defaultdict(list)
+        for path in root.rglob("*_*.png"):
+            self._paths[path.parent.name, path.stem.rpartition("_")[2]].append(path)
+
+    def __contains__(self, example: Example) -> bool:
+        # Videos and simulations all start at the same stamp.
+        camera, image = next(iter(example.images.items()))
+        namesakes = self._paths.get((camera, str(example.stamp_ns)), ())
+        return any(not _differ(_thumbnail(read_image(path)), _thumbnail(image)) for path in namesakes)
+
+
+def next_part(root: Path) -> str:
+    """The name of a new folder in a set, or none if the set is yet to be made."""
+    if not (root.is_dir() and any(root.iterdir())):
+        return ""
+    return next(name for number in count(1) if not (root / (name := f"added-{number}")).exists())
+
+
 class SetWriter:
-    """Each pair goes to disk at once, so memory does not grow."""
+    """Each example goes to disk at once, so memory does not grow."""
 
-    def __init__(self, folder: Path, annotations: IO[str] | None) -> None:
-        self._folder, self._annotations = folder, annotations
-        self.pairs = self.boxes = 0
+    def __init__(self, folder: Path, annotations: IO[str] | None, prefix: str) -> None:
+        self._folder, self._annotations, self._prefix = folder, annotations, prefix
+        self.examples = self.boxes = 0
 
-    def add(self, stamp_ns: int, visible: Array, thermal: Array, fused: Array, boxes: Sequence[Box]) -> None:
+    def add(self, example: Example) -> None:
         # CVAT sorts a task's images by name, and falls back on the id where it does not know a name.
-        name = f"{self.pairs:06d}_{stamp_ns}.png"
-        for folder, image in (("visible", visible), ("thermal", thermal), (PICTURES, fused)):
+        name = f"{self._prefix}{self.examples:06d}_{example.stamp_ns}.png"
+        for folder, image in {**example.images, PICTURES: example.fused}.items():
+            (self._folder / folder).mkdir(exist_ok=True)
             (self._folder / folder / name).write_bytes(compress(image, ".png"))
         if self._annotations:
-            width, height = size_of(fused)
-            entry = ElementTree.Element("image", id=str(self.pairs), name=name, width=str(width), height=str(height))
-            for box in boxes:
+            width, height = map(str, size_of(example.fused))
+            entry = ElementTree.Element("image", id=str(self.examples), name=name, width=width, height=height)
+            for box in example.boxes:
                 sides = dict(zip(("xtl", "ytl", "xbr", "ybr"), (f"{x:.2f}" for x in box[1:5]), strict=True))
                 ElementTree.SubElement(entry, "box", sides, label=box.name, source="auto", occluded="0", z_order="0")
             self._annotations.write(_text(entry))
-        self.pairs += 1
-        self.boxes += len(boxes)
+        self.examples += 1
+        self.boxes += len(example.boxes)
 
 
 def _text(element: ElementTree.Element) -> str:
@@ -90,12 +123,11 @@ def _annotations(path: Path, classes: Sequence[str]) -> Iterator[IO[str]]:
 
 
 @contextmanager
-def write_set(folder: Path, classes: Sequence[str] | None) -> Iterator[SetWriter]:
-    """The set appears whole or not at all. Without `classes` it has no labels, which is not the same as no people."""
-    if folder.is_file():
-        raise InputError(f"{folder} is a file, so a set cannot replace it")
-    with staged(folder.resolve()) as draft:
-        for name in (*CAMERAS, PICTURES):
-            (draft / name).mkdir(parents=True)
-        with nullcontext() if classes is None else _annotations(draft / ANNOTATIONS, classes) as annotations:
-            yield SetWriter(draft, annotations)
+def write_set(folder: Path, classes: Sequence[str] | None, part: str = "") -> Iterator[SetWriter]:
+    """Without `classes` it has no labels, which is not the same as no people.
+
+    The name of a `part` begins those of its images, so that no label of another part can be taken for theirs.
+    """
+    folder.mkdir()
+    with nullcontext() if classes is None else _annotations(folder / ANNOTATIONS, classes) as annotations:
+        yield SetWriter(folder, annotations, f"{part}_" if part else "")

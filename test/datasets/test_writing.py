@@ -1,13 +1,11 @@
 from xml.etree import ElementTree
 
 import numpy as np
-import pytest
 
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.datasets.folders import find_pairs
 from cascade_fusion_ros.datasets.pairs import load_pair
-from cascade_fusion_ros.datasets.writing import Novelty, write_set
+from cascade_fusion_ros.datasets.writing import Example, Novelty, write_set
 
 from support import scene
 
@@ -15,11 +13,11 @@ NAME = 'cone <"&">'
 BOXES = [Box(NAME, 1.5, 2, 30, 40)], []
 
 
-def write(folder, classes=(NAME,)):
-    with write_set(folder, classes) as writer:
+def write(folder):
+    with write_set(folder, [NAME]) as writer:
         for seed, boxes in enumerate(BOXES):
             visible, thermal = scene(seed)
-            writer.add(seed, visible, thermal, visible, boxes)
+            writer.add(Example(seed, {"visible": visible, "thermal": thermal}, visible, boxes))
 
 
 def test_a_written_set_reads_back_as_it_was(tmp_path):
@@ -31,28 +29,12 @@ def test_a_written_set_reads_back_as_it_was(tmp_path):
 
 
 def test_the_xml_has_what_cvat_reads(tmp_path):
-    write(tmp_path)
-    root = ElementTree.parse(tmp_path / "annotations.xml").getroot()
+    write(tmp_path / "set")
+    root = ElementTree.parse(tmp_path / "set/annotations.xml").getroot()
     assert [name.text for name in root.iterfind("meta/task/labels/label/name")] == [NAME]
-    pictures = sorted(path.name for path in (tmp_path / "images").iterdir())
+    pictures = sorted(path.name for path in (tmp_path / "set/images").iterdir())
     assert [(int(x.get("id")), x.get("name")) for x in root.iterfind("image")] == list(enumerate(pictures))
     assert root.find("image/box").attrib.keys() >= {"label", "xtl", "ytl", "xbr", "ybr", "occluded"}
-
-
-def test_without_a_detector_the_set_is_not_labelled(tmp_path):
-    write(tmp_path)
-    write(tmp_path, None)
-    assert [pair.labels for pair in find_pairs(tmp_path)] == [None, None]
-
-
-@pytest.mark.parametrize("name", ["annotations.xml", "notes.txt", "visible/mine.png", ".git/HEAD"])
-def test_files_of_the_users_are_never_replaced(tmp_path, name):
-    write(tmp_path)
-    (tmp_path / name).parent.mkdir(exist_ok=True)
-    (tmp_path / name).write_text("mine")
-    with pytest.raises(InputError, match="is not replaced"):
-        write(tmp_path)
-    assert (tmp_path / name).read_text() == "mine"
 
 
 def test_a_distant_walker_is_new_but_noise_and_exposure_are_not():

@@ -1,0 +1,86 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from cascade_fusion_ros import Pipeline
+from cascade_fusion_ros.base.images import write_image
+from cascade_fusion_ros.datasets.drive_labels import read_drive_labels
+from cascade_fusion_ros.evaluation.following import following_figures
+from cascade_fusion_ros.evaluation.replaying import drive_through
+from cascade_fusion_ros.evaluation.runs import Run
+from cascade_fusion_ros.recordings.opening import open_source
+
+from support import cli, drive_messages, scene, shared, write_bag
+
+SMALL = "--set", "input_size=320"
+
+
+def figures(capsys, *arguments):
+    assert cli("evaluate", *arguments, "--json") == 0
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.fixture
+def drive(tmp_path, night_pair, weights):
+    """Five thermal frames, labelled with what the pipeline detects in them."""
+    pipeline, lines, tracks = Pipeline(weights, cameras="thermal", input_size=320), [], []
+    for index in range(5):
+        write_image(tmp_path / f"thermal/{index + 8}.png", image := np.roll(night_pair[1], index, 1))
+        result = pipeline.process(None, image, index / 10)
+        lines += [",".join(map(str, (index + 1, box.id, *box.xywh))) for box in result.detections]
+        tracks.append(result.tracks)
+    (tmp_path / "gt.txt").write_text("\n".join(lines))
+    return tmp_path, tracks
+
+
+def test_a_drive_gets_the_pipelines_tracks_for_each_adapter(drive, weights, capsys):
+    folder, tracks = drive
+    (folder / "seqinfo.ini").write_text("[Sequence]\nframeRate=10\n")
+    rows = figures(capsys, folder, "--weights", weights, *SMALL, "--adapter", "auto", "--adapter", "none")
+    assert list(rows) == ["night", "stock"]
+    expected = following_figures([Run(read_drive_labels(folder / "gt.txt"), np.arange(5) / 10, tracks)])
+    assert {key: rows["night"][key] for key in expected} == pytest.approx(expected)
+    assert expected["tracked_25_up"] > 0
+    assert rows["stock"]["AP50"] < rows["night"]["AP50"] == pytest.approx(100)
+
+    assert cli("evaluate", folder, "--weights", weights, "--nobody") == 1
+    (folder / "gt.txt").unlink()
+    empty = figures(capsys, folder, "--weights", weights, *SMALL, "--nobody", "--fps", 10)["night"]
+    assert empty["false_tracks_per_minute"] == pytest.approx(120 * len({x.id for frame in tracks for x in frame}))
+    stills = figures(capsys, folder, "--weights", weights, *SMALL, "--nobody")["night"]
+    assert stills["false_alarms"] >= 1
+    assert "AP50" not in stills
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"), [(None, "has no gt.txt"), ("", "holds no person"), ("9,1,0,0,5,9", "reach frame 9")]
+)
+def test_missing_or_foreign_labels_are_no_empty_road(tmp_path, weights, capsys, labels, cause):
+    write_image(tmp_path / "thermal/0.png", scene()[1])
+    if labels is not None:
+        (tmp_path / "gt.txt").write_text(labels)
+    assert cli("evaluate", tmp_path, "--fps", 30, "--weights", weights, "--set", "input_size=64") == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_a_faster_cameras_spare_frames_are_not_scored_but_an_outage_is(tmp_path, weights):
+    messages = drive_messages([scene(seed) for seed in range(7)], 2)
+    half_ns = messages[len(messages) // 2][0]
+    write_bag(tmp_path / "bag", [x for x in messages if "boson" not in x[1] or x[0] < half_ns])
+    parameters = Pipeline(weights, input_size=64, faults={"policy": "stop"}).parameters
+    outcomes = drive_through(open_source([tmp_path / "bag"]), parameters, 0.5).outcomes
+    assert [x.frame for x in outcomes if not x.outage] == [round((0.004 + i / 8.7) * 30) for i in range(9)]
+    assert [x.frame for x in outcomes if x.outage][-20:] == list(range(40, 60))
+
+
+def test_kittis_boxes_are_ranged_with_and_without_poses(tmp_path, capsys):
+    for folder in ("labels", "calib", "detections", "poses"):
+        (tmp_path / folder).mkdir()
+        shutil.copyfile(shared(f"data/kitti/{folder}/0014.txt"), tmp_path / folder / "0014.txt")
+    rows = figures(capsys, tmp_path, "--score-threshold", 0.7)
+    assert rows["with poses"]["velocity_error"] < rows["without poses"]["velocity_error"]
+    assert "ground_velocity_error" in rows["with poses"].keys() - rows["without poses"].keys()
+    assert cli("evaluate", tmp_path, "--set", "camera_height_m=1.7") == 0
+    assert "ranges within 10%" in capsys.readouterr().out
