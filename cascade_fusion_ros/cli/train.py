@@ -3,17 +3,21 @@
 import logging
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import torch
 
 from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.files import scratch_folder
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.datasets.folders import find_sets
 from cascade_fusion_ros.inference.devices import choose_device
 from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile, is_adapter, load_adapter
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
+from cascade_fusion_ros.recordings.opening import open_source
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.training import loop
 from cascade_fusion_ros.training.checkpoint import stored_config
@@ -27,6 +31,7 @@ from cascade_fusion_ros.training.config import (
     resumed_config,
 )
 from cascade_fusion_ros.training.data import Sets, split_sets
+from cascade_fusion_ros.training.nobody import store_frames
 from cascade_fusion_ros.training.recipes import Sources, make_recipe
 from cascade_fusion_ros.training.run_folder import CHECKPOINT, open_run
 
@@ -36,7 +41,14 @@ _FINE_TUNING = {"drive": "drive-tune", "paper": "paper", NIGHT: "night-tune", TH
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, nargs="+", help="data sets; where one has splits, only 'train' is used")
+    parser.add_argument("data", type=Path, nargs="*", help="data sets; where one has splits, only 'train' is used")
+    parser.add_argument(
+        "--nobody", type=Path, action="append", default=[], metavar="PATH",
+        help="a folder, video or bag with nobody in it, in which an adapter finds false alarms to learn from",
+    )  # fmt: skip
+    parser.add_argument("--params-file", type=Path, metavar="FILE", help="the nodes' parameters, to read --nobody with")
+    options.add_cameras(parser)
+    options.add_topics(parser)
     parser.add_argument("--output", type=Path, required=True, help=f"the run's folder, which gets {MODEL} or {ADAPTER}")
     parser.add_argument("--config", help=f"{', '.join(NAMED)}, or a YAML file (default: drive, or what suits --init)")
     parser.add_argument("--init", metavar="MODEL", help="fine-tune this model or adapter instead of starting afresh")
@@ -69,12 +81,14 @@ def run(arguments: Namespace) -> None:
 
     device = _device(arguments.device)
     calibration = Calibration.load(arguments.calibration) if arguments.calibration else None
-    split = split_sets(_sets(arguments.data, config), config.validation_share)
-    trained, held_out = (sum(map(len, sets)) for sets in split)
-    print(f"training {config.architecture} on {device}: {trained} frames, {held_out} held out", flush=True)
-    sources = Sources(split, calibration, start, arguments.weights, arguments.model)
-    recipe = make_recipe(config, sources, torch.device(device))
-    print(f"wrote {loop.train(recipe, config, output, torch.device(device))}")
+    sets = _sets(arguments.data, config)
+    with _empty_sets(arguments, config) as empty:
+        split = split_sets(sets + empty, config.validation_share)
+        trained, held_out = (sum(map(len, each)) for each in split)
+        print(f"training {config.architecture} on {device}: {trained} frames, {held_out} held out", flush=True)
+        sources = Sources(split, calibration, start, arguments.weights, arguments.model, set().union(*empty))
+        recipe = make_recipe(config, sources, torch.device(device))
+        print(f"wrote {loop.train(recipe, config, output, torch.device(device))}")
 
 
 def _device(request: str) -> str:
@@ -105,6 +119,8 @@ def _config(arguments: Namespace, start: ModelFile | AdapterFile | None) -> Trai
 
 def _sets(roots: list[Path], config: TrainingConfig) -> Sets:
     """A fusion model learns from pairs. An adapter learns from labelled frames, which may be from one camera."""
+    if not roots:
+        raise InputError("give a data set; from --nobody alone, the detector would learn to find nobody")
     if not config.trains_adapter:
         return [list(pairs) for root in roots for pairs in find_sets(root, "train")]
     sets = []
@@ -118,3 +134,24 @@ def _sets(roots: list[Path], config: TrainingConfig) -> Sets:
     if not any(sets):
         raise InputError(f"{config.architecture} learns from labelled frames, and there are none that it can use")
     return sets
+
+
+@contextmanager
+def _empty_sets(arguments: Namespace, config: TrainingConfig) -> Iterator[Sets]:
+    """The frames of each --nobody, in files that last for the block."""
+    if not arguments.nobody:
+        yield []
+        return
+    if not config.trains_adapter:
+        raise InputError(f"--nobody teaches a detector, and {config.architecture} is none; pass --init {NIGHT}")
+    # --set is the config's here, and --weights the detector's.
+    given = {name: getattr(arguments, name) for name in ("params_file", "cameras", "calibration")}
+    parameters = options.fusion_parameters(Namespace(set=[("device", "cpu")], **given))
+    topics, sets = (arguments.visible_topic, arguments.thermal_topic), []
+    with scratch_folder(arguments.output) as folder:
+        for index, path in enumerate(arguments.nobody):
+            with closing(open_source([path], topics=topics, cameras=parameters.fusion.cameras)) as source:
+                frames = store_frames(source, str(path), parameters, folder / str(index))
+            sets.append([x for x in frames if x.thermal or config.architecture == NIGHT])
+            print(f"{len(sets[-1])} frames of nobody from {path}")
+        yield sets

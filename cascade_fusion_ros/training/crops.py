@@ -25,7 +25,8 @@ MAX_BOXES = 40
 DETECTOR_SIDE = 640
 _THUMBNAIL = (80, 64)
 _SINGLE_CAMERA_WEIGHT = 0.55
-_PHOTOGRAPH_WEIGHT = 0.15  # of a frame without thermal, in the search for false alarms
+# In the search for false alarms: a frame without thermal, and one that the user gave for this.
+_PHOTOGRAPH_WEIGHT, _EMPTY_WEIGHT = 0.15, 10.0
 _GUESSED_TRUST = 0.1  # an unlabelled pair may hold people whom the detector's guesses missed
 
 
@@ -123,6 +124,8 @@ class CropSampler:
 
     def _survey_weight(self, source: SampleFiles) -> float:
         """The more people a frame has, the likelier it is that its labels miss some."""
+        if source in self._scenes.empty:
+            return _EMPTY_WEIGHT
         return float((1 + len(self._people(source))) ** -1.5 * (1 if source.thermal else _PHOTOGRAPH_WEIGHT))
 
     def _around_object(self, side: int, rng: Generator) -> Cut:

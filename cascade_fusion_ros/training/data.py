@@ -1,6 +1,6 @@
 """Training frames: the validation cut, a store of bounded size, and batches that depend only on their step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +71,11 @@ class Scenes:
     The loader's workers are forked afterwards and share what was kept. The rest is read when it is drawn.
     """
 
-    def __init__(self, sets: Sets, calibration: Calibration | None, long_side: int | None) -> None:
+    def __init__(
+        self, sets: Sets, calibration: Calibration | None, long_side: int | None, empty: Set[SampleFiles] = frozenset()
+    ) -> None:
+        """The `empty` ones are known to show nobody, and are aligned already."""
+        self.empty = empty
         self._calibration, self._long_side = calibration, long_side
         self._kept: dict[SampleFiles, Scene] = {}
         self.boxes: dict[SampleFiles, list[Box] | None] = {}
@@ -86,7 +90,7 @@ class Scenes:
     def __getitem__(self, files: SampleFiles) -> Scene:
         if files in self._kept:
             return self._kept[files]
-        pair = load_pair(files, self._calibration)
+        pair = load_pair(files)._replace(boxes=[]) if files in self.empty else load_pair(files, self._calibration)
         full = next(size_of(image) for image in (pair.visible, pair.thermal) if image is not None)
         width, height = size = fit(full, min(max(full), self._long_side or max(full)))
         x, y = width / full[0], height / full[1]

@@ -1,5 +1,8 @@
 """Looking for the detector's own false alarms, so that the next epoch cuts crops around them."""
 
+import logging
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -12,15 +15,27 @@ from cascade_fusion_ros.training.crops import Alarm, CropSampler
 from cascade_fusion_ros.training.data import Scene, touches
 from cascade_fusion_ros.training.night import AdapterObjective
 
+log = logging.getLogger(__name__)
+
 _LEAST_SCORE = 0.03
 _MOST_IN_VIEW = 3
 _SURE_SCORE = 0.5  # where others are labelled, a louder one is more likely somebody whom the labels missed
+_CLEAR_SCORE = 0.7  # which false alarms hardly reach
 
 
 def is_false_alarm(box: Box, scene: Scene) -> bool:
     if scene.people and box.score > _SURE_SCORE:
         return False
     return not any(touches(box, other) for other in (*scene.people, *scene.ignored))
+
+
+def warn_of_people(alarms: Sequence[Alarm]) -> None:
+    """Of alarms in frames that are said to show nobody."""
+    if places := sorted({alarm.source.name for alarm in alarms if alarm.box.score > _CLEAR_SCORE}):
+        log.warning(
+            "%d frames of --nobody seem to show a person, whom the detector is now taught to miss; look at %s",
+            len(places), "; ".join(places[:3]),
+        )  # fmt: skip
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from tqdm import tqdm
 
 from cascade_fusion_ros.base.boxes import class_key
 from cascade_fusion_ros.base.errors import InputError, ModelError
-from cascade_fusion_ros.datasets.folders import check_class_names
+from cascade_fusion_ros.datasets.folders import SampleFiles, check_class_names
 from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile
 from cascade_fusion_ros.networks.cascades import ARCHITECTURES, to_file, to_module
 from cascade_fusion_ros.networks.download import find_weights
@@ -31,7 +32,7 @@ from cascade_fusion_ros.training.crops import CLASSES, DETECTOR_SIDE, CropSample
 from cascade_fusion_ros.training.data import Sampler, Scenes, Split
 from cascade_fusion_ros.training.drive import DriveObjective
 from cascade_fusion_ros.training.loop import Recipe
-from cascade_fusion_ros.training.mining import find_alarms
+from cascade_fusion_ros.training.mining import find_alarms, warn_of_people
 from cascade_fusion_ros.training.night import AdapterObjective, NightObjective, ThermalObjective
 from cascade_fusion_ros.training.paper import PaperObjective
 from cascade_fusion_ros.training.paper_data import PaperSampler
@@ -52,6 +53,7 @@ class Sources:
     start: ModelFile | AdapterFile | None  # of the kind that the config trains
     weights: str  # the stock detector
     model: str  # the `drive` that prepares an adapter's input
+    empty: Set[SampleFiles] = frozenset()  # the frames of `split` that show nobody, and have no labels
 
 
 def make_recipe(config: TrainingConfig, sources: Sources, device: torch.device) -> Recipe:
@@ -76,7 +78,7 @@ def make_recipe(config: TrainingConfig, sources: Sources, device: torch.device) 
         objective = _drive_objective(config, sources, network)
 
     objective.to(device)
-    scenes = Scenes(split.training + split.validation, sources.calibration, DETECTOR_SIDE)
+    scenes = Scenes(split.training + split.validation, sources.calibration, DETECTOR_SIDE, sources.empty)
     guesses, scored = {}, []
     if config.trains_adapter or config.losses.get("detection"):
         check_class_names(scenes.boxes, CLASSES)
@@ -95,7 +97,9 @@ def make_recipe(config: TrainingConfig, sources: Sources, device: torch.device) 
         if not isinstance(averaged, AdapterObjective):
             return training
         views = math.ceil(crops * config.alarm_share / _CROPS_PER_VIEW)
-        return partial(training, alarms=find_alarms(averaged, training, views, rng))
+        alarms = find_alarms(averaged, training, views, rng)
+        warn_of_people([alarm for alarm in alarms if alarm.source in sources.empty])
+        return partial(training, alarms=alarms)
 
     return Recipe(
         objective,

@@ -2,6 +2,8 @@
 
 import shutil
 
+import cv2
+import numpy as np
 import pytest
 
 from cascade_fusion_ros import Pipeline
@@ -37,6 +39,30 @@ def test_night_leads_with_both_cameras_and_holds_with_one(weights):
     assert through(night, lambda pair: (pair.visible, raw_counts(pair.thermal))) > both - 3
     assert through(night, lambda pair: (pair.visible, None)) > visible - 3
     assert through(night, lambda pair: (None, pair.thermal)) > thermal - 3
+
+
+def test_an_empty_road_scores_near_zero(weights):
+    night = Pipeline(weights, device="cpu", cameras="thermal", score_threshold=SCORE_THRESHOLD, threads=1)
+    video = cv2.VideoCapture(str(shared("data/drives/roadworks/thermal.mp4")))
+    frames = [video.retrieve()[1][..., 0].copy() for index in range(540) if video.grab() and index % 36 == 0]
+    scores = np.array([box.score for x in frames for box in night.reset() or night.process(None, x).detections])
+    assert len(frames) == 15
+    assert len(scores) < 100 * len(frames)
+    assert np.count_nonzero(scores > 0.1) < 3 * len(frames)
+
+
+def test_someone_who_lies_on_the_road_is_found(weights):
+    night, found = Pipeline(weights, device="cpu", threads=1), []
+    for pair in map(load_pair, find_pairs(shared("data/val/m3fd"))):
+        tall = [box for box in pair.boxes if box.name == "person" and 2 * box.xywh[2] < box.xywh[3] > 100]
+        for left, top, right, bottom in (map(round, box[1:5]) for box in tall[:1]):
+            for image in (pair.visible, pair.thermal):
+                lying = np.rot90(image[top:bottom, left:right]).copy()
+                image[-40 - lying.shape[0] : -40, 300 : 300 + lying.shape[1]] = lying
+            night.reset()
+            boxes = night.process(pair.visible, pair.thermal).detections
+            found.append(any(abs(box.left - 300) < 40 and box.xywh[2] > box.xywh[3] for box in boxes))
+    assert sum(found) > len(found) / 2 > 1
 
 
 def test_night_is_applied_to_the_stock_weights_alone(weights, tmp_path):
