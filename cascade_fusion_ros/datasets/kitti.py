@@ -1,5 +1,6 @@
 """Drives in KITTI's tracking layout that have a detector's boxes in place of images."""
 
+import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.datasets.drive_labels import DriveLabels, frame_index, read_drive_labels
 from cascade_fusion_ros.datasets.rows import TextRow, read_rows
 from cascade_fusion_ros.rig.view import camera_pose
+
+log = logging.getLogger(__name__)
 
 CAMERA_HEIGHT_M = 1.65
 PERIOD_S = 0.1
@@ -54,6 +57,8 @@ def _poses(path: Path) -> list[Array]:
 
 def _read_drive(root: Path, file: str) -> BoxedDrive:
     labels = read_drive_labels(root / ("label_02" if (root / "label_02").is_dir() else "labels") / file)
+    if not labels.frames:
+        log.warning("the labels %s are empty, so every track there counts as false", file)
     projection, size = _camera(root / "calib" / file)
     right, _, ahead = np.linalg.solve(projection[:, :3], projection[:, 3])  # labels count from another camera
     labels = labels._replace(places=[x._replace(x=x.x + ahead, y=x.y - right) for x in labels.places])

@@ -1,6 +1,7 @@
 """A user's own table of where people stood: measured with a tape, a lidar or a satellite receiver."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -46,10 +47,14 @@ class Measurements(NamedTuple):
         return list(places.values())
 
 
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
+
+
 def _columns(header: TextRow) -> dict[str, int]:
     columns: dict[str, int] = {}
     for index, title in enumerate(header.cells):
-        name = _COLUMNS.get(re.sub(r"[\W_]", "", title.lower()))
+        name = _COLUMNS.get(_plain(title))
         if name and columns.setdefault(name, index) != index:
             raise header.error(f"two columns give {name}; remove one")
     if not (columns.keys() >= {"x", "y"} and columns.keys() & {"frame", "time"}):
@@ -71,5 +76,5 @@ def read_measurements(path: Path) -> Measurements:
         x, y = row.number(columns["x"]), row.number(columns["y"])
         if not 0 < np.hypot(x, y) <= _FARTHEST_M:
             raise row.error(f"({x:g}, {y:g}) is no place in sight; give metres from the vehicle's base frame")
-        measured.append(Measurement(when, ids.setdefault(name.lower(), len(ids)) if name else None, x, y))
+        measured.append(Measurement(when, ids.setdefault(_plain(name), len(ids)) if name else None, x, y))
     return Measurements(path, measured, "frame" not in columns)

@@ -39,12 +39,12 @@ class TextRow(NamedTuple):
 
 
 def read_rows(path: Path) -> list[TextRow]:
-    """Without empty rows and # comments. Semicolons, tabs, commas or spaces part the cells, as in the first row."""
+    """Without empty rows and '# ' comments. Semicolons, tabs, commas or spaces part the cells, as in the first row."""
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path} is larger than {MAX_TABLE_BYTES >> 20} MiB; give one drive's rows at a time")
         lines = enumerate(path.read_text("utf-8-sig").splitlines(), 1)
-        filled = {number: line for number, line in lines if line.strip(" \t,;")[:1] not in ("", "#")}
+        filled = {number: line for number, line in lines if line.strip(" \t,;#") and not line.startswith("# ")}
         first = next(iter(filled.values()), "").strip()
         separator = next((mark for mark in ";\t," if mark in first), " ")
         table = csv.reader(filled.values(), delimiter=separator, skipinitialspace=True, strict=True)

@@ -101,7 +101,8 @@ def test_a_drive_is_added_beside_corrected_labels_and_only_once(tmp_path, weight
 
 def test_the_doubtful_frame_is_where_someone_appears(tmp_path, weights, night_pair, capsys):
     someone = cv2.resize(night_pair[1], (320, 240), interpolation=cv2.INTER_AREA)
-    road = [np.tile(np.arange(40 + level, 120 + level, dtype=np.uint8).repeat(4), (240, 1)) for level in range(4)]
+    tiles = np.random.default_rng(0).integers(20, 200, (6, 2), np.uint8)
+    road = [np.roll(np.kron(tiles, np.ones((40, 160), np.uint8)), shift, 0) for shift in range(4)]
     drive = write_frames(tmp_path / "drive", [*road[:3], someone, road[3]])
     options = "--doubtful", "--output", tmp_path / "set", "--weights", weights, "--set", "input_size=320"
     assert cli("extract", drive, *options) == 0

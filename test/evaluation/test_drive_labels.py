@@ -51,6 +51,7 @@ def test_mot_as_people_save_it(tmp_path, text):
         (MOT + MOT, "line 3: id 7 stands twice"),
         (MOT + "4,7,1,2", "line 3: it ends after 4"),
         (MOT.replace("10.5", "nan"), "plain number"),
+        (MOT + "#REF!,7,1,2,3,4", "line 3: value 1"),
         (MOT.replace("8,30", "-8,30"), "negative"),
         (MOT.replace("1,1,1", "1,0,1"), "class 0 has no name"),
         (MOT.encode("utf-16"), "not UTF-8"),

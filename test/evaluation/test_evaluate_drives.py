@@ -10,7 +10,9 @@ from cascade_fusion_ros.datasets.drive_labels import read_drive_labels
 from cascade_fusion_ros.evaluation.following import following_figures
 from cascade_fusion_ros.evaluation.replaying import drive_through
 from cascade_fusion_ros.evaluation.runs import Run
+from cascade_fusion_ros.recordings.demo_drive import DemoDrive
 from cascade_fusion_ros.recordings.opening import open_source
+from cascade_fusion_ros.recordings.synthetic import night_drive, people_in
 
 from support import cli, drive_messages, scene, shared, write_bag
 
@@ -84,3 +86,21 @@ def test_kittis_boxes_are_ranged_with_and_without_poses(tmp_path, capsys):
     assert "ground_velocity_error" in rows["with poses"].keys() - rows["without poses"].keys()
     assert cli("evaluate", tmp_path, "--set", "camera_height_m=1.7") == 0
     assert "ranges within 10%" in capsys.readouterr().out
+
+
+def test_measured_places_score_the_ranges_of_a_recording(tmp_path, weights, capsys, caplog):
+    frames = range(60, 64)
+    for frame, pair in zip(frames, night_drive(len(frames), start=frames[0]), strict=True):
+        for camera, image in zip(("visible", "thermal"), pair, strict=True):
+            write_image(tmp_path / f"drive/{camera}/{frame}.png", image)
+    DemoDrive().calibration().save(tmp_path / "rig.yaml")
+    people = [(index + 1, x) for index, frame in enumerate(frames) for x in people_in(frame)]
+    rows = "".join(f"{frame},{x.box.id},{x.position[0]},{x.position[1]}\n" for frame, x in people)
+    (tmp_path / "places.csv").write_text(f"frame,id,x_m,y_m\n{rows}")
+    command = tmp_path / "drive", "--weights", weights, "--places", tmp_path / "places.csv"
+    ranged = figures(capsys, *command, "--calibration", tmp_path / "rig.yaml")["night"]
+    assert ranged["in_ellipse"] >= 50
+    assert "velocity_error" in ranged
+    assert "false_tracks" not in ranged
+    assert "ranges" not in figures(capsys, *command, "--set", "input_size=64")["night"]
+    assert "no ranges" in caplog.text
