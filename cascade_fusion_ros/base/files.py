@@ -5,7 +5,6 @@ import logging
 import os
 import shutil
 import tempfile
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -59,29 +58,10 @@ def staged(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     clear_leftovers(target.parent)
     with scratch_folder(target.parent) as scratch:
-        draft = scratch / (path.name or target.name)
+        draft = scratch / path.name
         yield draft
-        if draft.is_dir():
-            from cascade_fusion_ros.base.outputs import Outputs
-
-            kind = "set" if (draft / "visible").exists() else "conversion"
-            with Outputs(Namespace(overwrite=True)).folder(path, kind).draft() as folder:
-                draft.rename(folder)
-            return
         flush(draft)
         draft.replace(target)
-
-
-def check_output(output: Path, inputs: list[Path], *, overwrite: bool) -> None:
-    """Superseded by `Outputs`."""
-    from cascade_fusion_ros.base import outputs as new
-
-    outputs = new.Outputs(Namespace(overwrite=overwrite), *inputs)
-    kinds = {".onnx": new.GRAPH, ".yaml": new.CALIBRATION, ".html": new.FileKind("", lambda _: True)}
-    if output.is_dir():
-        outputs.folder(output, "set" if (output / "visible").exists() else "conversion")
-    else:
-        outputs.file(output, kinds.get(output.suffix, new.PICTURE))
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
