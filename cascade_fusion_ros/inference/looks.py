@@ -33,7 +33,7 @@ _MODES = {
     "always": _Mode(1.0, (1.2, 1.75), 2.0),
 }
 _SECOND_LOOK_ZOOM = 1.5  # of `always`, where there is no horizon
-_SKY_SHARE = 0.4  # of the band, which lies above the horizon
+_SKY_SHARE = 0.45  # of the band, which lies above the horizon
 _HORIZONS = -0.1, 1.1  # beyond these, the camera looks too steeply up or down for a band
 _LENS_LEAST_ZOOM = 1.5  # for less than this over the plain look, the thermal view is not worth a look of its own
 _LENS_MOST_SCALE = 1.4  # of the picture's own pixels

@@ -35,13 +35,24 @@ def read_checkpoint(path: Path) -> Layout:
         sources = [[layer.f] if isinstance(layer.f, int) else list(layer.f) for layer in stored]
         names = [str(model.names[index]) for index in range(head.nc)]
         strides = _floats(head.stride)
-        return Layout(
-            layers, sources, names, strides.astype(int).tolist(), _floats(head.anchors) * strides[:, None, None]
-        )
+        anchors_px = _floats(head.anchors) * strides[:, None, None]
+        layout = Layout(layers, sources, names, strides.astype(int).tolist(), anchors_px)
+        _check_wiring(layout)
     except ModelError as error:
         raise ModelError(f"{path} is {error}; give a YOLOv5 v6 or v7 detection model") from error
     except (RuntimeError, ValueError, LookupError, AttributeError, TypeError) as error:
         raise ModelError(f"{path} is damaged or not a YOLOv5 checkpoint: {one_line(error)[:200]}") from error
+    return layout
+
+
+def _check_wiring(layout: Layout) -> None:
+    for index, sources in enumerate(layout.sources[1:], 1):
+        if not sources or not all(-index <= source < index for source in sources):
+            raise ValueError(f"layer {index} reads no earlier layer")
+    levels, anchors, _ = layout.anchors_px.shape
+    channels = [len(conv.weights["bias"]) for conv in layout.layers[-1].parts.values()]
+    if channels != [anchors * (5 + len(layout.names))] * levels or len(layout.sources[-1]) != levels:
+        raise ValueError("its head does not fit its anchors and classes")
 
 
 def _find_model(content: Any) -> Any:

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from cascade_fusion_ros.base.errors import ModelError
-from cascade_fusion_ros.networks.torch_file import StandIn, read_torch_file
+from cascade_fusion_ros.networks import yolov5_file
+from cascade_fusion_ros.networks.torch_file import StandIn, read_arrays, read_torch_file
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
 
 
@@ -86,6 +87,18 @@ def test_a_tensor_cannot_reach_outside_its_samples(tmp_path, count, offset, stri
     torch.save(Calls(torch._utils._rebuild_tensor_v2, storage, offset, (4,), (stride,)), tmp_path / "m.pt")
     with pytest.raises(ModelError, match=r"outside its samples|size of buffer"):
         read_torch_file(tmp_path / "m.pt")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"f": [17, 20, 30]}, "reads no earlier layer"), ({"f": [17, 20]}, "does not fit"), ({"nc": 3}, "does not fit")],
+)
+def test_a_head_that_is_wired_wrongly_is_named(weights, monkeypatch, change, cause):
+    content = read_arrays(weights)
+    vars(content["model"].model._modules["24"]).update(change)
+    monkeypatch.setattr(yolov5_file, "read_arrays", lambda _: content)
+    with pytest.raises(ModelError, match=cause):
+        yolov5_file.read_checkpoint(weights)
 
 
 def test_a_changed_weight_is_noticed(tmp_path, weights):
