@@ -72,7 +72,7 @@ def add_detector(parser: ArgumentParser) -> None:
         "--weights", metavar="FILE", help="detect with this YOLOv5 file, or with the downloaded 'yolov5n'"
     )
     parser.add_argument("--adapter", help="auto (night, if the weights are the stock yolov5n), none, or a file")
-    parser.add_argument("--distant", action="store_const", const="always", help="spend more on distant people")
+    parser.add_argument("--distant", nargs="?", const="always", help="auto, lean, never, or always if given alone")
     parser.add_argument("--classes", nargs="+", help="the classes to detect (default: person)")
     parser.add_argument("--score-threshold", type=float, help="the least score to report")
 

@@ -18,6 +18,7 @@ from cascade_fusion_ros.rig.view import View, camera_pose
 from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
 
 _LEAST_LEVEL = 0.1  # of the optical axis along the ground: a camera that looks straight down has no horizon
+_HIGHEST_M = 4.0  # from a mast, small people stand well below the horizon
 
 
 class Following:
@@ -90,7 +91,7 @@ def aim_at(view: View | None, horizon: float, tilt_rad: float) -> Aim:
     if horizon >= 0 or view is None or view.base_from_camera is None:
         return Aim(turns, horizon if horizon >= 0 else None)
     rotation = view.base_from_camera[:3, :3]
-    if (level := math.hypot(*rotation[:2, 2])) < _LEAST_LEVEL:
+    if (level := math.hypot(*rotation[:2, 2])) < _LEAST_LEVEL or view.base_from_camera[2, 3] > _HIGHEST_M:
         return Aim(turns)
     ahead = np.array([*rotation[:2, 2] / level, math.tan(tilt_rad)])
     across, down = (view.camera.project(ahead[None] @ rotation)[0] + 0.5) / view.camera.size

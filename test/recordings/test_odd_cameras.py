@@ -9,7 +9,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE, standard_types, stored_header
 from cascade_fusion_ros.recordings.bag_source import BagSource
-from cascade_fusion_ros.recordings.source import Info, Transforms
+from cascade_fusion_ros.recordings.source import InfoMessage, TransformMessage
 
 from support import EPOCH, _message, cli, difference, scene
 
@@ -109,9 +109,9 @@ def test_a_bag_tells_of_its_rig_before_the_first_frame(ros1, tmp_path):
                 writer.write(connections[topic], time_ns, serialise(message, message.__msgtype__))
     source = BagSource(path)
     found = source.rig_messages()
-    infos = {x.camera: x.message.header.frame_id for x in found if isinstance(x, Info)}
+    infos = {x.camera: x.message.header.frame_id for x in found if isinstance(x, InfoMessage)}
     assert (len(found), infos) == (8, {"visible": "cam", "thermal": "thermal"})
     assert [
-        (x.static, x.message.transforms[0].transform.translation.x) for x in found if isinstance(x, Transforms)
+        (x.static, x.message.transforms[0].transform.translation.x) for x in found if isinstance(x, TransformMessage)
     ] == [(step == 0, 1.5) for step in range(6)]
-    assert sum(isinstance(item, Info) for item in source.items()) == 18
+    assert sum(isinstance(item, InfoMessage) for item in source.items()) == 18
