@@ -24,7 +24,7 @@ from support import EPOCH, TYPE_HASH, read_pair, scene
 def test_detections(rig, weights):
     image = read_pair("train/msrs", "00218D")[0]
     expected = Detector(DetectorSettings(weights=str(weights))).detect(image)
-    rig.start("detector_node", weights=str(weights), **{"faults.detect_frozen": False})
+    rig.start("detector_node", weights=str(weights), track_probability=0.0, **{"faults.detect_frozen": False})
     rig.camera("fused", "fused/image", reliable=False)
     found, drawn = rig.connect("detections", Detection2DArray), rig.connect("detections/image")
 

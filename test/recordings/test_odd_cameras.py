@@ -110,8 +110,9 @@ def test_a_bag_tells_of_its_rig_before_the_first_frame(ros1, tmp_path):
     source = BagSource(path)
     found = source.rig_messages()
     infos = {x.camera: x.message.header.frame_id for x in found if isinstance(x, InfoMessage)}
-    assert (len(found), infos) == (8, {"visible": "cam", "thermal": "thermal"})
+    assert (len(found), infos) == (3, {"visible": "cam", "thermal": "thermal"})
     assert [
         (x.static, x.message.transforms[0].transform.translation.x) for x in found if isinstance(x, TransformMessage)
-    ] == [(step == 0, 1.5) for step in range(6)]
+    ] == [(True, 1.5)]
     assert sum(isinstance(item, InfoMessage) for item in source.items()) == 18
+    assert sum(isinstance(item, TransformMessage) for item in source.items()) == 9

@@ -11,7 +11,7 @@ from cascade_fusion_ros.rig.source import RigSource
 
 from support import EPOCH, cli, drive_messages, read_bag, scene, write_bag
 
-PAIRS = [scene(seed) for seed in range(40)]
+PAIRS = [scene(seed, (96, 72)) for seed in range(40)]
 
 
 def convert(tmp_path, events, *options):
@@ -75,7 +75,7 @@ def test_a_setting_that_would_do_nothing_is_refused(tmp_path, capsys, text, opti
 
 def test_a_camera_info_of_another_shape_is_a_fault(tmp_path, capsys, weights):
     options = ["--weights", weights, "--set", "input_size=64", "--set", "camera_height_m=1.4"]
-    assert convert(tmp_path, drive_messages(PAIRS, 0.5), *options) == 0
+    assert convert(tmp_path, drive_messages([scene(seed) for seed in range(15)], 0.5), *options) == 0
     summary = capsys.readouterr().out
     assert "tracks are in metres" not in summary
     assert "s: no metres: the camera's intrinsics are for 640x480, which does not fit images of 96x64" in summary
