@@ -49,7 +49,8 @@ class Cut(NamedTuple):
 
     def in_scene(self, box: Box) -> Box:
         corners = (np.reshape(box[1:5], (2, 2)) - 0.5 - self.view[:, 2]) / self.view.diagonal() + 0.5
-        return Box(box.name, *np.sort(corners, axis=0).ravel().tolist(), box.score)
+        (left, top), (right, bottom) = np.sort(corners, axis=0).tolist()
+        return box._replace(left=left, top=top, right=right, bottom=bottom)
 
 
 class CropSampler:
