@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -188,6 +189,15 @@ def test_a_set_that_grew_is_still_ours(tmp_path):
     write(outputs().folder(tmp_path, "set"), {"visible/1": b"1"})
     write(outputs().growing(tmp_path, "set", []), {"visible/2": b"2"})
     assert len(outputs(overwrite=True).folder(tmp_path, "set").check()) == 2
+
+
+def test_a_part_of_a_growing_folder_is_written_whole_by_a_worker(tmp_path):
+    top = outputs(data=tmp_path).growing(tmp_path / "out", "survey", ["index"], resume=True)
+    write(pickle.loads(pickle.dumps(top.folder("monday"))), {"tracks": b"1"})
+    write(top, {"index": b"i"})
+    with pytest.raises(InputError, match="exists"):
+        write(top.folder("monday"), {"tracks": b"2"})
+    assert listing(tmp_path) == {"out/monday/tracks": b"1", "out/index": b"i"}
 
 
 def test_what_a_killed_run_left_goes_but_a_live_runs_draft_stays(tmp_path, caplog):
