@@ -11,7 +11,7 @@ from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import report
-from cascade_fusion_ros.datasets.writing import ANNOTATIONS, PICTURES, Holdings, next_part, write_set
+from cascade_fusion_ros.datasets.writing import ANNOTATIONS, Holdings, folder_to_draw_on, next_part, write_set
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.recordings.extraction import Extraction, doubtful_times
 from cascade_fusion_ros.recordings.opening import open_source
@@ -78,6 +78,7 @@ def run(arguments: Namespace) -> None:
                 cause = f"{arguments.output} has its frames already" if repeated else replay.explain_nothing()
                 raise InputError(f"nothing was taken from {path}: {cause}")
     unit = "pairs" if len(source.names) > 1 else "frames"
+    pictures = output.path / folder_to_draw_on(source.names)
     report(
         replay,
         output.path,
@@ -85,7 +86,7 @@ def run(arguments: Namespace) -> None:
         f"kept      {writer.examples} {unit}; {extraction.alike + repeated} were like the last or in the set, and "
         f"{extraction.spoilt} had a blind camera",
         f"boxes     {writer.boxes}, model-labelled: correct them before you train or evaluate. In CVAT, make a task"
-        f" from {output.path / PICTURES} with the labels {', '.join(classes)}, and upload {ANNOTATIONS} as 'CVAT 1.1'"
+        f" from {pictures} with the labels {', '.join(classes)}, and upload {ANNOTATIONS} as 'CVAT 1.1'"
         if classes
         else f"boxes     none: {_NO_WEIGHTS}",
     )

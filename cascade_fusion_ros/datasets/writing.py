@@ -1,7 +1,7 @@
 """Writing a set that CVAT imports, and that this package reads as it is."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
@@ -15,9 +15,7 @@ from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Array, compress, fit, read_image, resize, size_of, to_grey
 from cascade_fusion_ros.datasets.catalogues import MODEL_LABELLED
 
-# CVAT's own names. The pictures to draw on are the fused ones.
-ANNOTATIONS = "annotations.xml"
-PICTURES = "images"
+ANNOTATIONS = "annotations.xml"  # CVAT's own name
 
 _THUMBNAIL_SIDE = 80
 _CHANGED_LEVELS = 16
@@ -29,6 +27,11 @@ class Example(NamedTuple):
     images: Mapping[str, Array]  # by camera
     fused: Array
     boxes: Sequence[Box]
+
+
+def folder_to_draw_on(cameras: Collection[str]) -> str:
+    """A pair's labels are drawn on its fused picture, and one camera's on its own images."""
+    return "images" if len(cameras) > 1 else next(iter(cameras))
 
 
 class Novelty:
@@ -88,7 +91,7 @@ class SetWriter:
     def add(self, example: Example) -> None:
         # CVAT sorts a task's images by name, and falls back on the id where it does not know a name.
         name = f"{self._prefix}{self.examples:06d}_{example.stamp_ns}.png"
-        for folder, image in {**example.images, PICTURES: example.fused}.items():
+        for folder, image in {folder_to_draw_on(example.images): example.fused, **example.images}.items():
             (self._folder / folder).mkdir(exist_ok=True)
             (self._folder / folder / name).write_bytes(compress(image, ".png"))
         if self._annotations:

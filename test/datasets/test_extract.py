@@ -84,7 +84,7 @@ def write_frames(folder, images):
     return folder
 
 
-def test_a_drive_is_added_beside_corrected_labels_and_only_once(tmp_path, weights, capsys):
+def test_a_drive_is_added_beside_corrected_labels_and_only_once(tmp_path, weights, capsys, caplog):
     first, second = (write_frames(tmp_path / f"drive{seed}", [scene(seed)[1]]) for seed in (0, 1))
     options = "--output", tmp_path / "set", "--weights", weights, "--set", "input_size=64"
     assert cli("extract", first, *options, "--add") == 0
@@ -97,6 +97,7 @@ def test_a_drive_is_added_beside_corrected_labels_and_only_once(tmp_path, weight
     samples = [sample for samples in find_sets(tmp_path / "set", single=True) for sample in samples]
     assert [x.labels.parent.name for x in samples] == ["set", "added-1"]
     assert [np.array_equal(load_pair(x).thermal, scene(seed)[1]) for seed, x in enumerate(samples)] == [True, True]
+    assert "ignoring" not in caplog.text
 
 
 def test_the_doubtful_frame_is_where_someone_appears(tmp_path, weights, night_pair, capsys):
