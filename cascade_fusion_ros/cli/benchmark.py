@@ -31,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=10.0,
         help="for each stream of --ros (default: 10)",
     )
+    parser.add_argument("--distant", default="auto", help="the looks of the detector in --ros (default: auto)")
     parser.add_argument("--compile", action="store_true", help="on CUDA, also time torch.compile")
     parser.add_argument("--json", action="store_true")
 
@@ -60,9 +61,12 @@ def run(arguments: Namespace) -> None:
 def _time_ros(arguments: Namespace, device: str) -> dict[str, list[Row]]:
     from cascade_fusion_ros.evaluation.latency import time_nodes
 
-    fusion = {"model": (arguments.model or [DEFAULT_MODEL])[0], "device": device}
+    fusion: dict[str, object] = {"model": (arguments.model or [DEFAULT_MODEL])[0], "device": device}
     chains = {"pass-through": ("cascade_fusion_ros.nodes.pass_through:program", {}), "fusion": ("fusion_node", fusion)}
     if arguments.weights:
-        chains["fusion and detector"] = "fusion_detector_nodes", fusion | {"weights": arguments.weights}
+        chains["fusion and detector"] = (
+            "fusion_detector_nodes",
+            fusion | {"weights": arguments.weights, "distant": arguments.distant, "horizon": 0.5},
+        )
     runs = [(name, *nodes, size) for size in arguments.size or _SIZES[:2] for name, nodes in chains.items()]
     return {"ros": [row for run in tqdm(runs, leave=False) for row in time_nodes(*run, arguments.ros_seconds)]}

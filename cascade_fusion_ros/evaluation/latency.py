@@ -21,7 +21,7 @@ _SETTLE_FRAMES = 30
 _DRAIN_S, _IDLE_S = 2.0, 5.0
 
 
-def time_nodes(name: str, program: str, parameters: Mapping[str, str], size: Size, seconds: float) -> list[Row]:
+def time_nodes(name: str, program: str, parameters: Mapping[str, object], size: Size, seconds: float) -> list[Row]:
     """One unbroken stream, with a row for each output."""
     isolate()
     with ros_context(), ExitStack() as stack:

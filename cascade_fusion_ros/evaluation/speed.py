@@ -12,6 +12,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.memory import keep_freed_memory
 from cascade_fusion_ros.base.settings import ThermalSettings
@@ -57,16 +58,18 @@ def subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) -> 
     if name == FLOOR:
         return opencv_floor(*pair)
     device, _, compiled = device.partition(", ")
-    if name not in (RIG, WHOLE):
-        return partial(Pipeline(None, name, device, compile=bool(compiled)).process, *pair)
-    # As on a vehicle: a 16-bit core, whose view is narrower than the visible camera's.
-    counts, size = next(night_drive(1, _RAW_SIZE))[1], size_of(pair[0])
-    matrix = scaling(_RAW_SIZE, size) @ np.array([[0.8, 0.01, 60], [-0.01, 0.8, 50], [0, 0, 1]])
-    rig = Calibration.from_matrix(matrix, size, _RAW_SIZE)
-    pipeline = Pipeline(
-        weights if name == WHOLE else None, "drive", device, rig, compile=bool(compiled), distant="never"
-    )
-    return partial(pipeline.process, pair[0], counts)
+    if name in (RIG, WHOLE):  # as on a vehicle: a 16-bit core, whose view is narrower than the visible camera's
+        size = size_of(pair[0])
+        matrix = scaling(_RAW_SIZE, size) @ np.array([[0.8, 0.01, 60], [-0.01, 0.8, 50], [0, 0, 1]])
+        pair, rig = (pair[0], next(night_drive(1, _RAW_SIZE))[1]), Calibration.from_matrix(matrix, size, _RAW_SIZE)
+        detector: Row = {"weights": weights, "horizon": 0.5} if name == WHOLE else {}
+        pipeline = Pipeline(device=device, calibration=rig, compile=bool(compiled), **detector)
+    else:
+        pipeline = Pipeline(None, name, device, compile=bool(compiled))
+    pipeline.process(*pair)
+    if problem := pipeline.fusion.problem or (pipeline.perception and pipeline.perception.problem):
+        raise ModelError(f"{name} on {device} would not be timed as it is named: {problem}")
+    return partial(pipeline.process, *pair)
 
 
 def time_runs(work: Callable[[], object], seconds: float, least: int = 3) -> list[float]:

@@ -24,6 +24,7 @@ from cascade_fusion_ros.pipeline.faults import Watched
 from cascade_fusion_ros.pipeline.fusion import Fused, expected_sizes
 from cascade_fusion_ros.pipeline.perception import Perception
 from cascade_fusion_ros.pipeline.result import Result
+from cascade_fusion_ros.rig.registration import Warp
 
 FIXED = ("weights", "adapter", "device", "threads", "compile", "input_size", "distant")
 
@@ -44,8 +45,9 @@ class DetectorNode(StageNode):
 
     def load(self) -> None:
         self._perception, rig = Perception(_settings(self.vehicle.parameters)), self.vehicle.rig.latest
-        width, height = size = expected_sizes(rig)[0]
-        self._perception.warm_up(Pictures(np.zeros((height, width, 3), np.uint8)), rig.view(size))
+        size, thermal = expected_sizes(rig)
+        black, coverage = np.zeros((size[1], size[0], 3), np.uint8), Warp(rig.calibration, thermal, size).coverage
+        self._perception.warm_up(Pictures(black, coverage=coverage), rig.view(size))
 
     def unload(self) -> None:
         self.__dict__.pop("_perception", None)

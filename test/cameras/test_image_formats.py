@@ -1,5 +1,6 @@
 """Compressed frames and image files as real cameras and programs write them."""
 
+import contextlib
 import gzip
 import io
 import re
@@ -76,6 +77,16 @@ def test_a_hole_whose_edges_spell_a_marker_is_seen(code, night_pair):
     data = jpeg(night_pair[0])
     with pytest.raises(FrameError, match="truncated or damaged"):
         decompress(array(data[:9000] + bytes([0xFF, code]) + data[10400:]))
+
+
+def test_overwritten_data_is_nearly_always_seen(night_pair):
+    data, rng, accepted = cv2.imencode(".jpg", night_pair[0])[1].ravel(), np.random.default_rng(0), 0
+    for start in np.linspace(2000, len(data) - 3000, 32).astype(int):
+        spoilt = data.copy()
+        spoilt[start : start + 1400] = rng.integers(0, 255, 1400)
+        with contextlib.suppress(FrameError):
+            accepted += decompress(spoilt).size > 0
+    assert accepted <= 2
 
 
 def test_stray_bytes_hide_no_loss_of_whole_restart_intervals(night_pair):

@@ -4,7 +4,8 @@ import subprocess
 import pytest
 
 from benchmarks import calls, commands
-from benchmarks.turns import time_case
+from benchmarks.turns import Case, time_case
+from cascade_fusion_ros.evaluation.speed import FLOOR, RIG, WHOLE
 
 from support import cli_command
 
@@ -14,7 +15,9 @@ def test_the_benchmark_reports_every_figure(weights):
     options = ["--model", "drive", "--size", "160x120", "--seconds", 0.1, "--ros", "--ros-seconds", 1, "--json"]
     command = cli_command("benchmark", "--device", "cpu", "--weights", weights, *options)
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    assert report["models"][0]["times_floor"] == 1
+    assert [(row["name"], row["size"]) for row in report["models"]] == [
+        (x, "160x120") for x in (FLOOR, "drive", RIG, WHOLE)
+    ]
     assert [(row["name"], row["topic"], row["sent"]) for row in report["ros"]] == [
         ("pass-through", "fused/image", 30),
         ("fusion", "fused/image", 30),
@@ -27,8 +30,9 @@ def test_the_benchmark_reports_every_figure(weights):
 def test_every_command_of_the_wide_benchmark_runs(weights, tmp_path):
     cases = [*calls.cases("", "cpu"), *commands.cases(tmp_path, 10, str(weights), "cpu")]
     assert {"bag to bag", "extract", "calibrate", "a training step of night"} <= {case.name for case in cases}
-    for case in cases[1:]:
+    for case in cases:
         for work in (case.work, *case.parts):
             work()
-    row = time_case(cases[0], 0.01)
-    assert row["ratio"] == pytest.approx(row["ms"] / row["baseline_ms"])
+    order = []
+    time_case(Case("own", lambda: order.append("own"), "other", [lambda: order.append("other")]), 0)
+    assert order == ["own", "other"] * 4  # once to warm up, and then in three turns

@@ -83,6 +83,7 @@ def through_python(parameters, frames, cameras):
                 *(frame.images[x] if x in cameras else None for x in CAMERAS), frame.stamp_ns / SECOND, pose
             )
         )
+    assert all(track.ground_velocity is not None for track in results[-1].tracks)
     return {
         "pictures": [result.fused.tobytes() for result in results],
         "boxes": [[box[1:6] for box in result.detections] for result in results],

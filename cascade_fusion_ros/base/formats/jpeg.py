@@ -60,7 +60,21 @@ def _is_whole(data: bytes) -> bool:
     # Some cameras leave out the end marker. But only that tells that a progressive image has all its scans.
     if (progressive and not end) or numbers != bytes(0xD0 + index % 8 for index in range(len(numbers))):
         return False
+    if not numbers and not _has_sound_blocks(data):
+        return False
     scan = scan.rstrip(b"\0") + b"\0"  # the zeros that fill a buffer would pass for picture
     filled = _MARKER.sub(_FILLER + rb"\g<0>", scan + bytes([0xFF, 0xD0 + len(numbers) % 8])) + _FILLER
     least_side = 0 if progressive else 1  # a thumbnail is quicker, but does not show a progressive image's later scans
     return np.array_equal(_lenient(header + scan, "bgr", least_side), _lenient(header + filled, "bgr", least_side))
+
+
+def _has_sound_blocks(data: bytes) -> bool:
+    """To libjpeg, overwritten data often looks like stray bytes at the end. FFmpeg fails on the broken blocks."""
+    import av  # it is slow to import and seldom needed
+
+    decoder: Any = av.CodecContext.create("mjpeg", "r")
+    decoder.options, decoder.thread_count = {"err_detect": "explode", "lowres": "3"}, 1
+    try:
+        return bool(decoder.decode(av.Packet(data + _END)))
+    except av.FFmpegError:
+        return False
