@@ -53,7 +53,7 @@ def identity_figures(runs: Sequence[Run]) -> dict[str, float]:
         # Its own requirements would replace the headless OpenCV, and the NumPy that ROS was built with.
         log.warning("no HOTA or IDF1: they need TrackEval; run 'pip install --no-deps trackeval'")
         return {}
-    sequences, totals = [_sequence(run) for run in runs], {}
+    sequences, totals = [_sequence(run) for run in runs], dict[str, Any]()
     for metric in (HOTA(), Identity({"PRINT_CONFIG": False}), CLEAR({"PRINT_CONFIG": False})):
         totals |= metric.combine_sequences(dict(enumerate(map(metric.eval_sequence, sequences))))
     figures = {name: 100 * float(np.mean(totals[name])) for name in ("HOTA", "DetA", "AssA", "IDF1")}

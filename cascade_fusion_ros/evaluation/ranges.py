@@ -24,8 +24,8 @@ class Match(NamedTuple):
 
     place: Place
     track: Track
-    velocity: Array = _UNKNOWN
-    ground_velocity: Array = _UNKNOWN
+    velocity: Array
+    ground_velocity: Array
 
 
 def _pairs(places: Sequence[Place], tracks: Sequence[Track]) -> list[tuple[int, int]]:
@@ -73,8 +73,8 @@ def matches(run: Run) -> Iterator[Match]:
         frames[place.frame].append(place)
     for frame, places in frames.items():
         tracks = [track for track in run.tracks[frame] if track.sighted and track.position is not None]
-        for place, track in _pairs(places, tracks):
-            yield Match(places[place], tracks[track], *velocities.get(places[place], ()))
+        for true, found in _pairs(places, tracks):
+            yield Match(places[true], tracks[found], *velocities.get(places[true], (_UNKNOWN, _UNKNOWN)))
 
 
 def _in_ellipse(match: Match) -> bool:
