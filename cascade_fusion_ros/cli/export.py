@@ -13,7 +13,10 @@ from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.inference.detector import torch_network
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
-from cascade_fusion_ros.rig.registration import Calibration, Warp
+from cascade_fusion_ros.pipeline.fusion import expected_sizes
+from cascade_fusion_ros.pipeline.perception import aim_at
+from cascade_fusion_ros.rig.registration import Warp
+from cascade_fusion_ros.rig.source import RigSource
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -60,18 +63,16 @@ def _cascade_alone(model: ModelFile, size: Size | None) -> onnx.ModelProto:
 def _whole_frame(arguments: Namespace, parameters: Parameters) -> onnx.ModelProto:
     import torch
 
-    from cascade_fusion_ros.inference.detection_stage import FixedDetection
-    from cascade_fusion_ros.inference.whole_frame import WholeFrame
+    from cascade_fusion_ros.inference.whole_frame import AimedDetection, WholeFrame
     from cascade_fusion_ros.networks.cascades import to_module
 
-    settings = parameters.fusion
-    calibration = Calibration.load(parameters.ground.calibration) if parameters.ground.calibration else None
-    size = arguments.size or (calibration.visible_size if calibration else (640, 480))
-    warp = Warp(calibration, arguments.thermal_size or (calibration.thermal_size if calibration else size), size)
-    detection, names = None, {}
+    settings, rig = parameters.fusion, RigSource(parameters).latest
+    size = arguments.size or expected_sizes(rig)[0]
+    thermal_size = arguments.thermal_size or (rig.calibration.thermal_size if rig.calibration else size)
+    warp, detection, names = Warp(rig.calibration, thermal_size, size), None, {}
     if chosen := parameters.detector:
         network = torch_network(chosen)
-        detection = FixedDetection(network, chosen, size, warp.coverage)
+        detection = AimedDetection(network, chosen, warp, aim_at(rig.view(size), chosen.horizon, 0.0))
         names = {"names": str(dict(enumerate(network.names)))}
     cascade = to_module(load_model(settings.model))
     frame = WholeFrame(cascade, warp, detection, settings.thermal, arguments.thermal_bits or 16)

@@ -7,10 +7,12 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from cascade_fusion_ros.base.settings import ThermalSettings
+from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
 from cascade_fusion_ros.cameras.tonecurve import curve, scene_window
 from cascade_fusion_ros.cameras.tonemap import cropped, fixed_window
+from cascade_fusion_ros.inference.detection_stage import FixedDetection
 from cascade_fusion_ros.inference.export import to_onnx
+from cascade_fusion_ros.inference.looks import Aim, upright_size
 from cascade_fusion_ros.inference.stages import as_buffer, fuse, in_bytes, resizer, rounded, sampled
 from cascade_fusion_ros.rig.registration import Warp
 
@@ -22,6 +24,28 @@ def bisect(edges: Tensor, values: Tensor) -> Tensor:
         further = torch.minimum(passed + 2**bit, torch.tensor(count))
         passed = torch.where(edges[further - 1] < values, further, passed)
     return passed
+
+
+class AimedDetection(nn.Module):
+    """The detector for one aim, with its rows in the camera's own pixels."""
+
+    def __init__(self, network: Any, settings: DetectorSettings, warp: Warp, aim: Aim) -> None:
+        super().__init__()
+        self._turns, self._upright = aim.quarter_turns, upright_size(warp.size, aim.quarter_turns)
+        if aim.horizon is not None:
+            settings = settings.model_copy(update={"horizon": max(aim.horizon, 0.0)})
+        coverage = None if warp.coverage is None else np.rot90(warp.coverage, self._turns).copy()
+        self.stage = FixedDetection(network, settings, self._upright, coverage)
+
+    def forward(self, fused: Tensor, enhanced: Tensor, thermal: Tensor) -> Tensor:
+        images = [enhanced.round(), thermal] if self.stage.two_streams else [fused.round()]
+        for _ in range(self._turns):  # the exporter knows no rot90
+            images = [image.transpose(0, 1).flip(0) for image in images]
+        rows, (width, height) = self.stage(*images)[1], self._upright
+        for _ in range(self._turns):
+            rows = torch.cat([height - rows[:, 1:2], rows[:, :1], rows[:, 3:4], rows[:, 2:3], rows[:, 4:]], dim=1)
+            width, height = height, width
+        return rows
 
 
 class WholeFrame(nn.Module):
@@ -41,8 +65,7 @@ class WholeFrame(nn.Module):
         pictures = in_bytes(fused[None]), in_bytes(enhanced[None])
         if self.detection is None:
             return pictures
-        images = (enhanced.round(), aligned) if self.detection.two_streams else (fused.round(),)
-        return *pictures, self.detection(*images)[1][None]
+        return *pictures, self.detection(fused, enhanced, aligned)[None]
 
     def _toned(self, thermal: Tensor) -> Tensor:
         values = cropped(thermal, self._settings)

@@ -10,6 +10,8 @@ import pytest
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.inference.letterbox import suppress
 from cascade_fusion_ros.networks.model_file import SHIPPED
+from cascade_fusion_ros.rig.registration import Calibration
+from cascade_fusion_ros.rig.view import camera_pose
 
 from support import assert_same_boxes, cli, difference, narrow_rig, raw_counts, street, with_enhanced
 
@@ -67,6 +69,24 @@ def test_half_precision_leaves_counts_and_large_constants_in_float32(tmp_path, w
     assert np.percentile(difference(fused[0], result.fused), 99.9) <= 2
     assert candidates.dtype == np.float32
     assert_same_boxes(suppress(candidates[0], {0: "person"}, (160, 120), 0.25, 0.45), result.detections)
+
+
+@pytest.mark.parametrize("turns", [0, 3])
+def test_the_calibration_gives_the_horizon_and_which_way_is_up(tmp_path, weights, day_pair, turns):
+    visible, thermal = (np.rot90(cv2.resize(image, (320, 240)), -turns).copy() for image in day_pair)
+    size = visible.shape[1::-1]
+    camera = {"size": size, "focal": (300, 300), "centre": (size[0] / 2, size[1] / 2)}
+    pose = camera_pose(1.5)
+    pose[:3, :3] = pose[:3, :3] @ cv2.Rodrigues(np.array([0, 0, -turns * np.pi / 2]))[0]
+    geometry = {"visible": camera, "thermal": camera, "thermal_from_visible": np.eye(4).tolist()}
+    Calibration.build(geometry | {"base_from_visible": pose.tolist()}).save(tmp_path / "rig.yaml")
+    options = ["--calibration", tmp_path / "rig.yaml", "--thermal-bits", 8, "--set", "input_size=320"]
+    assert cli("export", "--weights", weights, *options, "--output", tmp_path / "m.onnx") == 0
+    rows = opened(tmp_path / "m.onnx").run(None, {"visible": visible[None], "thermal": thermal[None, ..., None]})[2]
+    pipeline = Pipeline(weights, device="cpu", calibration=tmp_path / "rig.yaml", input_size=320)
+    assert pipeline.rig.latest.view(size).quarter_turns == turns
+    boxes = suppress(rows[0], {0: "person"}, size, 0.25, 0.45)
+    assert_same_boxes(boxes, pipeline.process(visible, thermal).detections)
 
 
 def test_thermal_settings_in_a_parameter_file_reach_the_graph(tmp_path):

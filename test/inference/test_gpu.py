@@ -20,11 +20,13 @@ pytestmark = pytest.mark.skipif(
 @pytest.mark.parametrize(("model", "compiled"), [("drive", False), ("paper", False), ("drive", True)])
 def test_graphs_match_the_cpu_across_changes_of_size_and_a_dead_camera(model, compiled):
     cuda, cpu = Pipeline(model=model, compile=compiled), Pipeline(model=model, device="cpu")
-    assert cuda.device == "cuda:0"
-    pairs = [street((640, 480)), street((333, 201)), (255 - street((640, 480))[0], None), (None, street((640, 480))[1])]
+    assert cuda.fusion.device == "cuda:0"
+    visible, thermal = street((640, 480))
+    deep = visible.astype(np.uint16) * 257, raw_counts(thermal)
+    pairs = [(visible, thermal), street((333, 201)), (255 - visible, None), (None, thermal), deep]
     results = [(cuda.process(*pair), cpu.process(*pair)) for pair in pairs]
     assert all(np.percentile(difference(ours.fused, theirs.fused), 99.9) <= 2 for ours, theirs in results)
-    assert cuda.engine.problem is None
+    assert cuda.fusion.problem is None
 
 
 def test_a_frame_is_one_launch_and_one_wait():
@@ -50,16 +52,19 @@ def test_running_out_of_memory_loses_one_frame():
 
 def test_a_real_rig_agrees_with_the_cpu_with_the_detector_on_another_thread(weights, day_pair):
     pair, rig = (day_pair[0], raw_counts(day_pair[1])), narrow_rig((640, 480), (640, 480))
-    cuda, cpu = (Pipeline(weights, device=device, calibration=rig, distant="always") for device in ("cuda", "cpu"))
-    result = cuda.fuse(*pair)
+    cuda, cpu = (Pipeline(weights, device=device, calibration=rig, horizon=0.5) for device in ("cuda", "cpu"))
+
+    def fuse(visible):
+        return cuda.fusion.fuse(cuda.cameras.still(visible, pair[1]), cuda.rig.latest)
+
+    fused = fuse(pair[0])
     with ThreadPoolExecutor(1) as pool:
-        detecting = pool.submit(cuda.detect, result)
-        while not detecting.done():
-            cuda.fuse(255 - pair[0], pair[1])
-        detecting.result()
-    assert result.pictures.fused.is_cuda
-    assert_same_boxes(result.detections, cpu.process(*pair).detections)
-    assert cuda.perception.detector.backend.problem is None
+        perceiving = pool.submit(cuda.perception.perceive, fused)
+        while not perceiving.done():
+            fuse(255 - pair[0])
+    assert fused.pictures.fused.is_cuda
+    assert cuda.fusion.problem is cuda.perception.problem is None
+    assert_same_boxes(perceiving.result().detections, cpu.process(*pair).detections)
 
 
 @pytest.mark.parametrize("model", SHIPPED)

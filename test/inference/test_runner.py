@@ -11,16 +11,17 @@ import numpy as np
 import pytest
 import torch
 
-from cascade_fusion_ros import ThermalSettings
+from cascade_fusion_ros import Pipeline, ThermalSettings
 from cascade_fusion_ros.base.errors import DeviceLostError, ModelError
 from cascade_fusion_ros.cameras.tonemap import ToneMapper
-from cascade_fusion_ros.inference import devices, replay
+from cascade_fusion_ros.inference import detector, devices, replay
 from cascade_fusion_ros.inference.cpu import CpuEngine
 from cascade_fusion_ros.inference.cuda import TorchEngine
 from cascade_fusion_ros.inference.cuda_graph import CudaGraph
 from cascade_fusion_ros.inference.engine import FusionInput
 from cascade_fusion_ros.inference.transfer import Input, Steady
 from cascade_fusion_ros.networks.model_file import load_model
+from cascade_fusion_ros.pipeline import fusion
 from cascade_fusion_ros.rig.registration import Warp
 
 from support import difference, narrow_rig, raw_counts, street
@@ -119,6 +120,24 @@ def test_only_sizes_choose_fusions_graph(graphs, thermal_size):
         assert pictures.coverage is each.warp.coverage
 
 
+def test_a_warm_pipeline_captures_nothing_more(graphs, weights, monkeypatch):
+    for module in (fusion, detector):
+        monkeypatch.setattr(module, "choose_device", lambda _: "cpu:0")
+    pipeline = Pipeline(weights, calibration=narrow_rig((96, 64), (80, 64)), input_size=96)
+    pipeline.warm_up()
+    before, visible, counts = graphs.captures, street((96, 64))[0], raw_counts(street((80, 64))[1])
+    deep = visible.astype(np.uint16) * 257
+    pairs = [(visible, None), (visible, counts), (None, counts), (visible, 0 * counts), (deep, counts / 100)]
+    results = [pipeline.process(*pair) for pair in pairs]
+    changed = pipeline.parameters.changed({"thermal.black_hot": True, "classes": ["car"], "horizon": 0.4})
+    pipeline.fusion.change(changed.fusion)
+    pipeline.perception.change(changed.detector)
+    results.append(pipeline.process(visible, counts))
+    assert all(result.fused is not None for result in results)
+    assert graphs.captures == before > 1
+    assert pipeline.fusion.problem is pipeline.perception.problem is None
+
+
 def test_a_steady_input_is_uploaded_only_when_it_is_another_array():
     target, first, second = Input((2,), torch.device("cpu")), np.ones(2), np.full(2, 2)
     target.load(Steady(first))
@@ -136,13 +155,13 @@ def test_no_stage_replays_while_another_captures(graphs):
             inside.set()
             time.sleep(0.05)
 
-    fusion, detector = Scores(), Scores(linger)
-    fusion.run()
+    first, second = Scores(), Scores(linger)
+    first.run()
     with ThreadPoolExecutor(1) as pool:
-        first = pool.submit(detector.run)
+        capturing = pool.submit(second.run)
         assert inside.wait(10)
-        assert (fusion.run(), first.result()) == (RIGHT, RIGHT)
-    assert fusion.problem is detector.problem is None
+        assert (first.run(), capturing.result()) == (RIGHT, RIGHT)
+    assert first.problem is second.problem is None
 
 
 def test_a_failed_capture_makes_all_stages_eager(graphs):
@@ -150,10 +169,10 @@ def test_a_failed_capture_makes_all_stages_eager(graphs):
         if graphs.capturing and not CudaGraph.failure:
             raise RuntimeError("operation not permitted when stream is capturing")
 
-    fusion, detector = Scores(), Scores(refuse)
-    assert [fusion.run(), detector.run(), fusion.run(), fusion.run(5), Scores().run()] == [RIGHT] * 5
+    first, second = Scores(), Scores(refuse)
+    assert [first.run(), second.run(), first.run(), first.run(5), Scores().run()] == [RIGHT] * 5
     assert graphs.captures == 2
-    for runner in (fusion, detector):
+    for runner in (first, second):
         assert "all stages run eagerly" in runner.problem
         assert "not permitted" in runner.problem
         assert runner.description.endswith("eager)")

@@ -1,6 +1,7 @@
 """The CUDA path as far as it can be shown without a GPU: the same stages and runner, on PyTorch's CPU."""
 
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -9,32 +10,30 @@ import torch
 
 from cascade_fusion_ros import Pipeline, ThermalSettings
 from cascade_fusion_ros.cameras.tonemap import fixed_window
-from cascade_fusion_ros.inference import cpu, cuda, replay
-from cascade_fusion_ros.inference.detection_stage import TorchDetector
-from cascade_fusion_ros.inference.detector import torch_network
+from cascade_fusion_ros.inference import cpu, cuda, detector, replay
 from cascade_fusion_ros.inference.engine import FusionInput
 from cascade_fusion_ros.inference.stages import fuse
 from cascade_fusion_ros.networks.cascades import to_module
 from cascade_fusion_ros.networks.model_file import SHIPPED, load_model
+from cascade_fusion_ros.pipeline import fusion
 from cascade_fusion_ros.rig.registration import Warp
 
-from support import assert_same_boxes, difference, narrow_rig, raw_counts, street
+from support import assert_same_boxes, difference, narrow_rig, raw_counts, street, with_enhanced
 
 WINDOW = fixed_window(ThermalSettings(), np.dtype(np.uint8))
 
 
-def on_torch(pipeline):
-    pipeline.engine = cuda.TorchEngine(load_model(pipeline.settings.model), "cpu")
-    if pipeline.perception:
-        detector = pipeline.perception.detector
-        detector.backend = TorchDetector(torch_network(detector.settings), "cpu")
-    return pipeline
+def on_torch(make):
+    """What `make` gives where there is a GPU, but on PyTorch's CPU."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (fusion, detector):
+            patch.setattr(module, "choose_device", lambda _: "cpu:0")
+        return make()
 
 
 def assert_alike(make, visible, thermal, levels, rounded=0.0):
     """A share of the thermal pixels may be `rounded` the other way, which `drive` can amplify."""
-    ours, theirs = (x.fuse(visible, thermal, enhanced=True, always=True) for x in (make(), on_torch(make())))
-    assert ours.cameras == theirs.cameras
+    ours, theirs = with_enhanced(make(), visible, thermal), on_torch(lambda: with_enhanced(make(), visible, thermal))
     heat = difference(ours.pictures.thermal, theirs.pictures.thermal.numpy())
     assert heat.max() <= 1
     assert heat.mean() <= rounded
@@ -88,8 +87,9 @@ def test_other_weights_and_a_shift_are_followed_too():
 )
 def test_detections_match(weights, day_pair, settings):
     pair = [cv2.resize(image, (800, 600)) for image in day_pair]
-    ours, theirs = (Pipeline(weights, device="cpu", input_size=320, **settings) for _ in range(2))
-    assert_same_boxes(on_torch(theirs).perception.detector.detect(pair[0]), ours.perception.detector.detect(pair[0]))
+    make = partial(Pipeline, weights, device="cpu", input_size=320, **settings)
+    ours, theirs = make(), on_torch(make)
+    assert_same_boxes(theirs.perception.detector.detect(pair[0]), ours.perception.detector.detect(pair[0]))
     assert_same_boxes(ours.process(*pair).detections, theirs.process(*pair).detections)
 
 
@@ -98,11 +98,13 @@ def test_each_stage_traces_whole_and_reads_nothing_on_the_host(model, weights, m
     steps = []
     prepare = replay.StageRunner._prepare
     monkeypatch.setattr(replay.StageRunner, "_prepare", lambda *x: steps.append(x[1:]) or prepare(*x))
-    pipeline = Pipeline(
-        weights if model == "drive" else None, model, "cpu", narrow_rig((96, 64), (80, 64)), input_size=64
-    )
-    on_torch(pipeline).process(street((96, 64))[0], raw_counts(street((80, 64))[1]))
-    assert len(steps) == 1 + (model == "drive")
+    rig, detects = narrow_rig((96, 64), (120, 96)), model == "drive"
+    pipeline = on_torch(lambda: Pipeline(weights if detects else None, model, "cpu", rig, input_size=128))
+    pictures = pipeline.fusion.warm_up(pipeline.rig.latest)
+    if detects:  # a camera on its side, with a horizon, takes every branch
+        pipeline.perception.detector.find(pictures, aim=detector.Aim(1, 0.5))
+        steps = steps[0], steps[-1]
+        assert len(steps[1][0].stage.looks) > 1
     for step, examples in steps:
         inputs = [torch.tensor(np.asarray(getattr(x, "array", x), np.float32)) for x in examples]
         with torch.no_grad():
