@@ -33,7 +33,7 @@ class AimedDetection(nn.Module):
         super().__init__()
         self._turns, self._upright = aim.quarter_turns, upright_size(warp.size, aim.quarter_turns)
         if aim.horizon is not None:
-            settings = settings.model_copy(update={"horizon": max(aim.horizon, 0.0)})
+            settings = settings.model_copy(update={"horizon": aim.horizon})
         coverage = None if warp.coverage is None else np.rot90(warp.coverage, self._turns).copy()
         self.stage = FixedDetection(network, settings, self._upright, coverage)
 

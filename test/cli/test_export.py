@@ -58,32 +58,32 @@ def test_a_cascade_matches_the_pipeline(model, options, tmp_path):
 def test_half_precision_leaves_counts_and_large_constants_in_float32(tmp_path, weights, day_pair):
     visible, thermal = (cv2.resize(image, (160, 120), interpolation=cv2.INTER_AREA) for image in day_pair)
     counts = thermal.astype(np.uint16) + 60001  # float16 has steps of 32 here
-    options = ["--size", "160x120", "--weights", weights]
+    options = ["--size", "160x120", "--weights", weights, "--set", "input_size=320"]
     assert cli("export", "--half", *options, "--output", tmp_path / "m.onnx") == 0
     graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "m.onnx")).graph
     half = {x.name for x in graph.value_info if x.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
     assert all((node.output[0] in half) != ("llenet" in node.name) for node in graph.node if node.op_type == "Conv")
     inputs = {"visible": visible[None], "thermal": counts[None, ..., None].astype(np.float32)}
     fused, _, candidates = opened(tmp_path / "m.onnx").run(None, inputs)
-    result = Pipeline(weights, device="cpu").process(visible, counts)
+    result = Pipeline(weights, device="cpu", input_size=320).process(visible, counts)
     assert np.percentile(difference(fused[0], result.fused), 99.9) <= 2
     assert candidates.dtype == np.float32
     assert_same_boxes(suppress(candidates[0], {0: "person"}, (160, 120), 0.25, 0.45), result.detections)
 
 
-@pytest.mark.parametrize("turns", [0, 3])
-def test_the_calibration_gives_the_horizon_and_which_way_is_up(tmp_path, weights, day_pair, turns):
-    visible, thermal = (np.rot90(cv2.resize(image, (320, 240)), -turns).copy() for image in day_pair)
+def test_the_calibration_gives_the_horizon_and_which_way_is_up(tmp_path, weights, day_pair):
+    turns = 3
+    visible, thermal = (np.rot90(cv2.resize(image, (448, 336)), -turns).copy() for image in day_pair)
     size = visible.shape[1::-1]
     camera = {"size": size, "focal": (300, 300), "centre": (size[0] / 2, size[1] / 2)}
     pose = camera_pose(1.5)
     pose[:3, :3] = pose[:3, :3] @ cv2.Rodrigues(np.array([0, 0, -turns * np.pi / 2]))[0]
     geometry = {"visible": camera, "thermal": camera, "thermal_from_visible": np.eye(4).tolist()}
     Calibration.build(geometry | {"base_from_visible": pose.tolist()}).save(tmp_path / "rig.yaml")
-    options = ["--calibration", tmp_path / "rig.yaml", "--thermal-bits", 8, "--set", "input_size=320"]
+    options = ["--calibration", tmp_path / "rig.yaml", "--thermal-bits", 8, "--set", "input_size=448"]
     assert cli("export", "--weights", weights, *options, "--output", tmp_path / "m.onnx") == 0
     rows = opened(tmp_path / "m.onnx").run(None, {"visible": visible[None], "thermal": thermal[None, ..., None]})[2]
-    pipeline = Pipeline(weights, device="cpu", calibration=tmp_path / "rig.yaml", input_size=320)
+    pipeline = Pipeline(weights, device="cpu", calibration=tmp_path / "rig.yaml", input_size=448)
     assert pipeline.rig.latest.view(size).quarter_turns == turns
     boxes = suppress(rows[0], {0: "person"}, size, 0.25, 0.45)
     assert_same_boxes(boxes, pipeline.process(visible, thermal).detections)

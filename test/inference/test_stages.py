@@ -99,7 +99,8 @@ def test_each_stage_traces_whole_and_reads_nothing_on_the_host(model, weights, m
     prepare = replay.StageRunner._prepare
     monkeypatch.setattr(replay.StageRunner, "_prepare", lambda *x: steps.append(x[1:]) or prepare(*x))
     rig, detects = narrow_rig((96, 64), (120, 96)), model == "drive"
-    pipeline = on_torch(lambda: Pipeline(weights if detects else None, model, "cpu", rig, input_size=128))
+    settings = {"weights": weights, "input_size": 320} if detects else {}
+    pipeline = on_torch(lambda: Pipeline(model=model, calibration=rig, **settings))
     pictures = pipeline.fusion.warm_up(pipeline.rig.latest)
     if detects:  # a camera on its side, with a horizon, takes every branch
         pipeline.perception.detector.find(pictures, aim=detector.Aim(1, 0.5))
