@@ -74,30 +74,31 @@ def torch_network(settings: DetectorSettings) -> Any:
     return network
 
 
+def _open_backend(settings: DetectorSettings, weights: Path, adapter: Path | None) -> Backend:
+    suffix, device = weights.suffix.lower(), choose_device(settings.device)
+    if suffix in _OTHER_FORMATS:
+        raise ModelError(f"{weights} is {_OTHER_FORMATS[suffix]}; give a YOLOv5 .pt or .onnx file")
+    if suffix == ".onnx":
+        if settings.device == "auto" and not onnx_has_cuda():
+            device = "cpu"
+        return OnnxDetector(ExportedNetwork(weights, settings.classes, settings.threads, device), device)
+    if device == "cpu":
+        return OnnxDetector(CheckpointNetwork(weights, adapter, settings.classes, settings.threads), device)
+    from cascade_fusion_ros.inference.detection_stage import TorchDetector
+
+    every_class = torch_network(settings.model_copy(update={"classes": ["all"]}))
+    return TorchDetector(every_class, device, settings.classes, compiled=settings.compile)
+
+
 class Detector:
+    """Serves one thread."""
+
     def __init__(self, settings: DetectorSettings) -> None:
         self.settings = settings  # the thresholds are read for each frame
         self.weights = find_weights(settings.weights)
-        suffix, device = self.weights.suffix.lower(), choose_device(settings.device)
-        if suffix in _OTHER_FORMATS:
-            raise ModelError(f"{self.weights} is {_OTHER_FORMATS[suffix]}; give a YOLOv5 .pt or .onnx file")
-        if suffix == ".onnx" and settings.device == "auto" and not onnx_has_cuda():
-            device = "cpu"
         self.adapter = find_adapter(self.weights, settings.adapter)
-        self._lens: tuple[Array | None, int, Window | None] = None, 0, None  # after what it was found from
-        self.backend: Backend
-        if suffix == ".onnx":
-            self.backend = OnnxDetector(
-                ExportedNetwork(self.weights, settings.classes, settings.threads, device), device
-            )
-        elif device == "cpu":
-            network = CheckpointNetwork(self.weights, self.adapter, settings.classes, settings.threads)
-            self.backend = OnnxDetector(network, device)
-        else:
-            from cascade_fusion_ros.inference.detection_stage import TorchDetector
-
-            every_class = torch_network(settings.model_copy(update={"classes": ["all"]}))
-            self.backend = TorchDetector(every_class, device, settings.classes, compiled=settings.compile)
+        self.backend = _open_backend(settings, self.weights, self.adapter)
+        self._lens: tuple[Array | None, int, Window | None] = None, 0, None  # a coverage, its turns, and their window
         if settings.distant == "always" and self.backend.fixed_canvas:
             raise ModelError(f"{self.weights} has a fixed size, so it cannot take a closer look; set distant to never")
 
