@@ -1,4 +1,4 @@
-"""The types that we use of vision_msgs, which are the same in Humble and Jazzy."""
+"""The types that we use beyond ROS's own, which are the same in Humble and Jazzy."""
 
 DETECTIONS = "vision_msgs/msg/Detection2DArray"
 DETECTIONS_3D = "vision_msgs/msg/Detection3DArray"
@@ -20,4 +20,15 @@ DEFINITIONS = {
         "vision_msgs/BoundingBox3D bbox\nstring id\n"
     ),
     "Detection3DArray": "std_msgs/Header header\nvision_msgs/Detection3D[] detections\n",
+}
+
+# Compressed video, which is only read. Live, its package must be installed.
+VIDEO_DEFINITIONS = {
+    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": (
+        "std_msgs/Header header\nint32 width\nint32 height\nstring encoding\n"
+        "uint64 pts\nuint8 flags\nbool is_bigendian\nuint8[] data\n"
+    ),
+    "foxglove_msgs/msg/CompressedVideo": (
+        "builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format\n"
+    ),
 }
