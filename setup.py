@@ -50,7 +50,7 @@ setup(
         *([("bin", ["scripts/cascade-fusion"])] if UNDER_COLCON else []),
     ],
     install_requires=requirements(),
-    extras_require={"torch": ["torch>=2.5"], "test": ["pytest", "hypothesis"]},
+    extras_require={"torch": ["torch>=2.5"], "ray": ["ray>=2.10"], "test": ["pytest", "hypothesis"]},
     entry_points={
         "console_scripts": [
             f"cascade-fusion = {NAME}.cli.main:main",

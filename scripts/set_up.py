@@ -41,7 +41,7 @@ def install_torch() -> None:
     if can_import(PYTHON, "torch"):
         return
     if Path("/etc/nv_tegra_release").exists():
-        print("This is a Jetson without PyTorch. Install NVIDIA's build for CUDA, training and .pt detectors.")
+        print("This is a Jetson without PyTorch. Install NVIDIA's build for CUDA and training.")
         return
     print("installing PyTorch", flush=True)
     cpu_build = f"torch=={TORCH}+cpu"

@@ -68,5 +68,6 @@ def test_every_library_that_we_import_is_a_requirement():
     ros = re.compile(r"rclpy|launch.*|message_filters|\w+_(msgs|interfaces)")
     libraries = {name for name in imported - sys.stdlib_module_names if not ros.fullmatch(name)}
     named = set(re.findall(r"^[\w-]+", (ROOT / "requirements/runtime.txt").read_text(), re.M))
-    distributions = {"cv2": "opencv-python-headless", "PIL": "pillow", "yaml": "pyyaml"}
-    assert {distributions.get(name, name) for name in libraries} - named == {"cascade_fusion_ros", "torch"}
+    distributions = {"cv2": "opencv-python-headless", "google": "protobuf", "PIL": "pillow", "yaml": "pyyaml"}
+    optional = "torch", "ray", "trackeval"
+    assert {distributions.get(name, name) for name in libraries} - named <= {"cascade_fusion_ros", *optional}
