@@ -35,7 +35,8 @@ class CpuEngine:
         self._size: Size | None = None
 
     def run(self, job: FusionInput) -> tuple[Array, Pictures]:
-        images = np.empty((1 + (self._enhanced or job.warp.coverage is not None), *job.visible.shape), np.uint8)
+        both = self._enhanced or job.warp.coverage is not None  # outside the thermal view, fused fades into enhanced
+        images = np.empty((2 if both else 1, *job.visible.shape), np.uint8)
         thermal = self._cascade(job, images)
         return images[0], Pictures(images[0], images[1] if self._enhanced else None, thermal, job.warp.coverage)
 

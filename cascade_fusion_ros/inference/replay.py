@@ -17,7 +17,6 @@ from cascade_fusion_ros.inference.cuda_graph import CudaGraph, release
 from cascade_fusion_ros.inference.devices import cause, check_device
 from cascade_fusion_ros.inference.engine import NOT_FINITE
 from cascade_fusion_ros.inference.transfer import Downloads, Input, Value
-from cascade_fusion_ros.inference.transfer import steady_coverage as steady_coverage
 from cascade_fusion_ros.networks.download import cache_folder
 
 _MOST_GRAPHS = 4

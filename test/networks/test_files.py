@@ -34,7 +34,7 @@ def test_files_of_format_1_give_the_picture_that_they_gave(model):
 
 
 def test_the_shipped_graphs_are_in_step_with_pytorch(tmp_path, monkeypatch):
-    """By what they compute, since the bytes differ between PyTorch's releases. Run networks.export to mend it."""
+    """By what they compute, since the bytes differ between PyTorch's releases. Run inference.export to mend it."""
     rng, shipped = np.random.default_rng(0), model_file.GRAPHS
     for name, graph in shipped_graphs().items():
         onnx.save(graph, tmp_path / f"{name}.onnx")
