@@ -94,4 +94,5 @@ def stamp_of(message: Any) -> int:
 
 
 def frame_of(camera: Camera, message: Any, arrival_ns: int, clock_ns: int | None = None) -> Frame:
-    return Frame(camera, payload_of(message), stamp_of(message), arrival_ns, message.header.frame_id, clock_ns)
+    frame_id, from_video = message.header.frame_id, getattr(message, "from_video", False)
+    return Frame(camera, payload_of(message), stamp_of(message), arrival_ns, frame_id, clock_ns, from_video)

@@ -7,7 +7,7 @@ THERMAL_TOPIC = re.compile(r"therm|lwir|boson|lepton|infrared|(?<![a-z])ir(?![a-
 
 
 def without_transport(image_topic: str) -> str:
-    return re.sub(r"/(compressed|zstd)$", "", image_topic)
+    return re.sub(r"/(compressed|zstd|ffmpeg|foxglove|h26[45])$", "", image_topic)
 
 
 def info_topic(image_topic: str) -> str:

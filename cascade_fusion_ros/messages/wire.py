@@ -19,7 +19,7 @@ from cascade_fusion_ros.base.errors import FrameError, one_line
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import OK, SECOND, States
-from cascade_fusion_ros.messages.definitions import DEFINITIONS, DETECTIONS
+from cascade_fusion_ros.messages.definitions import DEFINITIONS, DETECTIONS, VIDEO_DEFINITIONS
 from cascade_fusion_ros.rig.intrinsics import Intrinsics
 
 IMAGE, COMPRESSED_IMAGE, CAMERA_INFO = (
@@ -33,10 +33,12 @@ _NO_PIXELS = np.empty(0, np.uint8)
 
 @cache
 def standard_types() -> Typestore:
-    """ROS's own definitions, and vision_msgs."""
+    """ROS's own definitions, vision_msgs, and those of video."""
     store = get_typestore(Stores.ROS2_HUMBLE)
     for name, text in DEFINITIONS.items():
         store.register(get_types_from_msg(text, f"vision_msgs/msg/{name}"))
+    for name, text in VIDEO_DEFINITIONS.items():
+        store.register(get_types_from_msg(text, name))
     return store
 
 

@@ -61,7 +61,11 @@ class Replay:
     @property
     def elapsed_s(self) -> float:
         """Of the recording, so far."""
-        return (self._now_ns - (self._first_ns or 0)) / SECOND
+        return self.seconds_at(self._now_ns)
+
+    def seconds_at(self, log_ns: int) -> float:
+        """From the first frame."""
+        return (log_ns - (self._first_ns or 0)) / SECOND
 
     def results(
         self, items: Iterable[Frame | RigMessage] | None = None, wanted: Callable[[FrameSet], bool] = lambda _: True
