@@ -9,7 +9,9 @@ import numpy as np
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.evaluation.runs import Run, beyond_labels, overlaps
 
-ON_SOMEONE = 0.3  # IoU; loose, since a pixel's error takes much of a distant person's box
+# IoUs; loose, since a pixel's error takes much of a distant person's box. A box between the two is a poor one of
+# someone real: it does not track them, and it invents nobody.
+ON_SOMEONE, ON_NOBODY = 0.3, 0.1
 TALL_PX = 25
 HEIGHTS = {"25_up": (TALL_PX, math.inf), "0_25": (0, TALL_PX), "25_50": (TALL_PX, 50), "50_up": (50, math.inf)}
 
@@ -23,9 +25,10 @@ class _Judged:
         balance: dict[int, int] = defaultdict(int)  # a track's sightings of someone, less those of nobody
         for frame, (time_s, tracks) in enumerate(zip(run.times_s, run.tracks, strict=True)):
             labels, boxes = run.labels.at(frame), [track.box for track in tracks]
-            meets = overlaps(boxes, labels.people + labels.excused) >= ON_SOMEONE
-            self.people += [(time_s, box, bool(meets[:, index].any())) for index, box in enumerate(labels.people)]
-            explained = meets.any(1) | beyond_labels(boxes, run.labels, frame)
+            overlap = overlaps(boxes, labels.people + labels.excused)
+            tracked = (overlap >= ON_SOMEONE).any(0).tolist()
+            self.people += [(time_s, box, met) for box, met in zip(labels.people, tracked, strict=False)]
+            explained = (overlap >= ON_NOBODY).any(1) | beyond_labels(boxes, run.labels, frame)
             self.unlabelled += int(np.count_nonzero(~explained))
             for track, real in zip(tracks, explained, strict=True):
                 if track.sighted:

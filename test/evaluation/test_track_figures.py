@@ -30,7 +30,7 @@ def placed(x, y, **fields):
 
 def test_false_tracks_people_tracked_and_the_delay():
     labels = FrameLabels([person(1, 0), person(2, 20, 60), person(3, 40, 20)], [person(4, 60)], [person(None, 80)])
-    tracks = [[track(4, 60), track(5, 80, 30)] for _ in TIMES]
+    tracks = [[track(4, 60), track(5, 80, 30), track(6, 47, 20)] for _ in TIMES]
     for frame in range(3, 10):
         tracks[frame].append(track(1, 4, sighted=frame < 5))
     for frame, left in enumerate((200, 200, 20)):  # a ghost is not made real by crossing someone
