@@ -1,4 +1,4 @@
-"""Telling whether an image shows a scene.
+"""Telling from one image alone that a camera is blind. What takes time to tell is left to `blockage`.
 
 A blind camera still shows something: noise, stripes, vignetting, dead pixels and the blocks of JPEG. A scene is
 whatever these do not explain.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -76,6 +76,7 @@ class Cameras:
         self.intake = Intake(settings, names, self.health, monitor, make_matcher)
         self._depth, self._epoch, self._time_s = BitDepth(), 0, 0.0
         self._forms: dict[Camera, Form] = {}
+        self._white = 255
         self._frame_id: str | None = None
 
     def reset(self) -> None:
@@ -101,8 +102,7 @@ class Cameras:
         if time_s is not None:
             for camera, (image, _) in read.items():
                 self.health.add(camera, time_ns, time_ns, image)
-        states = self._judge(read, self.health.sending())
-        return self._captured(read, states, self.health.usable(states), taken_s, header or Header(time_ns))
+        return self._watched(read, self.health.sending(), taken_s, pose, header or Header(time_ns))
 
     def still(self, visible: Array | None, thermal: Array | None, time_s: float | None = None) -> Capture:
         """For a caller that needs a picture: nothing is frozen, and with no sound camera the first is used as it is."""
@@ -118,19 +118,20 @@ class Cameras:
         failed = [self.health.unreadable(x.camera, x.arrival_ns) for x in frames.frames if x.camera not in read]
         if not all(failed):
             return None
-        states = self._judge(read, frames.sending or self.health.sending())
-        for camera in read:
-            if states[camera] != OK:
-                self._monitor.skip(Cause.BLIND, camera)
         # Thermal alone is still drawn on the visible camera's pixels.
         if frames.visible or self._frame_id is None or "visible" not in self.names:
             self._frame_id = frames.header.frame_id
         header = frames.header._replace(frame_id=self._frame_id)
-        return self._captured(read, states, self.health.usable(states), frames.time_ns / SECOND, header)
+        capture = self._watched(read, frames.sending or self.health.sending(), frames.time_ns / SECOND, pose, header)
+        for camera in read:
+            if camera in capture.failed:
+                self._monitor.skip(Cause.BLIND, camera)
+        return capture
 
     def blocked_share(self, camera: Camera) -> float:
         """How much of a working camera's view is left out."""
-        return 0.0
+        blockage = self.health.blockage(camera)
+        return blockage.share if blockage and not blockage.failure else 0.0
 
     def _time(self, time_s: float | None) -> float:
         if time_s is None:
@@ -161,6 +162,20 @@ class Cameras:
     def _judge(self, read: Mapping[Camera, _Read], sending: States) -> States:
         return self.health.judge({x: read[x].image if x in read else None for x in self.names}, sending)
 
+    def _watched(
+        self, read: Mapping[Camera, _Read], sending: States, time_s: float, pose: Array | None, header: Header
+    ) -> Capture:
+        """A frame of a stream: it is judged with those before it, and its blocked parts are left out."""
+        sent = {camera: image for camera, (image, _) in read.items()}
+        states = self.health.watch(sent, self._judge(read, sending), self._white, time_s, pose)
+        capture = self._captured(read, states, self.health.usable(states), time_s, header)
+        images, blocked, notices = dict(capture.images), {}, dict(capture.notices)
+        for camera, image in capture.images.items():
+            if blockage := self.health.blockage(camera):
+                images[camera], blocked[camera] = blockage.left_out(image), blockage.mask(size_of(image))
+                notices[f"{camera}_{Cause.BLOCKED}"] = f"{camera} is partly blocked: {blockage.share:.0%} is left out"
+        return replace(capture, images=images, blocked=blocked, notices=notices) if blocked else capture
+
     def _captured(
         self, read: Mapping[Camera, _Read], states: States, used: list[Camera], time_s: float, header: Header
     ) -> Capture:
@@ -175,5 +190,7 @@ class Cameras:
             self._monitor.warn(Fault(Cause.BYTE_ORDER, Level.WARN, message))
             notices[Cause.BYTE_ORDER.value] = message
         images = {camera: read[camera].image for camera in used}
-        white = self._depth.white(images["visible"]) if "visible" in images else 255
+        if "visible" in images:
+            self._white = self._depth.white(images["visible"])
+        white = self._white if "visible" in images else 255
         return Capture(header, time_s, self._epoch, states, images, self._forms, white, notices=notices)

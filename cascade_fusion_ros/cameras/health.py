@@ -15,13 +15,14 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.monitor import SILENCE_S
 from cascade_fusion_ros.base.settings import FaultSettings
 from cascade_fusion_ros.cameras.blindness import blindness
+from cascade_fusion_ros.cameras.blockage import Blockage
 from cascade_fusion_ros.cameras.frames import CAMERAS, FROZEN, OK, SECOND, SILENT, UNREADABLE, Camera, States, other
 from cascade_fusion_ros.cameras.matching import Period
+from cascade_fusion_ros.cameras.watch import Watch
 
 _PERIODS = 2.2  # one lost frame is not a failure, and an 8.7 Hz core is still missed within 0.3 s
 _FASTEST_PLAYBACK = 5
-_LONG_BLIND = 5  # frames
-_BUFFERS = 8  # a hung driver may go round this many
+_BUFFERS = 32  # a hung driver may go round this many
 _SAMPLED_BYTES = 16384
 
 
@@ -32,6 +33,8 @@ class _Pictures:
         self._seen: deque[list[int | None]] = deque(maxlen=_BUFFERS)
 
     def is_new(self, pixels: Array) -> bool:
+        margin = len(pixels) // 8  # where a counter, a clock or telemetry may run on in a frozen picture
+        pixels = pixels[margin : len(pixels) - margin]
         part = zlib.crc32(np.ascontiguousarray(pixels[:: 1 + pixels.nbytes // _SAMPLED_BYTES]).data)
         alike = [entry for entry in self._seen if entry[0] == part]
         whole = zlib.crc32(np.ascontiguousarray(pixels).data) if alike else None
@@ -50,18 +53,11 @@ class _Record:
         self.silent_ns = 0.0  # how far the other camera ran since this one's last frame
         self.frozen_ns = 0.0  # how far this one ran since its last new picture
         self.unreadable_since_ns: int | None = None
-        self.shows, self._blind_frames = OK, 0
-
-    def show(self, verdict: str) -> str:
-        """Now and then noise looks like a scene, so a stream that has long been blind must show one twice."""
-        doubted = verdict == OK and self._blind_frames >= _LONG_BLIND and self.period.ns < math.inf
-        self._blind_frames = 0 if verdict == OK else self._blind_frames + 1
-        self.shows = self.shows if doubted and self.shows != UNREADABLE else verdict
-        return self.shows
+        self.shows = OK
 
 
 class Health:
-    """`add` may be called on one thread while `judge` and `unreadable` are called on another."""
+    """`add` may be called on one thread while `judge`, `watch` and `unreadable` are called on another."""
 
     def __init__(self, cameras: Sequence[Camera], settings: FaultSettings) -> None:
         self._cameras = cameras
@@ -73,9 +69,10 @@ class Health:
 
     def reset(self) -> None:
         self._records = {camera: _Record() for camera in CAMERAS}
+        self._watch = Watch()
 
-    def add(self, camera: Camera, time_ns: int, arrival_ns: int, pixels: Array) -> None:
-        """Take note of every frame that comes, whether or not it is fused."""
+    def add(self, camera: Camera, time_ns: int, arrival_ns: int, pixels: Array | None) -> None:
+        """Take note of every frame that comes, whether or not it is fused. Without `pixels`, it is taken to be new."""
         own, partner = self._records[camera], self._records[other(camera)]
         if time_ns < own.time_ns:  # a loop shows its pictures again
             own.pictures = _Pictures()
@@ -85,7 +82,7 @@ class Health:
         waited = min(step, _FASTEST_PLAYBACK * max(arrival_ns - own.arrival_ns, 0))
         partner.silent_ns += waited if partner.silent_ns else min(waited, self._timeout_ns / 2)
         own.silent_ns = 0
-        own.frozen_ns = 0 if own.pictures.is_new(pixels) else own.frozen_ns + step
+        own.frozen_ns = 0 if pixels is None or own.pictures.is_new(pixels) else own.frozen_ns + step
         own.period.add(time_ns)
         own.time_ns, own.arrival_ns = time_ns, arrival_ns
 
@@ -126,12 +123,30 @@ class Health:
                 states[camera] = UNREADABLE if record.shows == UNREADABLE else SILENT
             elif sending[camera] == OK and image is not None:
                 record.unreadable_since_ns = None
-                states[camera] = record.show(blindness(image) or OK)
+                states[camera] = record.shows = blindness(image) or OK
         return states
+
+    def watch(
+        self, images: Mapping[Camera, Array], judged: States, white: int, time_s: float, pose: Array | None
+    ) -> States:
+        """The verdict of `judge`, with what shows only over time."""
+        self._watch.add(images, white, time_s, pose)
+        return self._with_blockages(judged)
+
+    def blockage(self, camera: Camera) -> Blockage | None:
+        blockage = self._watch.blockage(camera)
+        # Frames that came without a time may be given again and again.
+        can_freeze = self._settings.detect_frozen and self._records[camera].period.ns < math.inf
+        return None if blockage and blockage.failure == FROZEN and not can_freeze else blockage
+
+    def _with_blockages(self, states: States) -> States:
+        blockages = {camera: self.blockage(camera) for camera, state in states.items() if state == OK}
+        return states | {camera: x.failure for camera, x in blockages.items() if x and x.failure}
 
     def states(self) -> States:
         """The verdict right now."""
-        return {camera: self._records[camera].shows if x == OK else x for camera, x in self.sending().items()}
+        shown = {camera: self._records[camera].shows if x == OK else x for camera, x in self.sending().items()}
+        return self._with_blockages(shown)
 
     def slow(self, camera: Camera) -> float | None:
         """The rate in Hz of a camera that has become slow, or that holds a much faster one back."""

@@ -56,7 +56,7 @@ class Intake:
                 self._monitor.drop_frame(error, camera, self._names[camera])
             return []
         self._monitor.record(f"{camera}_good")
-        self._health.add(camera, time_ns, frame.arrival_ns, pixels)
+        self._health.add(camera, time_ns, frame.arrival_ns, None if frame.from_video else pixels)
         if camera == "thermal" and self._settings.sync.policy != "arrival":
             frame = replace(frame, stamp_ns=time_ns)
         pairs, sending = self._passed(self.pairer.add(frame, time_ns)), self._health.sending()

@@ -111,7 +111,7 @@ def test_every_loop_gives_the_same_pairs(thermal_hz, delay, seconds):
 @pytest.mark.parametrize(("pause", "seek"), [(5, 0), (0, 100), (0, -1), (3, -100)])
 def test_a_pause_or_a_seek_loses_nothing_and_is_no_fault(pause, seek):
     streams = [
-        camera(name, hz, 2) + camera(name, hz, 2, 2 + pause, clock=seek - pause)
+        camera(name, hz, 2) + camera(name, hz, 2, 2 + pause, clock=seek - pause, picture=lambda n, _: 99 + n)
         for name, hz in (("visible", 30), ("thermal", 8.7))
     ]
     run = Run(*streams)

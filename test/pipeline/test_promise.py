@@ -15,11 +15,14 @@ from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, CompressedImage, Frame
 from cascade_fusion_ros.pipeline.pipeline import Stages, from_keywords
 
-from support import EPOCH, scene
+from support import EPOCH
 
 FAULT_S, REST_S = 3.0, 3.0
 SIZE = (192, 48)  # a flat image has a small grid, which keeps 10,000 frames quick
-SCENES = [scene(seed, SIZE) for seed in range(50)]
+NOISE = np.random.default_rng(0).normal(0, 1.5, (1000, SIZE[0], 3)).astype(np.float32)
+MUD = cv2.resize(
+    np.random.default_rng(1).normal(0, 1, (2, 6, 3)).astype(np.float32), SIZE, interpolation=cv2.INTER_CUBIC
+)
 # For each fault: the ends of the causes that name it, the seconds that this may take, and its least level.
 KINDS = {
     "silent": (("silent",), 0.3, Level.ERROR),
@@ -31,6 +34,12 @@ KINDS = {
     "noise": (("blind",), 0.3, Level.ERROR),
     "truncated": (("silent",), 0.3, Level.ERROR),
     "corrupt": (("unreadable",), 0.4, Level.ERROR),
+    "counter": (("frozen",), 0.3, Level.ERROR),
+    "16 buffers": (("frozen",), 0.3, Level.ERROR),
+    "gain control": (("blind",), 2.7, Level.ERROR),
+    "muddy": (("blind",), 2.7, Level.ERROR),
+    "defocused": (("blind",), 2.7, Level.ERROR),
+    "half covered": (("blocked",), 2.7, Level.WARN),
     "slow": (("slow", "silent"), 0.4, Level.WARN),
     "late": (("late",), 2.5, Level.WARN),
     "offset": (("clock_offset",), 2.5, Level.ERROR),
@@ -38,6 +47,17 @@ KINDS = {
     "loop": ((), 0, Level.OK),
 }
 WORTHLESS = ("covered", "black", "noise", "truncated", "corrupt")
+FOUND_LATER = ("16 buffers", "gain control", "muddy", "defocused")  # these may be used until their limit
+
+
+def walls(seed):
+    image, rng = np.full((*SIZE[::-1], 3), 100, np.float32), np.random.default_rng(seed)
+    for left, top, width, height in rng.integers((-10, -10, 6, 6), (SIZE[0], 20, 30, 20), (24, 4)).tolist():
+        cv2.rectangle(image, (left, top, width, height), rng.integers(20, 200, 3).tolist(), -1)
+    return cv2.GaussianBlur(image, (3, 3), 0)
+
+
+SCENES = [walls(seed) for seed in range(50)]
 
 
 class Episode(NamedTuple):
@@ -46,7 +66,9 @@ class Episode(NamedTuple):
 
 
 def plan(rng):
-    cases = [{camera: kind} for kind in list(KINDS)[:10] for camera in CAMERAS]
+    cases = [{camera: kind} for kind in (*list(KINDS)[:9], "slow") for camera in CAMERAS]
+    cases += [{"thermal": kind} for kind in ("counter", "gain control", "defocused", "half covered")]
+    cases += [{"visible": kind} for kind in ("16 buffers", "muddy")]
     cases += [dict.fromkeys(CAMERAS, kind) for kind in ("frozen", "covered", "noise", "late", "loop")]
     cases += [{"thermal": "offset"}, {"thermal": "swapped"}]
     cases += [
@@ -57,13 +79,18 @@ def plan(rng):
 
 
 def picture(camera, index, kind, rng):
-    image = SCENES[index % len(SCENES)][camera == "thermal"]
-    noise = rng.normal(0, 1.5, image.shape)
+    image, noise = SCENES[index % len(SCENES)], NOISE[rng.integers(len(NOISE) - SIZE[1]) :][: SIZE[1]]
+    if kind in ("gain control", "muddy"):
+        image = 110 + 20 * MUD + 15 * noise * (kind == "gain control")
+    if kind == "defocused":
+        image = cv2.GaussianBlur(image, (0, 0), 12)
+    if kind == "half covered":
+        image = np.hstack([image[:, :96] * 0 + 110, image[:, 96:]])
     if kind in ("covered", "black", "noise"):
         image = {"covered": image * 0 + 90, "black": image * 0, "noise": rng.integers(0, 250, image.shape)}[kind]
     if camera == "visible":
         return np.clip(image + noise * (kind != "black"), 0, 255).astype(np.uint8)
-    return ((28000 + 10 * (image + noise / 3)) * (kind != "black")).astype(np.uint16)
+    return ((30000 - 10 * (image[..., 1] + noise[..., 1] / 3)) * (kind != "black")).astype(np.uint16)
 
 
 def frames_of(camera, hz, episodes, rng):
@@ -78,9 +105,14 @@ def frames_of(camera, hz, episodes, rng):
         if kind == "silent" or (kind == "slow" and index % round(hz)):
             continue
         image = picture(camera, index, kind, rng)
-        if kind in ("frozen", "two buffers"):
-            image, taken_s = past[-1 if kind == "frozen" else -2]
-        past = [*past[-1:], (image, taken_s)]
+        if buffers := {"frozen": 1, "counter": 1, "two buffers": 2, "16 buffers": 16}.get(kind):
+            image, taken_s = past[-buffers]
+        if kind == "counter":
+            image = image.copy()
+            image[0, 0] = index
+        past = [*past[-15:], (image, taken_s)]
+        if kind in FOUND_LATER:
+            taken_s = now_s if since_s < KINDS[kind][1] else None
         payload = encode(image.byteswap() if kind == "swapped" else image)
         if kind == "truncated":
             payload = payload._replace(data=payload.data[:99])
@@ -105,7 +137,7 @@ def simulate():
     episodes = plan(rng)
     truth = {
         frame: times
-        for camera, hz in zip(CAMERAS, (33, 27), strict=True)
+        for camera, hz in zip(CAMERAS, (27, 22), strict=True)
         for frame, *times in frames_of(camera, hz, episodes, rng)
     }
     sent = {(frame.camera, frame.arrival_ns): times for frame, times in truth.items()}
@@ -150,11 +182,14 @@ def test_the_promise_holds_over_ten_thousand_frames():
                 causes = {fault.name for fault in faults if fault.level >= level}
                 named = causes & {name for ending in endings for name in (ending, f"{camera}_{ending}")}
                 assert named or (kind == "slow" and (time_s - start_s) % 1 < limit_s), (kinds, time_s - start_s, faults)
-        during = [len(used) for time_s, _, used in outputs if start_s + 0.6 < time_s < start_s + FAULT_S - 0.05]
+        known_s = start_s + max(0.6, *(KINDS[kind][1] for kind in kinds.values()))
+        during = [len(used) for time_s, _, used in outputs if known_s < time_s < start_s + FAULT_S - 0.05]
         failed = sum(KINDS[kind][2] == Level.ERROR and kind != "offset" for kind in kinds.values())
         if failed:  # one camera goes on alone, and with none there is nothing
-            assert (set(during), len(during) > 50) == (({1}, True) if failed == 1 else (set(), False)), kinds
+            assert (set(during), len(during) > 17 * (start_s + FAULT_S - known_s)) == (
+                ({1}, True) if failed == 1 else (set(), False)
+            ), kinds
         end_s = start_s + FAULT_S + REST_S
         assert [faults for time_s, faults in reports if end_s - 0.4 < time_s < end_s - 0.01 and faults] == [], kinds
         resumed = [len(used) for time_s, _, used in outputs if start_s + FAULT_S + 1 < time_s < end_s - 0.01]
-        assert (set(resumed), len(resumed) > 45) == ({2}, True), kinds
+        assert (set(resumed), len(resumed) > 37) == ({2}, True), kinds
