@@ -53,13 +53,14 @@ class Change(NamedTuple):
 
 def layers(image: Array, white: int = 255) -> Layers:
     """From BGR whose white is given, or from thermal at its own depth."""
-    plane = image[..., 1] if image.ndim == 3 else image
-    height, width = plane.shape
+    height, width = image.shape[:2]
     scale = min(1, _LONG_SIDE / max(height, width))
     size = max(8, int(width * scale) // 8 * 8), max(8, int(height * scale) // 8 * 8)
-    if plane.dtype not in (np.uint8, np.uint16):
-        plane = np.nan_to_num(plane.clip(-_HUGE, _HUGE).astype(np.float32), copy=False)
-    small = cv2.resize(plane, size).astype(np.float32)
+    usable = image
+    if image.dtype not in (np.uint8, np.uint16):
+        usable = np.nan_to_num(image.astype(np.float32).clip(-_HUGE, _HUGE), copy=False)
+    small = cv2.resize(usable, size)
+    small = (small[..., 1] if small.ndim == 3 else small).astype(np.float32)
     medium = _halved(_halved(small))
     grain, detail, coarse = (cv2.sepFilter2D(x, -1, _CURVATURE, _CURVATURE) for x in (small, medium, _halved(medium)))
     brightness = _by_region(medium)

@@ -30,7 +30,7 @@ KINDS = {
     "frozen": (("frozen",), 0.3, Level.ERROR),
     "two buffers": (("frozen",), 0.6, Level.ERROR),
     "covered": (("blind",), 0.3, Level.ERROR),
-    "black": (("blind",), 0.3, Level.ERROR),
+    "black": (("blind", "frozen"), 0.3, Level.ERROR),  # it repeats itself too, and may never have been paired
     "noise": (("blind",), 0.3, Level.ERROR),
     "truncated": (("silent",), 0.3, Level.ERROR),
     "corrupt": (("unreadable",), 0.4, Level.ERROR),
