@@ -37,6 +37,7 @@ class Change(NamedTuple):
     detail: Array
     noise: Array
     brightness: Array
+    blur: Array  # as much detail as a blurred picture could show
 
     @property
     def changed(self) -> Array:
@@ -48,7 +49,7 @@ class Change(NamedTuple):
 
     @property
     def detailed(self) -> Array:
-        return self.detail > _CLEAR * self.noise
+        return self.detail > np.maximum(_CLEAR * self.noise, self.blur)
 
 
 def layers(image: Array, white: int = 255) -> Layers:
@@ -83,8 +84,8 @@ def change(now: Layers, before: Layers | None) -> Change:
     # and the calmest regions tell noise that a codec or a scaler has smoothed.
     smoothed = np.sqrt(max(0, _calm(amount) ** 2 - _calm(coarse) ** 2) * 2)
     noise = np.maximum(np.maximum(grain / 4, detail / 50), max(smoothed, now.least_noise))
-    amount, detail = (np.where(x > _BLURRED * coarse, x, np.minimum(x, noise)) for x in (amount, detail))
-    return Change(amount, detail, noise, now.brightness)
+    blur = _BLURRED * coarse
+    return Change(np.where(amount > blur, amount, np.minimum(amount, noise)), detail, noise, now.brightness, blur)
 
 
 def _halved(plane: Array) -> Array:

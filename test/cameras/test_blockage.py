@@ -17,7 +17,7 @@ from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
 from cascade_fusion_ros.pipeline.faults import camera_faults
 
-from support import EPOCH, read_pairs, shared
+from support import EPOCH, read_pairs, scene, shared
 
 WIDTH, HEIGHT = SIZE = (320, 240)
 PERIOD_S, FRAMES_IN_3_S = 8 / 30, 11
@@ -207,6 +207,10 @@ def test_smoke_before_a_standing_rig_is_no_fault_of_a_thermal_camera_that_sees_n
     smoke, yard = film("video/smoke-mp4/visible"), film("video/smoke-mp4/thermal")[0]
     streams = {"visible": map(noisy, 2 * (smoke + smoke[::-1])), "thermal": map(noisy, 120 * [yard])}
     assert not alarms(drive(rig(*CAMERAS), streams))
+
+
+def test_a_smooth_scene_is_no_bare_one():
+    assert not alarms(drive(rig("thermal"), {"thermal": [scene(seed)[1] for seed in range(20)]}))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 900), (60, 80), (1080, 1920)])

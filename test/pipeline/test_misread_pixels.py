@@ -35,9 +35,9 @@ def test_a_covered_lens_or_noise_fails_the_camera_but_a_noisy_scene_does_not(nig
     pipeline, rng = Pipeline(device="cpu"), np.random.default_rng(0)
     eight_bits = [rng.normal(mean, 20, thermal.shape).clip(0, 255).astype(np.uint8) for mean in (120, thermal + 60.0)]
     for image in counts(thermal * 0), rng.integers(0, 16384, thermal.shape, np.uint16), eight_bits[0]:
-        assert list(pipeline.process(visible, image).failed) == ["thermal"]
+        assert list(pipeline.process(visible, image).capture.failed) == ["thermal"]
     pipeline.reset()
-    assert not pipeline.process(visible, eight_bits[1]).failed
+    assert not pipeline.process(visible, eight_bits[1]).capture.failed
     assert pipeline.process(visible // 255 + 4, counts(thermal * 0)).fused is None
 
 

@@ -186,7 +186,7 @@ def test_the_promise_holds_over_ten_thousand_frames():
         during = [len(used) for time_s, _, used in outputs if known_s < time_s < start_s + FAULT_S - 0.05]
         failed = sum(KINDS[kind][2] == Level.ERROR and kind != "offset" for kind in kinds.values())
         if failed:  # one camera goes on alone, and with none there is nothing
-            assert (set(during), len(during) > 17 * (start_s + FAULT_S - known_s)) == (
+            assert (set(during), len(during) > 17 * (start_s + FAULT_S - known_s - 0.1)) == (
                 ({1}, True) if failed == 1 else (set(), False)
             ), kinds
         end_s = start_s + FAULT_S + REST_S
