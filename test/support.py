@@ -101,11 +101,11 @@ def drive_messages(pairs, seconds, visible="/cam/image_raw", thermal="/boson/ima
     for index in range(int(seconds * 30)):
         time_ns = EPOCH + round(index / 30 * SECOND)
         image = pairs[index % len(pairs)][0].copy()
-        image[0, 0] = index % 256  # or a few pairs in turn would be a hung driver
+        image[:, 0] = index % 256  # or a few pairs in turn would be a hung driver
         events += [(time_ns, "/cam/camera_info", None), (time_ns, visible, image)]
         events.append((time_ns, "/speed", None))
     for index in range(int(seconds * 8.7)):
-        counts = pairs[round(index / 8.7 * 30) % len(pairs)][1].astype(np.uint16) * 8 + 21000 + index % 16
+        counts = pairs[round(index / 8.7 * 30) % len(pairs)][1].astype(np.uint16) * 8 + 21000 + index % 64
         events.append((EPOCH + round((0.004 + index / 8.7) * SECOND), thermal, counts))
     return sorted(events, key=lambda event: event[0])
 

@@ -47,6 +47,7 @@ class Cause(str, Enum):
     INTERNAL_ERROR = "internal_error"
     # A node.
     STARTING = "starting"
+    PAUSED = "paused"
     INACTIVE = "inactive"
     REFUSED = "refused"
     # What doctor finds around it.

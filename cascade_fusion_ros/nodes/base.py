@@ -9,7 +9,7 @@ from rclpy.clock import Clock, ClockType
 from rclpy.publisher import Publisher
 
 from cascade_fusion_ros.base.causes import Cause
-from cascade_fusion_ros.base.errors import one_line
+from cascade_fusion_ros.base.errors import DeviceLostError, one_line
 from cascade_fusion_ros.base.images import Size, size_of
 from cascade_fusion_ros.base.monitor import SILENCE_S, Fault, Level
 from cascade_fusion_ros.messages.outputs import Output, no_signal, outputs
@@ -46,6 +46,7 @@ class StageNode(ManagedNode):
         self._silences: dict[str, Fault] = {}
         self._size: Size | None = None  # of the last picture
         self._said, self._pending = "", ("", 0.0)
+        self._clock_seen = 0, 0.0  # ROS's time, and when it was first seen
         self._ticks, self._reporter = 0, Reporter(self)
         # A steady clock, because ROS time stands still when a bag does.
         self.create_timer(_TICK_S, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
@@ -108,6 +109,10 @@ class StageNode(ManagedNode):
         }
 
     def _tick(self) -> None:
+        if isinstance(self.refusal, DeviceLostError):
+            raise self.refusal
+        if (now_ns := self.get_clock().now().nanoseconds) != self._clock_seen[0]:
+            self._clock_seen = now_ns, time.monotonic()
         if not (self.active and self._worker):
             fault = Fault(Cause.INACTIVE, Level.WARN, "the node is not active; its lifecycle manager must activate it")
             if self.refusal:
@@ -146,17 +151,14 @@ class StageNode(ManagedNode):
             self.get_logger().info(description)
 
     def _explain_silence(self, name: str) -> Fault:
-        source = self.inputs[name]
-        fault = Fault(Cause.NO_FRAMES, Level.ERROR, "no frames from fusion_node; its diagnostics say why", name)
-        fault = source.explain_silence() if source else fault
-        # On simulated time, nothing at all comes while the bag does not play.
-        if self.get_parameter("use_sim_time").value and all(map(self._silent, self.inputs)):
-            if not self.get_clock().now().nanoseconds:
-                return Fault(Cause.STARTING, Level.WARN, "waiting for /clock; the bag has not begun", name)
-            if fault.cause == Cause.NO_FRAMES:
-                topic = f"on {source.topic}" if source else "from fusion_node"
-                return Fault(Cause.NO_FRAMES, Level.WARN, f"no frames {topic}; the bag is paused or has ended", name)
-        return fault
+        source, (clock_ns, since) = self.inputs[name], self._clock_seen
+        if time.monotonic() - since > SILENCE_S / 2 and all(map(self._silent, self.inputs)):  # simulated time stands
+            if not clock_ns:
+                return Fault(Cause.STARTING, Level.WARN, "waiting for /clock; the bag has not begun")
+            return Fault(Cause.PAUSED, Level.WARN, "no frames; the bag is paused or has ended")
+        if source:
+            return source.explain_silence()
+        return Fault(Cause.NO_FRAMES, Level.ERROR, "no frames from fusion_node; its diagnostics say why", name)
 
     def _silent(self, name: str) -> bool:
         age = self.monitor.age_s(name)

@@ -51,7 +51,7 @@ class Reporter:
             self._needs_all_clear = False
         for fault in faults:
             if (
-                fault.cause not in (Cause.STARTING, Cause.INACTIVE, Cause.REFUSED)
+                fault.cause not in (Cause.STARTING, Cause.PAUSED, Cause.INACTIVE, Cause.REFUSED)
                 and now - self._logged.get((fault.name, fault.level), -_LOG_PERIOD_S) >= _LOG_PERIOD_S
             ):
                 self._logged[fault.name, fault.level], self._needs_all_clear = now, True

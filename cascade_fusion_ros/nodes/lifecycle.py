@@ -11,7 +11,7 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
-from cascade_fusion_ros.base.errors import FusionError, one_line
+from cascade_fusion_ros.base.errors import DeviceLostError, FusionError, one_line
 from cascade_fusion_ros.base.parameters import NODES, Parameters
 from cascade_fusion_ros.nodes.parameters import Vehicle, declare, given_parameters
 
@@ -95,9 +95,10 @@ class ManagedNode(LifecycleNode):
     def _release(self) -> None:
         self.loaded = False
         self.unload()
-        gc.collect()
-        if torch := sys.modules.get("torch"):
-            torch.cuda.empty_cache()
+        if graphs := sys.modules.get("cascade_fusion_ros.inference.cuda_graph"):
+            graphs.release(gc.collect)  # in turn with another node's capture
+        else:
+            gc.collect()
 
     def _attempt(self, step: Callable[[], None], undo: Callable[[], None]) -> Any:
         """rclpy would swallow an exception without a word."""
@@ -107,7 +108,8 @@ class ManagedNode(LifecycleNode):
             self.refusal = error
             if self._managed:
                 self.get_logger().error(one_line(error) if isinstance(error, FusionError) else traceback.format_exc())
-            undo()
+            if not isinstance(error, DeviceLostError):  # freeing its memory would abort the process
+                undo()
             return TransitionCallbackReturn.FAILURE
         self.refusal = None
         return TransitionCallbackReturn.SUCCESS

@@ -44,7 +44,7 @@ class Watched(NamedTuple):
 
 def what_is_wrong(watched: Watched) -> list[Fault]:
     monitor, cameras = watched.monitor, watched.cameras
-    faults = [*watched.silences, *monitor.faults()]
+    faults = [*dict.fromkeys(watched.silences), *monitor.faults()]
     if len(watched.silences) < len(watched.inputs):
         faults += _stream_faults(watched)
     problems = {stage.problem for stage in (watched.fusion, watched.perception) if stage}
@@ -100,9 +100,10 @@ def _stream_faults(watched: Watched) -> Iterator[Fault]:
 
 
 def camera_faults(cameras: Cameras) -> list[Fault]:
-    """A failed camera upsets the stamps too, so the clocks are judged only while all work."""
+    """A failed or slow camera upsets the stamps too, so the clocks are judged only while all work."""
     faults = [fault for camera in cameras.names if (fault := _camera_fault(cameras, camera))]
-    return faults or list(_clock_faults(cameras))
+    upset = any(fault.cause != Cause.BLOCKED for fault in faults)
+    return faults if upset else [*faults, *_clock_faults(cameras)]
 
 
 def _camera_fault(cameras: Cameras, camera: Camera) -> Fault | None:

@@ -76,7 +76,7 @@ def test_frozen_cameras_are_named_even_in_a_buffer_that_the_caller_reuses(buffer
 def test_one_moving_pixel_is_no_freeze_and_nor_is_a_still_without_times():
     pipeline, (visible, thermal) = Pipeline(), street((640, 480))
     for tick in range(20):
-        visible[7, 7] = thermal[7, 7] = tick
+        visible[207, 7] = thermal[207, 7] = tick
         assert pipeline.process(visible, thermal, tick / 30).cameras == SOUND
     assert all(pipeline.process(visible, thermal).cameras == SOUND for _ in range(20))
 
