@@ -37,7 +37,7 @@ PRIVATE_TF = [("/tf", "replay/tf"), ("/tf_static", "replay/tf_static")]
 def start(given: dict[str, str], supervisor: Supervisor) -> list[Action]:
     for_nodes, namespace = given | FROM_THE_PLAYER, given["namespace"]
     if is_true(given, "rviz"):  # it keeps showing the last picture, until it is closed
-        viewer, ending = FUSION["rviz"](for_nodes, supervisor, on_exit=supervisor.stop), []
+        viewer, ending = FUSION["rviz"](for_nodes, supervisor, on_exit=supervisor.end_with), []
     else:
         viewer, ending = [], [OpaqueFunction(function=supervisor.stop)]
     # Our player publishes the cameras and TF alone. `ros2 bag play` would also send a vehicle's commands out again.

@@ -43,14 +43,18 @@ class Supervisor:
         """A process that must succeed, and what follows when it has."""
 
         def on_exit(event: Any, context: LaunchContext) -> list[Action]:
-            if self._stopped or context.is_shutdown:
-                return []
-            if event.returncode:
-                return self._fail(f"{executable} failed")
+            if event.returncode or self._stopped or context.is_shutdown:
+                return self.end_with(event, context)
             enter = OpaqueFunction(function=lambda context: context.launch_configurations.update(self._scope))
             return [GroupAction([enter, *then])]
 
         return self.process(executable, on_exit=on_exit, **options)
+
+    def end_with(self, event: Any, context: LaunchContext) -> list[Action]:
+        """The `on_exit` of a process without which the others have no use."""
+        if self._stopped or context.is_shutdown:
+            return []
+        return self._fail(f"{event.process_name} failed") if event.returncode else self.stop()
 
     def stop(self, *_: object) -> list[Action]:
         self._stopped = True
