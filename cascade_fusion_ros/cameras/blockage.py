@@ -15,7 +15,7 @@ from cascade_fusion_ros.cameras.frames import FROZEN, Camera
 
 MOSTLY_BLOCKED = "mostly blocked, or far out of focus"
 _PATIENCE_S = 2.0
-_MISSED_S = 0.5  # for how much of that time a region must have been due to change
+_MISSED_S = 0.5
 _STANDING_MPS, _DRIVING_MPS = 0.1, 3.0
 # Shares of a picture's detail that are new at each look. An open highway renews half, and so can smoke or a crowd.
 _STANDING, _MAYBE_DRIVING, _LIKELY_DRIVING, _SURELY_DRIVING = 0.27, 0.45, 0.6, 0.75
@@ -48,12 +48,16 @@ class Blockage(NamedTuple):
         """A copy of the same form. The blocked part is black or, in thermal, as warm as the rest mostly is."""
         if image.ndim == 3:
             return self._filled(image.copy(), 0)
-        middles = ((np.arange(count) + 0.5) * side / count for count, side in zip(GRID[::-1], image.shape, strict=True))
-        rest = np.sort(image[np.ix_(*(x.astype(int) for x in middles))][~self.regions])
+        middles = [(edges[:-1] + edges[1:]) // 2 for edges in self._edges(image)]
+        rest = np.sort(image[np.ix_(*middles)][~self.regions])
         return self._filled(image.copy(), rest[len(rest) // 2])
 
+    def _edges(self, image: Array) -> list[Array]:
+        """Of the regions' rows and columns, in its pixels."""
+        return [np.linspace(0, image.shape[axis], self.regions.shape[axis] + 1).astype(int) for axis in (0, 1)]
+
     def _filled(self, image: Array, value: Any) -> Array:
-        rows, columns = (np.linspace(0, image.shape[axis], GRID[1 - axis] + 1).astype(int) for axis in (0, 1))
+        rows, columns = self._edges(image)
         for row, column in np.argwhere(self.regions):
             image[rows[row] : rows[row + 1], columns[column] : columns[column + 1]] = value
         return image
@@ -69,17 +73,22 @@ class BlockageFinder:
     def _forget(self) -> None:
         self.blockage: Blockage | None = None
         self._still_s = np.zeros(GRID[::-1])  # for how long the scene has gone by since each region last changed
-        self._missed_s = np.zeros(GRID[::-1])
+        self._missed_s = np.zeros(GRID[::-1])  # for how much of that it was due to change
         self._stir = np.ones(GRID[::-1])  # the change over the last few looks, in units of the noise
+        self._detail = np.zeros(GRID[::-1])  # as it was when the scene last went by
         self._liveliest = 0.0
 
     def add(self, seen: Change, partner: Change | None, speed_mps: float | None, elapsed_s: float) -> None:
         """Take one look into account, with the other camera's at the same time."""
-        witness = partner if partner and _renewal(partner) > _MAYBE_DRIVING else None
+        witness = partner if partner and _has_detail(partner) else None
         # The count runs down again at a halt, so that bursts of smoke or traffic do not add up.
         halted = np.where(self._still_s < _PATIENCE_S, -elapsed_s / 2, 0)
-        step_s = np.where(self._should_change(seen, partner, speed_mps), elapsed_s, halted)
+        step_s = np.where(self._should_change(seen, witness, speed_mps), elapsed_s, halted)
         self._still_s = np.maximum(self._still_s + step_s, 0)
+        # Ice or mist may clear too slowly to show as a change.
+        appeared = seen.detailed & (seen.detail > 2 * (self._detail + seen.noise))
+        self._revive(appeared, appeared)
+        self._detail = np.where((step_s > 0) | (self._still_s == 0), seen.detail, self._detail)
         self._missed_s += elapsed_s * (witness.changed if witness else ~self._sky())
         self._stir += (np.minimum(seen.amount / seen.noise, 3) - self._stir) / 4
         self._liveliest += (float(np.sort(seen.amount, axis=None)[-3]) - self._liveliest) / 4
@@ -87,26 +96,30 @@ class BlockageFinder:
         self.blockage = self._failure(seen) or self._partial(seen)
 
     def revive(self, seen: Change) -> None:
-        """Give back at once each region that has changed, and all of them if that shows that nothing covers them."""
-        self._still_s[seen.changed] = 0
+        """Between two looks: give back at once what has changed."""
+        self._revive(seen.changed, seen.strongly_changed)
+
+    def _revive(self, changed: Array, strongly_changed: Array) -> None:
+        """A cover stays where it is. So a strong change well inside it, not in a caption, shows that there is none."""
+        self._still_s[changed] = 0
         self._missed_s = np.minimum(self._missed_s, self._still_s)
         if self.blockage is None:
             return
         inside = cv2.erode(self.blockage.regions.view(np.uint8), _PATCH).view(bool)
-        if (inside & seen.strongly_changed)[1:-1].any():
+        if (inside & strongly_changed)[1:-1].any():
             self._forget()
         else:
-            self.blockage = self.blockage._replace(regions=self.blockage.regions & ~seen.changed)
+            self.blockage = self.blockage._replace(regions=self.blockage.regions & ~changed)
 
-    def _should_change(self, seen: Change, partner: Change | None, speed_mps: float | None) -> Array | bool:
+    def _should_change(self, seen: Change, witness: Change | None, speed_mps: float | None) -> Array | bool:
         """A sharp region that stands still may be a standing vehicle's, so it takes more evidence than a bare one."""
         if speed_mps is not None and not _STANDING_MPS < speed_mps < _DRIVING_MPS:
             return speed_mps >= _DRIVING_MPS
         if not self._needs_light and _is_bare(seen):
             return True  # Darkness and smoke do not blank a thermal picture.
-        if not (partner and _has_detail(partner)):
+        if witness is None:
             return ~seen.detailed & (_renewal(seen) > _LIKELY_DRIVING)
-        theirs = _renewal(partner)
+        theirs = _renewal(witness)
         if theirs > _SURELY_DRIVING:
             return True
         return ~seen.detailed & (theirs > _MAYBE_DRIVING and (not _has_detail(seen) or _renewal(seen) > _MAYBE_DRIVING))

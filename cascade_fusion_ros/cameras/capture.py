@@ -20,6 +20,7 @@ from cascade_fusion_ros.cameras.health import Health
 from cascade_fusion_ros.cameras.intake import Intake, MakeMatcher
 from cascade_fusion_ros.cameras.matching import NearestMatcher
 from cascade_fusion_ros.cameras.preparing import checked, in_byte_order
+from cascade_fusion_ros.cameras.watch import Circumstances
 
 _NOMINAL_PERIOD_S = 1 / 30
 
@@ -63,7 +64,7 @@ class Cameras:
     """Serves one rig, whose cameras are the keys of `names`.
 
     Frames go to `intake` as they arrive, and its sets to `receive`, which may be on another thread. Arrays go to
-    `capture`. `pose` is the vehicle's, where odometry tells it.
+    `capture`. `pose` is the vehicle's, where odometry tells it, and `quarter_turns` put the images upright.
     """
 
     def __init__(
@@ -94,7 +95,7 @@ class Cameras:
 
     def capture(
         self, visible: Array | None, thermal: Array | None, time_s: float | None = None, pose: Array | None = None,
-        header: Header | None = None,
+        header: Header | None = None, quarter_turns: int = 0,
     ) -> Capture:  # fmt: skip
         """A camera that sent nothing is None. Without a time, a picture that is given again is not frozen."""
         taken_s, read = self._time(time_s), self._read_arrays(visible, thermal)
@@ -102,7 +103,8 @@ class Cameras:
         if time_s is not None:
             for camera, (image, _) in read.items():
                 self.health.add(camera, time_ns, time_ns, image)
-        return self._watched(read, self.health.sending(), taken_s, pose, header or Header(time_ns))
+        circumstances = Circumstances(taken_s, self._white, pose, quarter_turns)
+        return self._watched(read, self.health.sending(), circumstances, header or Header(time_ns))
 
     def still(self, visible: Array | None, thermal: Array | None, time_s: float | None = None) -> Capture:
         """For a caller that needs a picture: nothing is frozen, and with no sound camera the first is used as it is."""
@@ -111,7 +113,7 @@ class Cameras:
         used = [camera for camera in read if states[camera] == OK] or list(read)[:1]
         return self._captured(read, states, used, taken_s, Header(round(taken_s * SECOND)))
 
-    def receive(self, frames: FrameSet, pose: Array | None = None) -> Capture | None:
+    def receive(self, frames: FrameSet, pose: Array | None = None, quarter_turns: int = 0) -> Capture | None:
         """None if a frame is lost. The monitor says why."""
         read = {frame.camera: found for frame in frames.frames if (found := self._decode(frame))}
         # One bad frame loses its pair, until its camera counts as failed.
@@ -122,7 +124,8 @@ class Cameras:
         if frames.visible or self._frame_id is None or "visible" not in self.names:
             self._frame_id = frames.header.frame_id
         header = frames.header._replace(frame_id=self._frame_id)
-        capture = self._watched(read, frames.sending or self.health.sending(), frames.time_ns / SECOND, pose, header)
+        circumstances = Circumstances(frames.time_ns / SECOND, self._white, pose, quarter_turns)
+        capture = self._watched(read, frames.sending or self.health.sending(), circumstances, header)
         for camera in read:
             if camera in capture.failed:
                 self._monitor.skip(Cause.BLIND, camera)
@@ -163,12 +166,12 @@ class Cameras:
         return self.health.judge({x: read[x].image if x in read else None for x in self.names}, sending)
 
     def _watched(
-        self, read: Mapping[Camera, _Read], sending: States, time_s: float, pose: Array | None, header: Header
+        self, read: Mapping[Camera, _Read], sending: States, circumstances: Circumstances, header: Header
     ) -> Capture:
         """A frame of a stream: it is judged with those before it, and its blocked parts are left out."""
         sent = {camera: image for camera, (image, _) in read.items()}
-        states = self.health.watch(sent, self._judge(read, sending), self._white, time_s, pose)
-        capture = self._captured(read, states, self.health.usable(states), time_s, header)
+        states = self.health.watch(sent, self._judge(read, sending), circumstances)
+        capture = self._captured(read, states, self.health.usable(states), circumstances.time_s, header)
         images, blocked, notices = dict(capture.images), {}, dict(capture.notices)
         for camera, image in capture.images.items():
             if blockage := self.health.blockage(camera):

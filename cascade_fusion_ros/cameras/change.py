@@ -52,8 +52,8 @@ class Change(NamedTuple):
         return self.detail > np.maximum(_CLEAR * self.noise, self.blur)
 
 
-def layers(image: Array, white: int = 255) -> Layers:
-    """From BGR whose white is given, or from thermal at its own depth."""
+def layers(image: Array, white: int = 255, quarter_turns: int = 0) -> Layers:
+    """From BGR whose white is given, or from thermal at its own depth. The turns put the sky at the top."""
     height, width = image.shape[:2]
     scale = min(1, _LONG_SIDE / max(height, width))
     size = max(8, int(width * scale) // 8 * 8), max(8, int(height * scale) // 8 * 8)
@@ -61,7 +61,7 @@ def layers(image: Array, white: int = 255) -> Layers:
     if image.dtype not in (np.uint8, np.uint16):
         usable = np.nan_to_num(image.astype(np.float32).clip(-_HUGE, _HUGE), copy=False)
     small = cv2.resize(usable, size)
-    small = (small[..., 1] if small.ndim == 3 else small).astype(np.float32)
+    small = np.rot90(small[..., 1] if small.ndim == 3 else small, quarter_turns).astype(np.float32, order="C")
     medium = _halved(_halved(small))
     grain, detail, coarse = (cv2.sepFilter2D(x, -1, _CURVATURE, _CURVATURE) for x in (small, medium, _halved(medium)))
     brightness = _by_region(medium)

@@ -18,7 +18,7 @@ from cascade_fusion_ros.cameras.blindness import blindness
 from cascade_fusion_ros.cameras.blockage import Blockage
 from cascade_fusion_ros.cameras.frames import CAMERAS, FROZEN, OK, SECOND, SILENT, UNREADABLE, Camera, States, other
 from cascade_fusion_ros.cameras.matching import Period
-from cascade_fusion_ros.cameras.watch import Watch
+from cascade_fusion_ros.cameras.watch import Circumstances, Watch
 
 _PERIODS = 2.2  # one lost frame is not a failure, and an 8.7 Hz core is still missed within 0.3 s
 _FASTEST_PLAYBACK = 5
@@ -126,11 +126,9 @@ class Health:
                 states[camera] = record.shows = blindness(image) or OK
         return states
 
-    def watch(
-        self, images: Mapping[Camera, Array], judged: States, white: int, time_s: float, pose: Array | None
-    ) -> States:
+    def watch(self, images: Mapping[Camera, Array], judged: States, circumstances: Circumstances) -> States:
         """The verdict of `judge`, with what shows only over time."""
-        self._watch.add(images, white, time_s, pose)
+        self._watch.add(images, circumstances)
         return self._with_blockages(judged)
 
     def blockage(self, camera: Camera) -> Blockage | None:

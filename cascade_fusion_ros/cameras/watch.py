@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,22 +15,34 @@ _LOOK_S = 0.25
 _LONGEST_STEP_S = 0.5  # so that a seek or a gap counts for little
 
 
+class Circumstances(NamedTuple):
+    """Of one frame."""
+
+    time_s: float
+    white: int = 255  # in the visible image
+    pose: Array | None = None  # the vehicle's
+    quarter_turns: int = 0  # of `np.rot90`, which put the images upright
+
+
 class Watch:
     def __init__(self) -> None:
         self._finders = {camera: BlockageFinder(camera) for camera in CAMERAS}
         self._before: dict[Camera, Layers] = {}
         self._looked_s = -math.inf
         self._place: Array | None = None
+        self._turns = 0
 
     def blockage(self, camera: Camera) -> Blockage | None:
-        return self._finders[camera].blockage
+        upright = self._finders[camera].blockage
+        return upright and upright._replace(regions=np.rot90(upright.regions, -self._turns))
 
-    def add(self, images: Mapping[Camera, Array], white: int, time_s: float, pose: Array | None) -> None:
-        """`white` is the visible image's, and `pose` the vehicle's."""
+    def add(self, images: Mapping[Camera, Array], circumstances: Circumstances) -> None:
+        time_s, white, pose, self._turns = circumstances
         elapsed_s = abs(time_s - self._looked_s)
         due = elapsed_s >= _LOOK_S
         # While anything is left out, every frame is looked at, so that nobody is hidden who comes into view there.
-        now = {camera: layers(image, white) for camera, image in images.items() if due or self.blockage(camera)}
+        wanted = [camera for camera in images if due or self._finders[camera].blockage]
+        now = {camera: layers(images[camera], white, self._turns) for camera in wanted}
         changes = {camera: change(picture, self._before.get(camera)) for camera, picture in now.items()}
         if not due:
             for camera, seen in changes.items():

@@ -180,6 +180,36 @@ def test_a_lone_camera_has_the_rest_of_its_picture_and_odometry():
         assert drive(rig("thermal"), stale, speed=speed)[-1].failed == failed
 
 
+def test_a_lens_that_clears_slowly_while_the_vehicle_stands_recovers():
+    cameras, yard = rig("thermal"), film("drives/junction/thermal")[0]
+    assert drive(cameras, {"thermal": (noisy(110 + 20 * UNEVEN) for _ in range(11))}, speed=10)[-1].failed
+    thaw = (noisy((110 + 20 * UNEVEN) * (1 - clear) + yard * clear) for clear in np.linspace(0, 0.5, 60))
+    assert not alarms(drive(cameras, {"thermal": thaw}, start=11, speed=0)[-9:])
+
+
+def test_a_bus_that_both_cameras_see_alongside_is_no_cover():
+    def beside(images):
+        return (noisy(np.hstack([images[-1][:, :130], image[:, 130:]])) for image in images[:-1])
+
+    assert not alarms(drive(rig(*CAMERAS), {name: beside(images) for name, images in street("D").items()}, speed=10))
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_camera_on_its_side_has_its_sky_there(turns):
+    def last(spoil):
+        cameras, captures = rig("thermal"), []
+        for index, image in enumerate(film("drives/roadworks/thermal")[:14]):
+            captures.append(
+                cameras.capture(None, np.rot90(spoil(image), -turns), index * PERIOD_S, quarter_turns=turns)
+            )
+        return captures[-1]
+
+    assert not last(covered(np.s_[:100])).blocked
+    upright = np.rot90(last(covered(np.s_[:, :160])).blocked["thermal"], turns)
+    assert upright[:, :120].all()
+    assert upright[:, 180:].mean() < 0.2
+
+
 def with_bonnet(image):
     return noisy(np.vstack([image[:180], street("D")["visible"][0][60:120]]))
 
