@@ -20,11 +20,12 @@ _FIRST_RATE = np.array([1.2, 0.3, 0.3, 0.5])  # per second
 _WANDER = np.array([0.3, 0.1, 0.05, 0.1])  # of the rate, in a second
 # The same in lengths of the image.
 _PIXEL = 0.001
-_SHIFT_ERROR, _UNKNOWN_SHIFT = 0.005, 0.04  # in a second
+_SHIFT_ERROR, _PITCHING, _UNKNOWN_SHIFT = 0.005, 0.02, 0.04  # in a second
 
 _LOOMING = 0.6  # per second: driving spreads the picture out from its middle, and speeds up what already moves
 _UNCLEAR = 3.0  # a box with a low score is often a part of someone, or two people
-_VAGUE = 0.5  # of a box's length: a prediction whose centre is less sure than this is of no use
+_OUTSIDE = 0.15  # of a box, beyond the picture's edge
+_VAGUE = 0.15  # of a box's length: a prediction that may have strayed by more is of no use
 
 
 class Picture(NamedTuple):
@@ -41,6 +42,7 @@ class Drift(NamedTuple):
 
     shift: Array  # of their centres
     zoom: Array
+    with_pitching: bool = True  # most odometry knows nothing of it
 
 
 def _lengths(values: Array) -> Array:
@@ -66,6 +68,12 @@ def resize(boxes: Array, before: Size, size: Size) -> None:
         boxes[name] *= factor**2
 
 
+def _drift_error(drift: Drift | None, picture: Picture) -> Array | float:
+    if drift is None:
+        return _UNKNOWN_SHIFT
+    return _SHIFT_ERROR if drift.with_pitching else picture.turned(np.array([_SHIFT_ERROR, _PITCHING, 0, 0]))[:2]
+
+
 def predict(boxes: Array, seconds: float, drift: Drift | None, picture: Picture) -> None:
     """One long step equals many short ones."""
     value, rate, variance = boxes["value"], boxes["rate"], boxes["variance"]
@@ -78,7 +86,7 @@ def predict(boxes: Array, seconds: float, drift: Drift | None, picture: Picture)
     if drift is not None:
         value[:, :2] += drift.shift
         value[:, 2:] *= drift.zoom
-    variance[:, :2] += seconds * (max(picture.size) * (_UNKNOWN_SHIFT if drift is None else _SHIFT_ERROR)) ** 2
+    variance[:, :2] += seconds * (max(picture.size) * _drift_error(drift, picture)) ** 2
     np.maximum(value[:, 2:], 1, out=value[:, 2:])
 
 
@@ -96,5 +104,10 @@ def correct(boxes: Array, values: Array, clarities: Array, picture: Picture) -> 
     variance *= kept
 
 
-def is_vague(boxes: Array) -> Array:
-    return boxes["variance"][:, :2].max(1) > (_VAGUE * _lengths(boxes["value"])[:, 0]) ** 2
+def is_leaving(boxes: Array, picture: Picture) -> Array:
+    centres, extents = boxes["value"][:, :2], boxes["value"][:, 2:]
+    return (np.minimum(centres, picture.size - centres) < (0.5 - _OUTSIDE) * extents).any(1)
+
+
+def is_vague(boxes: Array, unseen_s: Array) -> Array:
+    return np.sqrt(boxes["rate_variance"][:, :2].max(1)) * unseen_s > _VAGUE * _lengths(boxes["value"])[:, 0]

@@ -11,8 +11,8 @@ from cascade_fusion_ros.base.images import Array, read_image, to_grey
 
 _CELLS = 512  # along each side
 _OWN_SHARE = 0.6  # of a box: with more in the mask it is a reflection, or a part of the vehicle
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)"
-_ONLY_NUMBERS = re.compile(r"[-+\d.,;\s()\[\]]+")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_ONLY_NUMBERS = re.compile(r"[-+\de.,;\s()\[\]]+")
 
 
 def _polygon(text: str) -> Array:

@@ -57,7 +57,9 @@ class Metres:
         now = before @ self._camera_step[:3, :3].T + self._camera_step[:3, 3]
         moves = camera.project(now) - pixels
         zoom = np.clip(before[:-1, 2:] / np.maximum(now[:-1, 2:], 1e-3), 0.5, 2)
-        return Drift(moves[:-1] if shift is None else moves[:-1] + shift - moves[-1], zoom)
+        if shift is None:
+            return Drift(moves[:-1], zoom, with_pitching=False)
+        return Drift(moves[:-1] + shift - moves[-1], zoom)
 
     def start(self, bodies: Array, people: list[bool]) -> None:
         motion.start(bodies["motion"], self._step)

@@ -39,6 +39,10 @@ _OUT_OF_SHAPE = 2.0
 _PITCHING_S, _MEMORY_S = 0.25, 1.2
 _STRIDE_S, _STRIDE = 0.4, 0.25  # a walker's width swings by this share in this time
 _WIDER = 0.05  # than its own average over a stride: such a box may have lost a part of its height
+_WAS_CUT = 0.08  # a low box that lacked this much of its height stays in doubt
+# A body has depth, so from near by it looks wider for its height. That takes this share of a widening, up to a limit.
+_BULK, _BULK_MOST = 0.4, 1.15
+_LEAST_DEPTH = 0.3  # a lower camera sees the feet too flatly for them to tell a range
 _TALLER_S = 0.3  # a box that stays too tall for this long shows that the earlier ones held only a part
 
 _USUAL_ASPECT, _USUAL_S = 0.38, 10.0  # detectors differ, so it is learnt from about this much time of seeing people
@@ -81,7 +85,8 @@ def measure(
     outlines: Array, seen: Angles, clarities: Array, expected: Heights, habits: Habits, seconds: float
 ) -> Heights:
     """Judge the boxes, and update the outlines. A track that was missed has a clarity of 0."""
-    sighted, low = clarities > 0, habits.may_be_cut(seen)
+    sighted = clarities > 0
+    low = habits.may_be_cut(seen) | ((outlines["mended"] > _WAS_CUT) & (seen.foot_row > _BONNET_ROW))
     seen = seen._replace(feet_cut=seen.feet_cut | _feet_are_below_the_picture(outlines, seen, expected))
     cut = seen.feet_cut | seen.head_cut
     revealed = (outlines["taller_s"] > _TALLER_S) | (outlines["guessed"] & ~(cut | low))
@@ -102,7 +107,7 @@ def measure(
     height, variance = seen.height, noise * np.where(low & shorter, _DOUBTED**2, 1)
     if (sighted & ~whole).any():
         mended, mended_variance = _mend(outlines, seen, by_width, predicted)
-        least = np.where(hidden, seen.height, np.minimum(seen.height, predicted))
+        least = np.where(hidden, _least_height(outlines, seen), np.minimum(seen.height, predicted))
         height = np.where(whole, height, np.maximum(mended, least))
         variance = np.where(whole, variance, noise + mended_variance)
 
@@ -131,9 +136,14 @@ def _start(outlines: Array, seen: Angles, chosen: Array, usual_aspect: float) ->
         outlines[name][chosen] = 0
 
 
+def _least_height(outlines: Array, seen: Angles) -> Array:
+    """They are as tall as the part that shows, and feet that are cut off are nearer than the ground at the cut."""
+    telling = seen.feet_cut & (outlines["weight"] > 0) & (outlines["depth"] > _LEAST_DEPTH)
+    return np.maximum(seen.height, telling * seen.drop / np.maximum(outlines["depth"], _LEAST_DEPTH))
+
+
 def _mend(outlines: Array, seen: Angles, by_width: Array, predicted: Array) -> tuple[Array, Array]:
     """The height that the width and the sound end tell, and its relative variance."""
-    # A body has depth, so from near by it looks wider for its height. A little of the widening is put down to that.
     by_width = by_width / np.clip((by_width / seen.height) ** _BULK, 1, _BULK_MOST)
     depth, rise = outlines["depth"], seen.height - seen.drop
     feet_moved = np.abs(seen.drop - depth * predicted) > np.abs(rise - (1 - depth) * predicted)
@@ -143,9 +153,6 @@ def _mend(outlines: Array, seen: Angles, by_width: Array, predicted: Array) -> t
     end_weight = has_end / (_DEPTH_ERROR**2 + (PITCHING / predicted) ** 2)
     weight = _WIDTH_JITTER**-2 + end_weight * share**2
     return (by_width * _WIDTH_JITTER**-2 + end_weight * share * end) / weight, 1 / weight
-
-
-_BULK, _BULK_MOST = 0.4, 1.15
 
 
 def _average_aspect(outlines: Array, seen: Angles, seconds: Array) -> None:

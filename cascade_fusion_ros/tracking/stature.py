@@ -14,7 +14,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.tracking import motion
 from cascade_fusion_ros.tracking.motion import SCALE
 
-ADULT_M = 1.73  # with shoes, as a box holds them
+ADULT_M = 1.74  # with shoes, as a box holds them
 
 
 class _Kind(NamedTuple):
@@ -51,6 +51,7 @@ _TILT_ODDS = sum(
 _KERB_M, _UNEVEN, _CAMBER = 0.06, math.radians(0.25), 0.015
 _APART = 0.25  # the odds that someone's ground has a tilt of its own: they are on a stair, or before the hill
 
+_TALL_M = 1.85  # nobody is taken for taller, since that would put them farther away
 _CAUTION = 2.5  # where two kinds explain someone, the nearer is favoured by this power of the ratio of their ranges
 _DECISION = 2.0  # the odds are raised to this power, since a range between two explanations fits neither
 
@@ -78,7 +79,8 @@ def estimate(outlines: Array, motions: Array, usual_aspect: float, camera_m: flo
         guesses = _by_feet(guesses, outlines, motions, camera_m)
         odds, tilt_rad = _share_tilt(guesses.odds)
         guesses = guesses._replace(odds=odds)
-    return Scales(*_decide(guesses), tilt_rad)
+    value, *variances = _decide(guesses)
+    return Scales(np.maximum(value, outlines["person"] / _TALL_M), *variances, tilt_rad)
 
 
 def _by_shape(outlines: Array, usual_aspect: float) -> _Guesses:

@@ -12,6 +12,7 @@ from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.rig.view import View
 from cascade_fusion_ros.tracking import association, box_filter, evidence
+from cascade_fusion_ros.tracking.angles import detector_pixel
 from cascade_fusion_ros.tracking.association import Sightings
 from cascade_fusion_ros.tracking.box_filter import Picture
 from cascade_fusion_ros.tracking.camera_motion import CameraMotion
@@ -134,18 +135,21 @@ class TrackKeeper:
             box_filter.predict(boxes, seconds, self._metres.drift(bodies, boxes["value"][:, :2], shift), self._picture)
 
     def _associate(self, sightings: Sightings) -> Array:
-        """Give each track its sighting. Returns each sighting's support for a track: a second box has none."""
+        """Give each track its sighting. Returns each sighting's support for a track: a second box counts as a miss."""
         tracks = self._tracks
         probabilities = evidence.probability(tracks["evidence"])
         found = association.match(tracks["box"], tracks["kind"], probabilities, sightings, self._picture)
         tracks["sighting"], believed = found, np.zeros(len(sightings.scores), bool)
         believed[found[(found >= 0) & (probabilities >= _BELIEVED)]] = True
-        return np.where(association.second_boxes(sightings, believed), 0, sightings.clarities)
+        pixels = sightings.values[:, 2:].max(1) / detector_pixel(self._picture.size)
+        return evidence.support(np.where(association.second_boxes(sightings, believed), 0, sightings.clarities), pixels)
 
     def _correct(self, sightings: Sightings, support: Array, seconds: float) -> None:
         tracks, found = self._tracks, self._tracks["sighting"]
         box_filter.correct(tracks["box"], *self._sighted(sightings), self._picture)
-        tracks["evidence"] = evidence.after(tracks["evidence"], _of_each_track(support, found), seconds)
+        tracks["evidence"] = evidence.after(
+            tracks["evidence"], _of_each_track(support, found, evidence.MISSED), seconds
+        )
         tracks["proven"] |= evidence.probability(tracks["evidence"]) >= _BELIEVED
         np.copyto(tracks["score"], _of_each_track(sightings.scores, found), where=found >= 0)
         tracks["seen_s"][found >= 0] = self._time_s
@@ -185,7 +189,8 @@ class TrackKeeper:
 
     def _confirmed(self) -> list[Track]:
         tracks, settings, names = self._tracks, self._settings, list(self._kinds)
-        useful = (tracks["sighting"] >= 0) | (tracks["proven"] & ~box_filter.is_vague(tracks["box"]))
+        vague = box_filter.is_vague(tracks["box"], self._time_s - tracks["seen_s"])
+        useful = (tracks["sighting"] >= 0) | (tracks["proven"] & ~vague)
         tracks = tracks.compress(useful & (evidence.probability(tracks["evidence"]) >= settings.track_probability))
         unseen_s = self._time_s - tracks["seen_s"]
         places = self._metres.locate(tracks["body"], unseen_s, settings.vehicle_width_m)
@@ -199,9 +204,12 @@ class TrackKeeper:
             strict=True,
         )
         probabilities = evidence.probability(tracks["evidence"]).tolist()
-        return [Track._make((*row, *places.get(i, _NOWHERE), probabilities[i])) for i, row in enumerate(rows)]
+        confirmed = [Track._make((*row, *places.get(i, _NOWHERE), probabilities[i])) for i, row in enumerate(rows)]
+        # Whoever has left the picture is gone, unless they are in the vehicle's way.
+        left = ((tracks["sighting"] < 0) & box_filter.is_leaving(tracks["box"], self._picture)).tolist()
+        return [x for x, gone in zip(confirmed, left, strict=True) if not gone or x.time_to_collision_s < math.inf]
 
 
-def _of_each_track(values: Array, found: Array) -> Array:
-    """The value of each track's sighting, or 0."""
-    return np.append(values, 0)[found]
+def _of_each_track(values: Array, found: Array, otherwise: float = 0.0) -> Array:
+    """The value of each track's sighting, if it has one."""
+    return np.append(values, otherwise)[found]

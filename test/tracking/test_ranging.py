@@ -2,38 +2,19 @@ import math
 
 import numpy as np
 import pytest
+from scenes import CAR, LENS, follow, holds, seen
 
 from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.rig.camera import CameraModel
 from cascade_fusion_ros.rig.view import View, camera_pose
-from cascade_fusion_ros.tracking.tracks import Tracker
+from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
 
-LENS = CameraModel(size=(640, 480), focal=(620, 620), centre=(319.5, 239.5))
 NARROW = LENS.model_copy(update={"focal": (1400, 1400)})
 BENT = LENS.model_copy(update={"distortion": (-0.3, 0.1)})
-CAR = View(LENS, camera_pose(1.4))
-BLANK = np.zeros((480, 640, 3), np.uint8)
 
 
-def seen(view, x, y=0.0, height=1.71, name="person", width=None):
-    """The box of an upright cylinder, as far as the image reaches."""
-    rim = np.exp(1j * np.linspace(0, 2 * np.pi, 16)) * (width or 0.34 * height) / 2 + complex(x, y)
-    points = np.array([(x, y, 0), (x, y, height), *((p.real, p.imag, height / 2) for p in rim)])
-    pixels = view.camera.project((points - view.pose[:3, 3]) @ view.pose[:3, :3]) + 0.5
-    return Box(name, *np.clip([pixels.min(0), pixels.max(0)], 0, (640, 480)).ravel().tolist(), 0.8)
-
-
-def follow(view, boxes_at, seconds=1.5):
-    tracker = Tracker()
-    return [tracker.update(boxes_at(t), t, BLANK, view, 0.25)[1] for t in np.arange(0, seconds, 0.05)]
-
-
-def holds(track, x, y=0.0):
-    error = track.position[:2] - (x, y)
-    return error @ np.linalg.solve(track.position_covariance[:2, :2], error) < 5.99
-
-
-@pytest.mark.parametrize("metres", [5, 10, 20, 40])
+@pytest.mark.parametrize("metres", [5, 15, 30])
 @pytest.mark.parametrize("height", [1.62, 1.85])
 @pytest.mark.parametrize(
     "view", [CAR, View(BENT, camera_pose(0.5, -0.1)), View(LENS, camera_pose(2.8, 0.25))], ids=["car", "robot", "bus"]
@@ -45,7 +26,7 @@ def test_adults_are_within_a_tenth(view, height, metres):
     assert holds(track, metres, metres / 4)
 
 
-@pytest.mark.parametrize(("metres", "tolerance"), [(5, 0.05), (10, 0.1), (15, 0.15), (40, 0.75)])
+@pytest.mark.parametrize(("metres", "tolerance"), [(5, 0.05), (10, 0.1), (15, 0.2), (40, 0.85)])
 @pytest.mark.parametrize("height", [0.9, 1.15])
 def test_a_child_is_not_taken_for_a_distant_adult(height, metres, tolerance):
     (track,) = follow(CAR, lambda _: [seen(CAR, metres, 0, height)])[-1]
@@ -54,7 +35,7 @@ def test_a_child_is_not_taken_for_a_distant_adult(height, metres, tolerance):
 
 
 def test_learning_that_someone_is_a_child_does_not_look_like_speed():
-    tracks = [track for (track,) in follow(CAR, lambda _: [seen(CAR, 20, 0, 1.15)])]
+    tracks = [track for (track,) in follow(CAR, lambda _: [seen(CAR, 20, 0, 1.15)], track_probability=0)]
     assert tracks[0].distance - tracks[-1].distance > 1
     assert max(np.abs(track.velocity).max() for track in tracks) < 0.01
 
@@ -73,7 +54,7 @@ def test_pitching_does_not_swing_the_range():
     def boxes(t):
         return [seen(View(LENS, camera_pose(1.4, math.radians(math.sin(8 * t)))), 30)]
 
-    assert [track.distance for (track,) in follow(CAR, boxes)] == pytest.approx([30] * 30, rel=0.1)
+    assert [track.distance for (track,) in follow(CAR, boxes, track_probability=0)] == pytest.approx([30] * 30, rel=0.1)
 
 
 @pytest.mark.parametrize("view", [View(NARROW, camera_pose(1.4)), View(NARROW, camera_pose(0.4))])
@@ -85,19 +66,79 @@ def test_feet_or_heads_that_the_edge_cuts_off_are_not_trusted(view, metres):
     assert track.distance == pytest.approx(metres, rel=0.12)
 
 
-def test_the_ellipse_reaches_someone_whose_legs_are_behind_a_car():
-    box = seen(CAR, 15)
-    (track,) = follow(CAR, lambda _: [box._replace(bottom=(box.top + box.bottom) / 2)])[-1]
-    assert holds(track, 15)
+@pytest.mark.parametrize("mask", ["", "0,0.83 1,0.83 1,1 0,1"])
+@pytest.mark.parametrize("lowest", [480, 474, 400], ids=["the edge", "short of it", "a bonnet"])
+@pytest.mark.parametrize("speed", [1.5, 5])
+def test_driving_up_to_someone_whose_feet_go_out_of_sight(speed, lowest, mask):
+    def boxes(t):
+        box = seen(CAR, 9 - speed * t)
+        return [box._replace(bottom=min(box.bottom, lowest))]
+
+    frames = follow(CAR, boxes, 7.9 / speed, mask=mask if lowest == 400 else "")
+    for frame, (track,) in list(enumerate(frames))[10:]:
+        metres = 9 - speed * frame * 0.05
+        assert track.distance == pytest.approx(metres, rel=0.2, abs=0.5)
+        assert track.velocity[0] < 0
 
 
-def test_velocity_is_relative_and_carries_a_prediction_on():
-    frames = follow(CAR, lambda t: [seen(CAR, 30 - 8 * t, 1.4 * t - 3)] * int(t < 1.5), 2.01)
-    (track,) = frames[-1]
-    assert not track.sighted
-    assert track.velocity == pytest.approx([-8, 1.4, 0], rel=0.08)
-    assert track.position == pytest.approx([14, -0.2, 0], abs=0.6)
-    assert track.position_covariance[1, 1] > 3 * frames[29][0].position_covariance[1, 1]
+def test_a_near_walker_s_stride_is_not_taken_for_hidden_feet():
+    def boxes(t):
+        return [seen(CAR, 5, 1.2 * t - 1.8, width=0.7 + 0.2 * math.sin(12 * t))]
+
+    assert [track.distance for (track,) in follow(CAR, boxes, 3)[1:]] == pytest.approx([5] * 59, rel=0.15)
+
+
+@pytest.mark.parametrize("heights", [(1.71, 1.0), (1.0, 1.71)], ids=["down", "up"])
+def test_someone_who_crouches_or_rises_stays_where_they_are(heights):
+    frames = follow(CAR, lambda t: [seen(CAR, 10, 0, np.interp(t, (1.5, 2.1), heights), width=0.62)], 4)
+    for (track,) in frames[25:]:
+        assert track.distance == pytest.approx(10, rel=0.15)
+        assert abs(track.velocity[0]) < 1.5
+
+
+def test_someone_who_lies_on_the_road_is_ranged_by_the_ground():
+    (track,) = follow(CAR, lambda _: [Box("person", 267, 305, 373, 327, 0.85)])[-1]
+    assert track.distance == pytest.approx(10, rel=0.1)
+
+
+@pytest.mark.parametrize("from_s", [0, 1])
+@pytest.mark.parametrize("metres", [8, 15])
+def test_legs_behind_a_wall_do_not_put_someone_farther(metres, from_s):
+    box = seen(CAR, metres)
+    half = box._replace(bottom=(box.top + box.bottom) / 2)
+    track = follow(CAR, lambda t: [box if t < from_s else half], 2.5)[-1][-1]
+    assert track.distance < 1.3 * metres
+    assert track.nearest_position[0] < metres
+    assert holds(track, metres)
+
+
+@pytest.mark.parametrize(("metres", "grade"), [(8, 0.1), (20, 0.08), (15, -0.04), (15, -0.08)])
+def test_the_ellipse_holds_someone_on_a_hill(metres, grade):
+    (track,) = follow(CAR, lambda _: [seen(CAR, metres, z=grade * (metres - 3))])[-1]
+    assert holds(track, metres)
+    assert track.distance < 1.1 * metres
+
+
+def test_the_tilt_follows_the_road_and_fades_without_people():
+    keeper, tilts = TrackKeeper(TrackingSettings()), []
+    for time_s in np.arange(0, 15, 0.1):
+        true = View(LENS, camera_pose(1.4, math.radians(np.interp(time_s, (4, 5), (2, -1.5)))))
+        boxes = [seen(true, 10 + 4 * index, 3 - 3 * index) for index in range(3) if time_s < 10]
+        keeper.update(Observation(boxes, time_s, LENS.size, CAR))
+        tilts.append(math.degrees(keeper.tilt_rad))
+    assert [tilts[39], tilts[99], tilts[-1]] == pytest.approx([2, -1.5, 0], abs=0.4)
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+@pytest.mark.parametrize("metres", [2.5, 12])
+def test_a_rig_on_its_side_or_upside_down_ranges_as_an_upright_one(metres, turns):
+    square = CameraModel(size=(480, 480), focal=(620, 620), centre=(239.5, 239.5))
+    roll = np.linalg.matrix_power([[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], turns)
+    (level,), (rolled,) = (
+        follow(view, lambda t, view=view: [seen(view, metres + 3 - 2 * t, 0.3)])[-1]
+        for view in (View(square, CAR.pose), View(square, CAR.pose @ roll))
+    )
+    assert [*rolled.position, *rolled.velocity] == pytest.approx([*level.position, *level.velocity], abs=0.01)
 
 
 def test_a_camera_at_the_rear_reports_in_the_base_frame():

@@ -1,37 +1,69 @@
+"""The tracker behind the real detector."""
+
+import math
+from itertools import islice
+
+import cv2
 import numpy as np
 import pytest
-from track_scoring import detected, follow, jittered, pairs, score, truth
 
-from cascade_fusion_ros.recordings.synthetic import drive_view, night_drive, people_in
+from cascade_fusion_ros import Pipeline
+from cascade_fusion_ros.evaluation.runs import overlaps
+from cascade_fusion_ros.recordings.synthetic import FPS, drive_view, night_drive, people_in, pose_at
+from cascade_fusion_ros.rig.registration import Calibration
 
-
-@pytest.fixture(scope="module")
-def results():
-    return follow(jittered(0))
-
-
-def test_identities_ranges_and_ellipses_on_jittered_true_boxes(results):
-    figures = score(results)
-    assert figures["idf1"] >= 0.85
-    assert figures["adults_within_10"] >= 0.95
-    assert figures["within_10"] >= 0.8
-    assert figures["worst_error"] < 0.7
-    assert min(figures["in_ellipse"], figures["velocity_in_ellipse"]) >= 0.9
-    assert figures["velocity_error"] < 1.3
+from support import shared
 
 
-def test_the_detector_s_people_are_tracked_at_four_frames_a_second(weights):
-    figures = score(follow(detected(weights, every=6)))
-    assert min(figures["idf1"], figures["recall"]) >= 0.85
-    assert figures["median_error"] < 0.07
-    assert figures["in_ellipse"] >= 0.9
+def frames(name, start, stop, step):
+    video = cv2.VideoCapture(str(shared(f"data/{name}.mp4")))
+    return islice(((number / 30, video.read()[1]) for number in range(stop)), start, None, step)
 
 
-def test_whoever_steps_out_from_behind_the_van_is_tracked_within_three_frames(results):
-    shown = next(
-        f for f, people in enumerate(truth()) for p in people if p.box.id == 9 and p.shown >= 0.5 and p.distance < 40
+@pytest.mark.parametrize(("drive", "start"), [("roadworks", 195), ("highway", 0)])
+def test_an_empty_road_has_no_phantoms(weights, drive, start):
+    pipeline = Pipeline(weights, device="cpu", cameras="thermal")
+    for time_s, image in frames(f"drives/{drive}/thermal", start, start + 60, 3):
+        assert pipeline.process(None, image[..., 1].copy(), time_s).tracks == []
+
+
+def test_the_four_near_people_keep_their_ids_behind_real_smoke(weights):
+    pipeline, ids = Pipeline(weights, device="cpu"), []
+    videos = (frames(f"video/smoke-mp4/{name}", 60, 240, 5) for name in ("visible", "thermal"))
+    for (time_s, visible), (_, thermal) in zip(*videos, strict=True):
+        tracks = pipeline.process(visible, thermal[..., 1].copy(), time_s).tracks
+        ids += [track.id for track in tracks if track.bottom - track.top > 90]
+    assert len(ids) > 60
+    assert len(set(ids)) == 4
+
+
+def on_the_synthetic_drive(weights, numbers):
+    """For each frame, each track with the person it lies on."""
+    view = drive_view()
+    lens = view.camera.model_dump()
+    poses = {"thermal_from_visible": np.eye(4).tolist(), "base_from_visible": view.pose.tolist()}
+    pipeline = Pipeline(
+        weights, device="cpu", calibration=Calibration.build({"visible": lens, "thermal": lens} | poses)
     )
-    assert next(frame for frame, person, _ in pairs(results)[1] if person.box.id == 9) - shown <= 3
+    for frame in numbers:
+        tracks = pipeline.process(*next(night_drive(1, start=frame)), frame / FPS, pose_at(frame)).tracks
+        people = people_in(frame)
+        shared_areas = overlaps([track.box for track in tracks], [person.box for person in people])
+        assert all(row.max() > 0.1 for track, row in zip(tracks, shared_areas, strict=True) if track.sighted)
+        yield [(track, people[row.argmax()]) for track, row in zip(tracks, shared_areas, strict=True)]
+
+
+def test_whoever_steps_into_the_lane_soon_has_a_time_to_collision(weights):
+    *_, pairs = on_the_synthetic_drive(weights, range(293, 301))  # half of them shows in frame 295
+    ((track, person),) = [(track, person) for track, person in pairs if track.time_to_collision_s < math.inf]
+    assert person.box.id == 9
+    assert track.time_to_collision_s == pytest.approx(person.position[0] / 10, rel=0.2)
+
+
+def test_nobody_on_the_pavement_turns_red_in_the_swerve(weights):
+    tracks = [track for pairs in on_the_synthetic_drive(weights, range(120, 165, 3)) for track, _ in pairs]
+    assert len(tracks) > 10
+    assert min(track.time_to_collision_s for track in tracks) > 2.5
 
 
 @pytest.mark.parametrize(("frame", "size"), [(30, (640, 480)), (125, (960, 540)), (310, (640, 480))])
