@@ -137,10 +137,13 @@ def side_by_side(views: Mapping[str, Array | None], size: Size) -> Array:
     row = np.zeros((height, width * len(views), 3), np.uint8)
     for index, (caption, view) in enumerate(views.items()):
         panel = row[:, index * width : (index + 1) * width]
-        if view is not None:
+        pen = Pen(panel)
+        if view is None:
+            pen.notice("NO SIGNAL", _WHITE)
+        else:
             scale = min(np.divide(size, size_of(view)))
             w, h = (max(1, round(side * scale)) for side in size_of(view))
             left, top = (width - w) // 2, (height - h) // 2
             panel[top : top + h, left : left + w] = to_bgr(resize(to_uint8(view), (w, h)))
-        Pen(panel).write(caption if view is not None else f"{caption}: NO SIGNAL", 0, 0, _WHITE)
+        pen.write(caption, 0, 0, _WHITE)
     return row

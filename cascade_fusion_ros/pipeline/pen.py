@@ -69,6 +69,12 @@ class Pen:
         scale = _LETTER_SIZE * size * self._scale
         cv2.putText(self.canvas, text, origin, _FONT, scale, colour, self.thickness, cv2.LINE_AA)
 
+    def notice(self, text: str, colour: Colour) -> None:
+        """Across the middle, as large as fits."""
+        size = min(0.7 * self._width / self._length(text), self._height / self._row / 2)
+        left, top = (self._width - self._length(text, size)) // 2, round(self._height - size * self._row) // 2
+        self._letters(text, left, top, colour, size)
+
     def banners(self, texts: Sequence[str], colour: Colour, ground: Colour) -> None:
         """Along the top, where no one walks, and below the row that a panel's caption takes."""
         top = self._row

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.pipeline.drawing import ALARM, operator_view
+from cascade_fusion_ros.pipeline.drawing import ALARM, operator_view, side_by_side
 from cascade_fusion_ros.pipeline.pen import HIGHLIGHT, Pen
 from cascade_fusion_ros.tracking.track import Track
 
@@ -103,6 +103,12 @@ def test_the_blocked_part_is_striped_and_named():
     assert 0.03 < marked[200:, :300].mean() < 0.2
     assert not marked[100:][blocked[100:] == 0].any()
     assert marked[30].all()
+
+
+def test_a_missing_view_says_so_in_letters_that_span_its_panel():
+    row = side_by_side({"visible": GREY, "thermal": None}, (320, 240))
+    assert (row[30:, :320] == 90).all()
+    assert np.ptp(np.nonzero(row[30:, 320:].any(2))[1]) > 160
 
 
 def test_the_line_follows_the_edge_of_thermal_and_not_that_of_the_picture():
