@@ -60,9 +60,24 @@ _LAYOUTS = {
 _YUV_TO_BGR = np.array([[1.164, 2.018, 0, -276.928], [1.164, -0.391, -0.813, 135.488], [1.164, 0, 1.596, -222.912]])
 # image_transport writes "ORIGINAL; CODEC compressed STORED", and leaves out STORED if it has converted nothing.
 _FORMAT = re.compile(r"\s*(\w*)\s*;\s*(\w*)(?:\s+compressed)?\s*(\w*)")
-_VIDEO = re.compile(r"h\.?26[45]|hevc|av1|vp[89]|theora")
+VIDEO = re.compile(r"[hx]\.?26[45]|hevc|av1|vp[89x]|theora")  # in a codec's name, or an encoder's
+NO_PICTURE = "no_picture"  # the encoding of what stands in for a packet that could not be decoded
 _ZSTD_HEADER = struct.Struct("<II?II")  # height, width, is_bigendian, step, the length of the encoding's name
 _MAX_PADDING = 4096  # bytes a row
+
+
+def _refuse_video(codec: str) -> None:
+    if codec == NO_PICTURE:
+        raise FrameError(
+            Cause.CORRUPT,
+            "the video has lost packets, and has no picture until its next key frame; "
+            "publish it reliably, and with a key frame every second",
+        )
+    if VIDEO.search(codec):
+        raise FrameError(
+            Cause.BAD_ENCODING,
+            f"the topic carries {codec[:20]} video; use a raw, JPEG, PNG or H.264 topic, or HEVC with PyAV 16 or later",
+        )
 
 
 def find_layout(encoding: str) -> _Layout:
@@ -88,6 +103,7 @@ def pixel_rows(image: RawImage, encoding: str = "") -> Array:
     if is_jpeg(image.data.data):
         rows = max(1, min(image.height, image.data.size))
         return image.data[: image.data.size // rows * rows].reshape(-1, rows).T
+    _refuse_video(image.encoding)  # whatever the setting says
     encoding = encoding or image.encoding
     layout, size = find_layout(encoding), f"{image.width}x{image.height}"
     check_size(image.width, image.height)
@@ -117,7 +133,7 @@ def decode(payload: Payload, encoding: str = "") -> Array:
         return decode(_inflated(payload.data), encoding) if payload.format == "zstd" else _decompressed(payload)
     if is_jpeg(payload.data.data):  # usb_cam's raw_mjpeg labels these bytes yuv422
         return decompress(payload.data)
-    layout, rows = find_layout(encoding or payload.encoding), pixel_rows(payload, encoding)
+    rows, layout = pixel_rows(payload, encoding), find_layout(encoding or payload.encoding)
     if layout.planes == 3:
         return _from_nv24(payload, rows)
     dtype = np.dtype((">" if payload.is_bigendian else "<") + layout.dtype)
@@ -152,8 +168,7 @@ def _decompressed(payload: CompressedImage) -> Array:
             "compressedDepth is a transport for distances, and erases values past its depth_max; "
             "use the raw topic, or the compressed one as png",
         )
-    if _VIDEO.match(codec):
-        raise FrameError(Cause.BAD_ENCODING, f"the topic carries {codec[:20]} video; use a raw, JPEG or PNG topic")
+    _refuse_video(codec)
     if original and not payload.data.size:
         raise FrameError(
             Cause.BAD_ENCODING,

@@ -32,3 +32,4 @@ VIDEO_DEFINITIONS = {
         "builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format\n"
     ),
 }
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", *VIDEO_DEFINITIONS)  # a camera's

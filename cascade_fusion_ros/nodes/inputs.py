@@ -1,6 +1,6 @@
 """A subscription that follows its publisher's type and reliability, and can say why it is silent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,18 +8,32 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
 from cascade_fusion_ros.base.causes import Cause
-from cascade_fusion_ros.base.errors import FrameError
+from cascade_fusion_ros.base.errors import FrameError, FusionError
 from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
 from cascade_fusion_ros.base.settings import TopicSettings
+from cascade_fusion_ros.cameras.video_topics import VideoTopic
+from cascade_fusion_ros.messages.definitions import IMAGE_TYPES
 from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE, read_message
 from cascade_fusion_ros.nodes.messages import installed_type
 from cascade_fusion_ros.nodes.qos import subscription_options
 
-_TRANSPORTS = {"auto": [IMAGE, COMPRESSED_IMAGE], "raw": [IMAGE], "compressed": [COMPRESSED_IMAGE]}
+_TRANSPORTS = {"auto": IMAGE_TYPES, "raw": IMAGE_TYPES[:1], "compressed": IMAGE_TYPES[1:]}
+_SUFFIXES = ("", "/compressed", "/ffmpeg", "/foxglove")
+_PACKETS_QUEUED = 30  # they are small, and one that is lost costs every picture until the next key frame
+
+
+def _why_unusable(kind: str) -> str | None:
+    try:
+        installed_type(kind)
+    except ImportError:
+        return f"its package is not installed; install {kind.partition('/')[0]}, and start again"
+    except FusionError as error:
+        return str(error)
+    return None
 
 
 class Input:
-    """Messages reach the callback as `wire` reads them. Without a `kind`, they are images by either transport.
+    """Messages reach the callback as `wire` reads them. Without a `kind`, they are images by any transport.
 
     `group` is the name of its settings, and of its frames in the monitor.
     """
@@ -33,6 +47,7 @@ class Input:
         self._declared, self.topic = topic, node.resolve_topic_name(topic)
         self._subscription: Any = None
         self._scout: Any = None
+        self._video = VideoTopic()
         self._state: tuple[str, str, str, bool] | None = None
         self.follow()
 
@@ -47,20 +62,24 @@ class Input:
     def _publishers(self, topic: str) -> list[Any]:
         return list(self._node.get_publishers_info_by_topic(topic))
 
+    def _kinds(self) -> Sequence[str]:
+        return [self._kind] if self._kind else _TRANSPORTS[getattr(self._settings, "transport", "auto")]
+
+    def _offers(self) -> Iterator[tuple[str, str, list[Any]]]:
+        """Each topic and type that would do, with its publishers. The best comes first."""
+        for topic in [self.topic] if self._kind else [self.topic + suffix for suffix in _SUFFIXES]:
+            publishers = self._publishers(topic)
+            for kind in self._kinds():
+                if matching := [info for info in publishers if info.topic_type == kind]:
+                    yield topic, kind, matching
+
     def follow(self) -> None:
         """Subscribe anew if the publishers have changed.
 
         A reliable reader gets nothing from a best-effort writer, and a best-effort reader loses
         most large frames from a reliable one.
         """
-        kinds = [self._kind] if self._kind else _TRANSPORTS[getattr(self._settings, "transport", "auto")]
-        offers = (
-            (topic, kind, matching)
-            for topic in (self.topic, f"{self.topic}/compressed")
-            for publishers in [self._publishers(topic)]
-            for kind in kinds
-            if (matching := [info for info in publishers if info.topic_type == kind])
-        )
+        kinds, offers = self._kinds(), (offer for offer in self._offers() if not _why_unusable(offer[1]))
         topic, kind, publishers = next(offers, (self.topic, kinds[0], []))
         reliability: str = self._settings.reliability
         if reliability == "auto":
@@ -85,6 +104,8 @@ class Input:
         name = self._declared if topic == self.topic else topic
         durability = DurabilityPolicy.TRANSIENT_LOCAL if kept else DurabilityPolicy.VOLATILE
         options = subscription_options(self._node, name, reliability, durability=durability)
+        if kind in _TRANSPORTS["compressed"]:
+            options["qos_profile"].depth = _PACKETS_QUEUED
         return self._node.create_subscription(
             installed_type(kind), name, partial(self._on_bytes, kind), raw=True, **options
         )
@@ -109,7 +130,8 @@ class Input:
         except FrameError as error:
             self._monitor.drop_frame(error, self._group, self.topic)
         else:
-            self._callback(message)
+            for each in [message] if self._kind else self._video.read(message):
+                self._callback(each)
 
     def explain_silence(self) -> Fault:
         cause, message = self._why_silent()
@@ -121,6 +143,8 @@ class Input:
         reliable = self._subscription and self._subscription.qos_profile.reliability == ReliabilityPolicy.RELIABLE
         publishers = self._publishers(topic)
         matching = [info for info in publishers if info.topic_type == kind]
+        if not matching and (offer := next(self._offers(), None)) and (why := _why_unusable(offer[1])):
+            return Cause.WRONG_TYPE, f"{offer[0]} carries {offer[1]}, but {why}"
         if not publishers:
             others = [
                 name for name, types in self._node.get_topic_names_and_types() if self._is_other_camera(name, types)
@@ -143,6 +167,6 @@ class Input:
         )
 
     def _is_other_camera(self, topic: str, types: list[str]) -> bool:
-        return any(kind in (IMAGE, COMPRESSED_IMAGE) for kind in types) and any(
+        return any(kind in IMAGE_TYPES for kind in types) and any(
             info.node_name != self._node.get_name() for info in self._publishers(topic)
         )

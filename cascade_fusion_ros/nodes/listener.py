@@ -19,7 +19,7 @@ from cascade_fusion_ros.base.settings import InputSettings
 from cascade_fusion_ros.cameras.choosing import absolute, choose_cameras
 from cascade_fusion_ros.cameras.frames import Camera, Frame, cameras_of, frame_of
 from cascade_fusion_ros.cameras.topics import info_topic
-from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE
+from cascade_fusion_ros.messages.definitions import IMAGE_TYPES
 from cascade_fusion_ros.nodes.context import spin_until
 from cascade_fusion_ros.nodes.inputs import Input
 from cascade_fusion_ros.nodes.rig_inputs import RigInputs
@@ -73,7 +73,7 @@ class LiveSource(Source):
         published = [
             name
             for name, types in node.get_topic_names_and_types()
-            if {IMAGE, COMPRESSED_IMAGE} & set(types) and node.count_publishers(name)
+            if set(IMAGE_TYPES) & set(types) and node.count_publishers(name)
         ]
         if not published and not given.keys() >= set(rig):
             raise InputError(

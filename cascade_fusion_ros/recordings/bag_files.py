@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.rosbag1.reader import decompressors
 
 from cascade_fusion_ros.base.errors import InputError, one_line
-from cascade_fusion_ros.base.files import read_yaml
+from cascade_fusion_ros.base.files import clear_leftovers, read_yaml, scratch_folder
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.datasets.folders import natural_order
 from cascade_fusion_ros.recordings import mcap_file
@@ -32,6 +32,10 @@ def is_bag(path: Path) -> bool:
     if path.is_dir():
         return (path / "metadata.yaml").exists() or any(x.is_file() and is_bag(x) for x in path.iterdir())
     return path.name.lower().endswith(_SUFFIXES) or path.name == "metadata.yaml"
+
+
+def unpacking_folder() -> Path:
+    return Path(tempfile.gettempdir())
 
 
 def _start(path: Path) -> bytes:
@@ -92,17 +96,20 @@ class BagFiles:
                 f"{path} is not a bag: expected a folder with metadata.yaml, or a .db3, .mcap or .bag file"
             )
         self.problems: list[str] = []
-        self._scratch = tempfile.TemporaryDirectory(prefix="cascade-fusion-")
         path = path.parent if path.name == "metadata.yaml" else path
         paths = self._listed(path) if path.is_dir() else [path]
-        self._files = [(file.name, self._open(file, index)) for index, file in enumerate(paths)]
-        self.counts: Counter[Topic] = Counter()
-        for _, file in self._files:
-            self.counts.update(file.counts)
-        if not self.counts.total():
-            refusals = [file.error for _, file in self._files if isinstance(file.error, InputError)]
-            why = refusals[0] if refusals else "it is empty, or damaged from its start"
-            raise InputError(f"{path} holds no readable messages: {why}")
+        clear_leftovers(unpacking_folder())
+        with ExitStack() as stack:
+            self._scratch = stack.enter_context(scratch_folder(unpacking_folder()))
+            self._files = [(file.name, self._open(file, index)) for index, file in enumerate(paths)]
+            self.counts: Counter[Topic] = Counter()
+            for _, file in self._files:
+                self.counts.update(file.counts)
+            if not self.counts.total():
+                refusals = [file.error for _, file in self._files if isinstance(file.error, InputError)]
+                why = refusals[0] if refusals else "it is empty, or damaged from its start"
+                raise InputError(f"{path} holds no readable messages: {why}")
+            self._held = stack.pop_all()
 
     def _listed(self, folder: Path) -> list[Path]:
         try:
@@ -119,9 +126,9 @@ class BagFiles:
         """The readers get the file uncompressed, and under a name that says what it holds."""
         source = path.resolve()
         if _start(path).startswith(ZSTD_MAGIC):
-            source = Path(self._scratch.name, str(index))
+            source = self._scratch / str(index)
             unpack_file(path, source)
-        plain = Path(self._scratch.name, f"{index}{_KINDS.get(_start(source), '.db3')}")
+        plain = self._scratch / f"{index}{_KINDS.get(_start(source), '.db3')}"
         if Path(f"{path}-wal").exists():  # SQLite writes while it replays its log
             shutil.copyfile(source, plain)
             shutil.copyfile(f"{path}-wal", f"{plain}-wal")
@@ -159,4 +166,4 @@ class BagFiles:
             self.problems.append(problem)
 
     def close(self) -> None:
-        self._scratch.cleanup()
+        self._held.close()

@@ -12,9 +12,11 @@ from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.choosing import absolute, choose_cameras
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, frame_of
 from cascade_fusion_ros.cameras.topics import info_topic
-from cascade_fusion_ros.messages.wire import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, standard_types
+from cascade_fusion_ros.cameras.video_topics import VideoTopic
+from cascade_fusion_ros.messages.definitions import IMAGE_TYPES
+from cascade_fusion_ros.messages.wire import CAMERA_INFO
 from cascade_fusion_ros.recordings.bag_files import BagFiles
-from cascade_fusion_ros.recordings.message_types import as_cdr
+from cascade_fusion_ros.recordings.message_types import read
 from cascade_fusion_ros.recordings.records import Record
 from cascade_fusion_ros.recordings.source import InfoMessage, RigMessage, Source, TransformMessage
 
@@ -33,7 +35,7 @@ class BagSource(Source):
         self._unreadable = 0
         self._images: Counter[str] = Counter()
         for topic, count in self.files.counts.items():
-            if topic.type in (IMAGE, COMPRESSED_IMAGE) and topic.readable and count:
+            if topic.type in IMAGE_TYPES and topic.readable and count:
                 self._images[topic.name] += count
         self.names = self._choose(absolute({"visible": visible, "thermal": thermal}), cameras)
         self.frames = sum(self._images[name] for name in self.names.values())
@@ -52,9 +54,8 @@ class BagSource(Source):
             for topic in self.files.counts
             if topic.name not in self._images and _PICTURES.search(topic.type) and self.files.counts[topic]
         ]:
-            listing += (
-                f"; only sensor_msgs' Image and CompressedImage in cdr or ros1 are read, not {', '.join(foreign)}"
-            )
+            kinds = ", ".join(kind.rpartition("/")[2] for kind in IMAGE_TYPES)
+            listing += f"; only {kinds} in cdr or ros1 are read, not {', '.join(foreign)}"
         for name in given.values():
             if name not in self._images:
                 raise InputError(f"the bag has no images on {name}; {listing}")
@@ -64,12 +65,12 @@ class BagSource(Source):
         return chosen
 
     def _first_message(self, name: str) -> Any:
-        return next(map(self._read, self.files.records([name])), None)
+        video, messages = VideoTopic(), filter(None, map(self._read, self.files.records([name])))
+        return next((image for message in messages for image in video.read(message) if len(image.data)), None)
 
     def _read(self, record: Record) -> Any:
         try:
-            kind = _TF_TYPES[0] if record.topic.type in _TF_TYPES else record.topic.type
-            return standard_types().deserialize_cdr(as_cdr(record), kind)
+            return read(record, _TF_TYPES[0] if record.topic.type in _TF_TYPES else record.topic.type)
         except (SerdeError, ValueError, AssertionError):
             self._unreadable += 1
             return None
@@ -87,18 +88,25 @@ class BagSource(Source):
         return self._items(map(copied, self.files.records({topic.name for topic in self.files.counts})))
 
     def _items(self, records: Iterator[Record]) -> Iterator[Frame | RigMessage]:
-        self._unreadable = 0
-        yield from filter(None, map(self._item, records))
+        self._unreadable, cameras = 0, {name: camera for camera, name in self.names.items()}
+        videos, time_ns = {camera: VideoTopic() for camera in self.names}, 0
+        for record in records:
+            camera, time_ns = cameras.get(record.topic.name), record.time_ns
+            if camera and record.topic.readable and (message := self._read(record)):
+                yield from (frame_of(camera, image, time_ns) for image in videos[camera].read(message))
+            elif item := self._rig_message(record):
+                yield item
+        for camera, video in videos.items():
+            yield from (frame_of(camera, image, time_ns) for image in video.finish())
         unreadable = [f"{self._unreadable} messages are damaged"] if self._unreadable else []
         self.damage = "; ".join(self.files.problems + unreadable) or None
 
-    def _item(self, record: Record) -> Frame | RigMessage | None:
-        name, cameras = record.topic.name, {name: camera for camera, name in self.names.items()}
-        wanted = name in cameras or name in self._infos or name in self._tf
-        if not (wanted and record.topic.readable and (message := self._read(record))):
+    def _rig_message(self, record: Record) -> RigMessage | None:
+        name = record.topic.name
+        if not (
+            (name in self._infos or name in self._tf) and record.topic.readable and (message := self._read(record))
+        ):
             return None
-        if name in cameras:
-            return frame_of(cameras[name], message, record.time_ns)
         if name in self._infos:
             return InfoMessage(self._infos[name], message, record.time_ns)
         return TransformMessage(message, record.time_ns, name.endswith("_static"))
@@ -111,7 +119,7 @@ class BagSource(Source):
         for record in self.files.records({*self._tf, *self._infos, clock}) if self._tf or self._infos else ():
             if record.topic.name == clock:
                 end_ns = end_ns or record.time_ns + _RIG_NS
-            elif (item := self._item(record)) and not isinstance(item, Frame):
+            elif item := self._rig_message(record):
                 if not (subjects := _subjects(item)) <= known:
                     found.append(item)
                 known |= subjects

@@ -1,11 +1,13 @@
 """Message definitions that a bag stores, among them those that a ROS 1 bag brings."""
 
 from functools import cache
+from typing import Any
 
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.messages.definitions import VIDEO_DEFINITIONS
 from cascade_fusion_ros.messages.wire import HEADER, standard_types
 from cascade_fusion_ros.recordings.records import Record, Topic
 
@@ -29,6 +31,12 @@ def _ros1_types(topic: Topic) -> Typestore:
 def as_cdr(record: Record) -> bytes | memoryview:
     topic = record.topic
     return _ros1_types(topic).ros1_to_cdr(record.data, topic.type) if topic.ros1 else record.data
+
+
+def read(record: Record, kind: str) -> Any:
+    """The message, as this type. ROS 1's FFMPEGPacket has other fields than ROS 2's."""
+    own = record.topic.ros1 and kind in VIDEO_DEFINITIONS
+    return (_ros1_types(record.topic) if own else standard_types()).deserialize_cdr(as_cdr(record), kind)
 
 
 def describe(topic: Topic) -> tuple[str, str]:

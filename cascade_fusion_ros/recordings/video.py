@@ -18,6 +18,7 @@ from cascade_fusion_ros.base.images import Array, check_size, turned
 from cascade_fusion_ros.base.ownership import mark
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame
+from cascade_fusion_ros.cameras.video_topics import pixels_of
 from cascade_fusion_ros.recordings.source import Source
 from cascade_fusion_ros.recordings.video_clock import VideoClock
 
@@ -62,17 +63,6 @@ def _states_more(container: Any, packets: int, end_ns: int) -> bool:
         return (3600 * int(length[1]) + 60 * int(length[2]) + float(length[3])) * SECOND > end_ns
     # AVI and IVF count the frames that they skipped, too.
     return packets < stream.frames and container.format.name not in ("avi", "ivf")
-
-
-def _pixels(picture: Any, reformatter: VideoReformatter) -> Array:
-    """Grey or BGR at full depth."""
-    grey, bits = picture.format.name.startswith(("gray", "ya")), max(x.bits for x in picture.format.components)
-    if bits <= 8 or picture.format.name.startswith("bayer"):
-        wanted = "gray" if grey else "bgr24"
-    else:
-        wanted = ("grayf32le" if bits > 16 else "gray16le") if grey else "rgb48le"
-    image = reformatter.reformat(picture, format=wanted).to_ndarray()
-    return cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if wanted == "rgb48le" else image
 
 
 def _turn(picture: Any) -> dict[str, bool]:
@@ -133,7 +123,7 @@ class VideoSource(Source):
                     for picture in pictures:
                         time_ns = clock.tick(picture, stream.time_base)
                         turn = turn or _turn(picture)  # once, as PyAV frees a frame late after a look at its side data
-                        payload = encode(turned(_pixels(picture, reformatter), **turn))
+                        payload = encode(turned(pixels_of(picture, reformatter), **turn))
                         yield Frame(camera, payload, time_ns, time_ns, camera, from_video=True)
             except av.FFmpegError:
                 ends_early = True
