@@ -9,8 +9,9 @@ from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.recordings import sinks
-from cascade_fusion_ros.recordings.bag_sink import bag_sink
+from cascade_fusion_ros.recordings.bag_sink import EVERYTHING, FINDINGS, bag_sink
 from cascade_fusion_ros.recordings.bag_source import BagSource
+from cascade_fusion_ros.recordings.people import People
 from cascade_fusion_ros.recordings.replay import Replay, Replayed
 from cascade_fusion_ros.recordings.summary import summary
 
@@ -20,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, required=True, help="a new bag folder, or an .mp4")
     parser.add_argument("--images", action="store_true", help="write a folder of PNG images instead of a bag")
     parser.add_argument("--keep-topics", action="store_true", help="carry all the original topics into the new bag")
+    parser.add_argument("--no-pictures", action="store_true", help="leave the fused pictures out of the new bag")
     options.add_detector(parser)
     options.add_topics(parser)
     options.add_pipeline(parser)
@@ -31,22 +33,26 @@ def run(arguments: Namespace) -> None:
     # A file of a bag folder stands for that folder, whose other files are the user's input too.
     whole = [path.parent] if path.is_file() and (path.parent / "metadata.yaml").exists() and not video else []
     output, parameters = sinks.claim(Outputs(arguments, *whole), arguments.output), options.parameters(arguments)
-    if arguments.keep_topics and (video or arguments.images):
-        raise InputError("--keep-topics needs a bag as the output")
+    if (arguments.keep_topics or arguments.no_pictures) and (video or arguments.images):
+        raise InputError(f"{'--keep-topics' if arguments.keep_topics else '--no-pictures'} needs a bag as the output")
+    if arguments.no_pictures and not parameters.detector:
+        raise InputError("--no-pictures leaves only what the detector finds; give --weights too")
+    stored = FINDINGS if arguments.no_pictures else EVERYTHING
     topics = arguments.visible_topic, arguments.thermal_topic
     with closing(BagSource(path, *topics, parameters.fusion.cameras)) as source:
         replay = Replay(source, parameters)
+        people = People(replay)
         with output.draft() as draft:
             if video or arguments.images:
                 with sinks.video_sink(draft, sinks.with_inputs) if video else sinks.image_sink(draft) as write:
-                    write_all(replay.results(), write)
+                    write_all(people.watching(replay.results()), write)
             elif arguments.keep_topics:
-                with bag_sink(draft, {topic.name for topic in source.files.counts}) as bag:
-                    write_all(replay.results(source.items_copying(bag.carry)), bag.write)
+                with bag_sink(draft, stored, {topic.name for topic in source.files.counts}) as bag:
+                    write_all(people.watching(replay.results(source.items_copying(bag.carry))), bag.write)
             else:
-                with bag_sink(draft) as bag:
-                    write_all(replay.results(), bag.write)
-    report(replay, arguments.output)
+                with bag_sink(draft, stored) as bag:
+                    write_all(people.watching(replay.results()), bag.write)
+    report(replay, arguments.output, people=people)
 
 
 def write_all(results: Iterable[Replayed], write: sinks.Sink) -> None:
@@ -54,8 +60,8 @@ def write_all(results: Iterable[Replayed], write: sinks.Sink) -> None:
         write(replayed)
 
 
-def report(replay: Replay, output: Path, *more: str) -> None:
+def report(replay: Replay, output: Path, *more: str, people: People | None = None) -> None:
     """Print the summary, and raise if the recording is damaged."""
-    print(summary(replay), *more, f"wrote     {output}", sep="\n")
+    print(summary(replay, people), *more, f"wrote     {output}", sep="\n")
     if replay.source.damage:
         raise InputError(f"{replay.source.damage}. {output} holds what could be read")

@@ -14,6 +14,7 @@ COMMANDS = {
     "doctor": "check a bag or the running cameras, and print the launch line and parameters to use",
     "fuse": "fuse two images, two folders or two videos",
     "bag": "convert a bag into a bag, a video or images",
+    "survey": "find the people and faults in many bags, and rank the moments worth a look",
     "play": "publish a recording as camera topics",
     "demo": "run the nodes on a night drive and write a video",
     "calibrate": "find how the thermal view lies on the visible one",

@@ -31,12 +31,13 @@ _RELIABLE = Qos(
     _NEVER,
     False,
 )
-_STORED = ("fused/image", "fused/cameras", "fused/camera_info", "detections", "tracks", "tracks/points")
+FINDINGS = ("fused/cameras", "fused/camera_info", "detections", "tracks", "tracks/points")
+EVERYTHING = ("fused/image", *FINDINGS)
 
 
 class BagSink:
-    def __init__(self, writer: Writer, carried: Collection[str]) -> None:
-        self._writer, self._carried = writer, carried
+    def __init__(self, writer: Writer, stored: Collection[str], carried: Collection[str]) -> None:
+        self._writer, self._stored, self._carried = writer, stored, carried
         self._connections: dict[tuple[str, str], Connection] = {}
 
     def _connection(self, topic: Topic) -> Connection:
@@ -55,7 +56,7 @@ class BagSink:
         self._writer.write(self._connection(topic), time_ns, data)
 
     def write(self, replayed: Replayed) -> None:
-        for output, data in outputs(replayed.result, _STORED):
+        for output, data in outputs(replayed.result, self._stored):
             topic = Topic(f"/{output.topic}", output.type, qos=(_RELIABLE,))
             if topic.name in self._carried:
                 raise InputError(f"the input already has {topic.name}; convert it without --keep-topics")
@@ -63,12 +64,12 @@ class BagSink:
 
 
 @contextmanager
-def bag_sink(path: Path, carried: Collection[str] = ()) -> Iterator[BagSink]:
-    """`carried` are the topics of another bag whose messages will be copied."""
+def bag_sink(path: Path, stored: Collection[str] = EVERYTHING, carried: Collection[str] = ()) -> Iterator[BagSink]:
+    """`stored` are our own topics, and `carried` those of another bag whose messages will be copied."""
     try:
         with _plain_path(path) as plain, Writer(plain, version=_METADATA_VERSION) as writer:
             writer.set_custom_data("written_by", "cascade_fusion_ros")  # so that this is a map, as Jazzy writes it
-            yield BagSink(writer, carried)
+            yield BagSink(writer, stored, carried)
         _blank_unset_hashes(path)
     except sqlite3.Error as error:
         raise OSError(f"cannot write the bag: {error}") from error

@@ -4,14 +4,21 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cascade_fusion_ros.base.monitor import Level
+from cascade_fusion_ros.recordings.people import People
 from cascade_fusion_ros.recordings.replay import Replay
 
 _MOST_SPELLS = 20  # of one fault
 
 
-def summary(replay: Replay) -> str:
-    rows = (*_inputs(replay), *_outputs(replay), *_faults(replay))
-    return "\n".join(f"{heading:9} {text}" for heading, text in rows)
+def summary(replay: Replay, people: People | None = None) -> str:
+    rate, unit = replay.monitor.count("output") / replay.worked_s, "pairs" if len(replay.source.names) > 1 else "frames"
+    speed = "speed", f"{rate:.0f} {unit}/s, {replay.elapsed_s / replay.worked_s:.1f} times real time"
+    return "\n".join(f"{heading:9} {text}" for heading, text in (*overview(replay, people), speed))
+
+
+def overview(replay: Replay, people: People | None) -> list[tuple[str, str]]:
+    """Headings and texts, which are the same for each run."""
+    return [*_inputs(replay), *_outputs(replay), *(people.rows() if people else ()), *_faults(replay)]
 
 
 def _inputs(replay: Replay) -> Iterator[tuple[str, str]]:
@@ -42,8 +49,6 @@ def _outputs(replay: Replay) -> Iterator[tuple[str, str]]:
         yield "skew", "mean {:.1f} ms, largest {:.1f} ms".format(*monitor.overall("skew"))
     for cause, count in monitor.drops().items():
         yield "dropped", f"{count} ({cause})"
-    rate, unit = monitor.count("output") / replay.worked_s, "pairs" if len(cameras) > 1 else "frames"
-    yield "speed", f"{rate:.0f} {unit}/s, {replay.elapsed_s / replay.worked_s:.1f} times real time"
 
 
 def _faults(replay: Replay) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,1 @@
+"""Running the vehicle's pipeline over a shelf of bags."""

@@ -1,0 +1,262 @@
+import csv
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout, suppress
+from html.parser import HTMLParser
+from io import StringIO
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import unquote
+
+import cv2
+import numpy as np
+import psutil
+import pytest
+
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.cameras.frames import SECOND, Header
+from cascade_fusion_ros.recordings.bag_files import BagFiles
+from cascade_fusion_ros.survey.job import _rows
+from cascade_fusion_ros.survey.shelf import find_bags
+from cascade_fusion_ros.tracking.track import Track
+
+from support import EPOCH, cli, cli_command, read_bag, shared, write_bag
+
+ODD = "=1+1 <script>alert(1)<script> #?"
+
+
+def walk(count):
+    """Thermal of one person, who comes nearer."""
+    video = cv2.VideoCapture(str(shared("data/drives/groups/thermal.mp4")))
+    video.set(cv2.CAP_PROP_POS_FRAMES, 42)
+    picture = cv2.GaussianBlur(video.read()[1][..., 0], (0, 0), 1)
+    for index in range(count):
+        step = index % 20
+        yield cv2.resize(picture[70 + step // 2 : 230 - step // 2, 20 : 232 - step], (192, 144))
+
+
+def events(count, *, both):
+    for index, heat in enumerate(walk(count)):
+        time_ns = EPOCH + index * SECOND // 10
+        if both:
+            yield time_ns, "/cam/camera_info", None
+        if both and not 8 <= index < 13:
+            yield time_ns, "/cam/image_raw", cv2.cvtColor(heat, cv2.COLOR_GRAY2BGR)
+        yield time_ns + 1, "/boson/image_raw", heat
+
+
+@pytest.fixture(scope="module")
+def settings(weights):
+    return "--weights", weights, "--set", "input_size=128", "--set", "camera_height_m=1.5", "--set", "horizon=0.3"
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory, settings):
+    folder = tmp_path_factory.mktemp("survey")
+    shelf, output = folder / "shelf", folder / "out"
+    (shelf / "monday").mkdir(parents=True)
+    write_bag(shelf / "monday/walk", events(18, both=True))
+    write_bag(folder / "plain", events(12, both=False)).rename(shelf / ODD)
+    cut = write_bag(shelf / "cut.bag", events(12, both=False), "ros1")
+    os.truncate(cut, cut.stat().st_size // 2)
+    (shelf / "empty.mcap").touch()
+    (shelf / "notes.txt").write_text("it rained")
+    with redirect_stdout(StringIO()) as printed:
+        code = cli("survey", shelf, "--output", output, "--jobs", 2, *settings)
+    assert summary(output / ODD)["people"], printed.getvalue()
+    return SimpleNamespace(shelf=shelf, output=output, code=code, printed=printed.getvalue())
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def table(folder):
+    with (folder / "tracks.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def files(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 200
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def test_the_summary_agrees_with_the_tracks(done):
+    folder = done.output / "monday__walk"
+    found, rows = summary(folder), [row for row in table(folder) if row["sighted"] == "1"]
+    assert {row["format_version"] for row in rows} == {str(found["format_version"])} == {"1"}
+    assert {int(row["id"]) for row in rows} == {person["id"] for person in found["people"]}
+    nearest = min(rows, key=lambda row: float(row["distance_m"]))
+    person = next(x for x in found["people"] if x["id"] == int(nearest["id"]))
+    assert found["closest_approach_m"] == person["distance_m"] == float(nearest["distance_m"])
+    assert person["nearest_s"] == float(nearest["time_s"]) == (int(nearest["stamp_ns"]) - EPOCH) // 10**6 / 1000
+    assert found["least_time_to_collision_s"] == min(float(row["time_to_collision_s"] or "inf") for row in rows)
+    assert {path.name for path in folder.glob("*.jpg")} == {person["still"] for person in found["people"]}
+    (silent,) = (fault for fault in found["faults"] if fault["name"] == "visible_silent")
+    assert 0.8 <= silent["start_s"] < silent["end_s"] <= 1.4
+    assert found["parameters"]["detector_node"]["input_size"] == 128
+    assert found["weights"].keys() == {"model", "weights", "adapter"}
+
+
+def test_one_camera_without_metres(done):
+    found = summary(done.output / ODD)
+    assert (found["topics"], found["closest_approach_m"]) == ({"thermal": "/boson/image_raw"}, None)
+    assert found["people"]
+    assert {row["distance_m"] for row in table(done.output / ODD)} == {""}
+
+
+def test_broken_bags_are_named_and_what_can_be_read_is_kept(done):
+    assert done.code == 1
+    assert "broken: cut.bag: cut.bag is truncated" in done.printed
+    assert "broken: empty.mcap: " in done.printed
+    assert 0 < summary(done.output / "cut.bag")["frames"] < 12
+
+
+def test_the_page_links_only_to_its_own_files_and_names_stay_text(done):
+    tags, text, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, x: tags.append((tag, dict(x))), text.append
+    parser.feed((done.output / "index.html").read_text())
+    assert ("script" in dict(tags), ODD in text, "empty.mcap" in text) == (False, True, True)
+    links = [link for _, x in tags if (link := x.get("src") or x.get("href")) and link[0] != "#"]
+    assert [link for link in links if not (done.output / unquote(link)).is_file()] == []
+    people = summary(done.output / "monday__walk")["people"]
+    first = min(people, key=lambda x: (min(x["time_to_collision_s"] or 4, 4), x["distance_m"]))
+    assert links[0] == f"./monday__walk/{first['still']}"
+
+
+@pytest.mark.parametrize("name", ["=cmd|x", "+1", "-1", "@SUM(1)", "\t=1"])
+def test_a_class_is_never_a_formula(name):
+    track, capture = Track(1, name, 0.5, -1, 2, 3, 4), SimpleNamespace(header=Header(5))
+    (row,) = _rows(SimpleNamespace(tracks=[track], placed=False, capture=capture), 0)
+    assert row[3:7] == [f"'{name}", 1, 0.5, -1]
+
+
+def test_a_rerun_skips_and_other_settings_need_overwrite(done, settings, tmp_path, capsys):
+    output = shutil.copytree(done.output, tmp_path / "out")
+    command = "survey", done.shelf / "monday", done.shelf / ODD, "--output", output, *settings
+    assert cli(*command, "--set", "threads=3") == 0
+    assert "bags found: 2; done before: 2" in capsys.readouterr().out
+    assert cli(*command, "--score-threshold", 0.5) == 1
+    assert "other settings (parameters); pass --overwrite" in capsys.readouterr().err
+
+    with (output / ODD / "tracks.csv").open("a") as file:
+        file.write("my own note")
+    assert cli(*command, "--score-threshold", 0.5, "--overwrite") == 1
+    assert "tracks.csv in it has changed since we wrote it" in capsys.readouterr().out
+    assert (output / ODD / "tracks.csv").read_text().endswith("my own note")
+    assert summary(output / "monday__walk")["parameters"]["detector_node"]["score_threshold"] == 0.5
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_after_kills_one_job_gives_the_files_of_two(done, settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    output = tmp_path / "out"
+    command = "survey", done.shelf, "--output", output, *settings
+    with subprocess.Popen(cli_command(*command), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+
+        def workers():
+            return [x for x in psutil.Process(process.pid).children() if "spawn_main" in " ".join(x.cmdline())]
+
+        wait_for(workers)[0].kill()
+        wait_for(lambda: list(output.glob(".partial*/work/*/tracks.csv")))  # the next bag goes on
+        left = workers()
+        process.kill()
+    wait_for(lambda: all(map(has_ended, left)))
+    assert cli(*command) == 1
+    assert files(output) == files(done.output)
+    assert list(tmp_path.rglob(".partial*")) == []
+
+
+# Without the head's API server: even with usage statistics off, it contacts the clouds' metadata services.
+CLUSTER = """
+import sys, ray._private.node, ray.cluster_utils
+ray._private.node.Node.start_api_server = lambda *_, **__: None
+cluster, small = ray.cluster_utils.Cluster(), {"num_cpus": 1, "object_store_memory": 80 << 20}
+cluster.add_node(node_ip_address="127.0.0.1", include_dashboard=False, no_monitor=True, **small)
+cluster.add_node(node_ip_address="127.0.0.1", **small)
+print(cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+
+def test_two_ray_nodes_give_the_same_files_though_a_worker_is_killed(done, settings, tmp_path):
+    pytest.importorskip("ray", reason="Ray is not installed")
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.skip("Ray is started only in a network namespace that has nothing but lo")
+    # On the loopback address, and with a token of its own.
+    ray = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+    output, short = tmp_path / "out", tempfile.TemporaryDirectory()  # a socket's path has 107 bytes
+    environment = os.environ | ray | {"HOME": short.name, "RAY_TMPDIR": short.name}
+    options = {"env": environment, "text": True, "stdout": subprocess.PIPE}
+    with (
+        short,
+        subprocess.Popen([sys.executable, "-c", CLUSTER], stdin=subprocess.PIPE, **options) as cluster,
+    ):
+        address = cluster.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        command = cli_command("survey", done.shelf, "--output", output, "--ray", address, *settings)
+
+        def busy():
+            with suppress(psutil.NoSuchProcess):
+                children = psutil.Process(cluster.pid).children(recursive=True)
+                return [x for x in children if "ray::survey_bag" in " ".join(x.cmdline())]
+
+        with subprocess.Popen(command, **options) as survey:
+            wait_for(lambda: len({x.ppid() for x in busy() or ()}) == 2)
+            wait_for(busy)[0].kill()
+            assert "killed" not in survey.communicate()[0]
+    assert files(output) == files(done.output)
+
+
+def test_what_counts_as_a_bag(tmp_path):
+    names = ["a/run_0.db3", "run/run_0.mcap", "run/run_1.mcap", "loose/1.BAG", "loose/2.bag.active", "loose/.3.bag"]
+    for name in [*names, "loose/metadata.yaml", "a/metadata.yaml", "a/inner/x.mcap"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("rosbag2_bagfile_information: {}" if name == "a/metadata.yaml" else "driver: me")
+    (tmp_path / "loose/circle").symlink_to(tmp_path)
+    assert list(find_bags([tmp_path])) == ["a", "a__inner__x.mcap", "loose__1.BAG", "loose__2.bag.active", "run"]
+    assert list(find_bags([tmp_path / "run", tmp_path / "run/"])) == ["run"]
+    for path, why in ((tmp_path / "gone", "does not exist"), (Path(__file__).parent, "found no bag")):
+        with pytest.raises(InputError, match=why):
+            find_bags([path])
+
+
+def test_bag_tells_the_same_and_leaves_the_pictures_out(done, settings, tmp_path, capsys):
+    command = "bag", done.shelf / "monday/walk", "--output", tmp_path / "out", "--no-pictures"
+    assert cli(*command) == 1
+    assert cli(*command, *settings) == 0
+    lines = [f"{heading:9} {text}" for heading, text in summary(done.output / "monday__walk")["overview"]]
+    assert capsys.readouterr().out.splitlines()[: len(lines)] == lines
+    assert {"people", "closest"} <= {line.split()[0] for line in lines}
+    written = read_bag(tmp_path / "out")
+    assert ("/fused/image" in written, "/tracks/points" in written) == (False, True)
+
+
+def test_a_bag_that_a_killed_run_unpacked_is_removed(tmp_path, monkeypatch, caplog):
+    bag = write_bag(tmp_path / "in", [(EPOCH, "/cam/image_raw", np.zeros((8, 8), np.uint8))], compression="FILE")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    code = f"import os, pathlib, {BagFiles.__module__} as x; held = x.BagFiles(pathlib.Path('in')); os._exit(9)"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}, check=False)
+    assert list(tmp_path.glob(".partial*/work/0"))
+    BagFiles(bag).close()
+    assert (list(tmp_path.glob(".partial*")), "which a killed run left" in caplog.text) == ([], True)
