@@ -8,7 +8,7 @@ from cascade_fusion_ros.base.images import Array
 # put on a common scale, on which the threshold lies halfway between itself and ours.
 _THRESHOLD = 0.25  # ours: a sighting with this score speaks neither for nor against
 _WEAK_SHARE = 0.4  # of the threshold: a box with this score continues a track, and never starts one
-_FULL_PX = 36  # anything can pass for a person in a few pixels, so a smaller box speaks less for one
+_FULL_LENGTH = 36 / 640  # anything can pass for a person in a few pixels, so a smaller box speaks less for one
 _MISS = 0.1  # a miss counts as a sighting with this score
 _LOOK_S = 0.1  # frames that are closer in time share their errors, and count as a part of one look
 _LONGEST_S = 0.12  # a slow camera's frame is still one frame
@@ -33,10 +33,10 @@ def _logit(share: Array | float) -> Array:
 MISSED = float(_logit(_MISS) - _logit(_THRESHOLD))
 
 
-def support(clarities: Array, pixels: Array) -> Array:
-    """What one look at these sightings adds. `pixels` are their lengths, in the detector's."""
+def support(clarities: Array, lengths: Array) -> Array:
+    """What one look at these sightings adds. `lengths` are their boxes', in the picture's."""
     gain = _logit(np.maximum(clarities, _MISS)) - _logit(_THRESHOLD)
-    return np.where(gain > 0, gain * np.minimum(pixels / _FULL_PX, 1), gain)
+    return np.where(gain > 0, gain * np.minimum(lengths / _FULL_LENGTH, 1), gain)
 
 
 def first(supports: Array) -> Array:

@@ -16,6 +16,7 @@ OUTLINE = np.dtype(
     [
         ("person", bool),
         ("guessed", bool),  # they have never been seen whole
+        ("entering", bool),  # they are still coming in at the picture's side, perhaps one leg first
         ("aspect", float),  # width over height
         ("aspect_s", float),  # for how long that has been seen
         ("taller_s", float),  # for how long the box has been too tall
@@ -41,11 +42,12 @@ _STRIDE_S, _STRIDE = 0.4, 0.25  # a walker's width swings by this share in this 
 _WIDER = 0.05  # than its own average over a stride: such a box may have lost a part of its height
 _WAS_CUT = 0.08  # a low box that lacked this much of its height stays in doubt
 # A body has depth, so from near by it looks wider for its height. That takes this share of a widening, up to a limit.
-_BULK, _BULK_MOST = 0.4, 1.15
+_BULK, _BULK_MOST = 0.4, 1.12
 _LEAST_DEPTH = 0.3  # a lower camera sees the feet too flatly for them to tell a range
 _TALLER_S = 0.3  # a box that stays too tall for this long shows that the earlier ones held only a part
 
 _USUAL_ASPECT, _USUAL_S = 0.38, 10.0  # detectors differ, so it is learnt from about this much time of seeing people
+_SLIM = 0.9  # of that, for someone who was never seen whole: taking them for slim puts them nearer
 _BONNET_ROW = 0.66  # no bonnet reaches higher up the picture
 _NEAR_CUT = 0.3  # of its own height: a detector may end a box this far above the line that cuts the feet
 _FORGETTING = 0.01  # of the picture's height in a second, so that one false box does not clear the bonnet for good
@@ -89,7 +91,7 @@ def measure(
     low = habits.may_be_cut(seen) | ((outlines["mended"] > _WAS_CUT) & (seen.foot_row > _BONNET_ROW))
     seen = seen._replace(feet_cut=seen.feet_cut | _feet_are_below_the_picture(outlines, seen, expected))
     cut = seen.feet_cut | seen.head_cut
-    revealed = (outlines["taller_s"] > _TALLER_S) | (outlines["guessed"] & ~(cut | low))
+    revealed = outlines["entering"] | (outlines["taller_s"] > _TALLER_S) | (outlines["guessed"] & ~(cut | low))
     afresh = sighted & (expected.afresh | revealed)
     if afresh.any():
         _start(outlines, seen, afresh, habits.usual_aspect)
@@ -130,8 +132,10 @@ def _feet_are_below_the_picture(outlines: Array, seen: Angles, expected: Heights
 
 def _start(outlines: Array, seen: Angles, chosen: Array, usual_aspect: float) -> None:
     aspect, guessed = seen.width / seen.height, outlines["person"] & (seen.feet_cut | seen.head_cut)
-    np.copyto(outlines["aspect"], np.where(guessed, np.minimum(aspect, usual_aspect), aspect), where=chosen)
+    aspect = np.maximum(aspect, usual_aspect * (seen.side_cut & outlines["person"]))
+    np.copyto(outlines["aspect"], np.where(guessed, np.minimum(aspect, _SLIM * usual_aspect), aspect), where=chosen)
     np.copyto(outlines["guessed"], guessed, where=chosen)
+    np.copyto(outlines["entering"], seen.side_cut, where=chosen)
     for name in ("aspect_s", "taller_s", "weight"):
         outlines[name][chosen] = 0
 
@@ -144,7 +148,7 @@ def _least_height(outlines: Array, seen: Angles) -> Array:
 
 def _mend(outlines: Array, seen: Angles, by_width: Array, predicted: Array) -> tuple[Array, Array]:
     """The height that the width and the sound end tell, and its relative variance."""
-    by_width = by_width / np.clip((by_width / seen.height) ** _BULK, 1, _BULK_MOST)
+    by_width = by_width / np.clip((by_width / seen.height) ** _BULK, 1, np.where(outlines["guessed"], 1, _BULK_MOST))
     depth, rise = outlines["depth"], seen.height - seen.drop
     feet_moved = np.abs(seen.drop - depth * predicted) > np.abs(rise - (1 - depth) * predicted)
     by_head = seen.feet_cut | (feet_moved & ~seen.head_cut)

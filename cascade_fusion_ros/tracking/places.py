@@ -19,8 +19,8 @@ _LOOSE_PIXELS = 1.5  # in a box's height
 _MENDING = 0.6  # of the part of the height that was not seen
 
 _LIKELY = 1.645  # standard deviations: the truth is nearer than this once in twenty
-_SURE_SPEED = 2.0  # a prediction closes in by itself only at the speed that is this sure
-_RUNNING = 3.0  # m/s; nor does it close in faster than this over the ground
+_SURE_SPEED = 2.0  # likewise: a less sure speed towards the camera moves no prediction, and raises no alarm
+_RUNNING = 3.0  # m/s; over the ground, no prediction closes in faster
 _RADIUS_M = 0.25  # of a body
 
 
@@ -49,10 +49,12 @@ def of(motions: Array, outlines: Array, scales: Scales, unseen_s: Array, vehicle
     place, own_velocity = state[:, PLACE], state[:, VELOCITY]
     ranges = np.maximum(np.hypot(place[:, 0], place[:, 1]), 1e-3)
     outward = place / ranges[:, None]
-    if unseen_s.any():
-        rush = _rush(own_velocity, covariance[:, VELOCITY, VELOCITY], outward, _RUNNING if step else math.inf)
-        place += outward * (rush * unseen_s)[:, None]
-        own_velocity += outward * (rush * (unseen_s > 0))[:, None]
+    rush = _rush(own_velocity, covariance[:, VELOCITY, VELOCITY], outward)
+    if step:
+        rush = np.maximum(rush, (-(own_velocity * outward).sum(1) - _RUNNING) * (unseen_s > 0))
+    place += outward * (rush * unseen_s)[:, None]
+    sure_velocity = own_velocity + outward * rush[:, None]
+    own_velocity[unseen_s > 0] = sure_velocity[unseen_s > 0]
 
     pixel_rad = detector_pixel(view.camera.size) / view.camera.focal[1]
     loose = (_LOOSE_PIXELS * pixel_rad * ranges * scales.value) ** 2 + (_MENDING * outlines["mended"]) ** 2
@@ -64,9 +66,10 @@ def of(motions: Array, outlines: Array, scales: Scales, unseen_s: Array, vehicle
     position[:, :2], ground_velocity[:, :2] = place + view.pose[:2, 3], own_velocity
     if view.height_m is None:
         position[:, 2] = view.pose[2, 3] - outlines["depth"] / scales.value
-    velocity[:, :2] = closing = own_velocity - step.velocity if step else own_velocity
+    velocity[:, :2], closing = own_velocity, sure_velocity
     if step:
-        velocity[:, :2] += step.yaw_rate * position[:, 1::-1] * (1, -1)
+        velocity[:, :2] += step.yaw_rate * position[:, 1::-1] * (1, -1) - step.velocity
+        closing = closing - step.velocity
     return map(
         Place,
         position,
@@ -95,11 +98,10 @@ def _in_space(on_the_ground: Array) -> Array:
     return covariance
 
 
-def _rush(velocity: Array, covariance: Array, outward: Array, fastest: float) -> Array:
-    """The part of the speed towards the camera that a prediction must not go on with."""
+def _rush(velocity: Array, covariance: Array, outward: Array) -> Array:
+    """The part of the speed towards the camera that may be only noise: all of it or none."""
     inward = -(velocity * outward).sum(1)
-    sure = np.sqrt(np.maximum(inward**2 - _SURE_SPEED**2 * variance_along(outward, covariance), 0))
-    return np.maximum(inward - np.minimum(sure, fastest), 0)
+    return np.maximum(inward, 0) * (inward**2 < _SURE_SPEED**2 * variance_along(outward, covariance))
 
 
 def _time_to_collision(ahead: Array, aside: Array, velocity: Array, vehicle_width_m: float) -> Array:

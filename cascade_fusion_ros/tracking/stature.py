@@ -25,12 +25,12 @@ class _Kind(NamedTuple):
     wideness_spread: float
 
 
-_ADULT = _Kind(0.8, ADULT_M, 0.06, 0, 0.18)
+_ADULT = _Kind(0.73, ADULT_M, 0.06, 0, 0.18)
 _LEGS_HIDDEN = _Kind(0.04, ADULT_M, 0.15, 0.6, 0.3)  # the box holds less of that height the wider it is
 _KINDS = (
     _ADULT,
-    _Kind(0.09, 1.25, 0.13, 0, 0.18),  # a child
-    _Kind(0.02, 0.95, 0.14, 0, 0.18),  # a small one
+    _Kind(0.15, 1.25, 0.13, 0, 0.18),  # a child
+    _Kind(0.025, 0.95, 0.14, 0, 0.18),  # a small one
     _Kind(0.04, ADULT_M, 0.07, 0.5, 0.35),  # a rider, or two as one
     _Kind(0.015, 1.05, 0.2, 0.6, 0.3),  # crouching or sitting
     _Kind(0.005, 0.45, 0.4, 1.8, 0.5),  # lying
@@ -49,8 +49,10 @@ _TILT_ODDS = sum(
 )
 # Standard deviations of the ground under one person's feet: a kerb, and slopes ahead and to the side.
 _KERB_M, _UNEVEN, _CAMBER = 0.06, math.radians(0.25), 0.015
-_APART = 0.25  # the odds that someone's ground has a tilt of its own: they are on a stair, or before the hill
+_APART = 0.15  # the odds that someone's ground has a tilt of its own, as on a stair
+_BEFORE_HILL = 4.0  # in heights: someone this near is as likely to stand before the others' hill as on it
 
+_GIANT_M = 2.2
 _TALL_M = 1.85  # nobody is taken for taller, since that would put them farther away
 _CAUTION = 2.5  # where two kinds explain someone, the nearer is favoured by this power of the ratio of their ranges
 _DECISION = 2.0  # the odds are raised to this power, since a range between two explanations fits neither
@@ -77,8 +79,10 @@ def estimate(outlines: Array, motions: Array, usual_aspect: float, camera_m: flo
     guesses, tilt_rad = _by_travel(_by_shape(outlines, usual_aspect), motions), 0.0
     if camera_m is not None:
         guesses = _by_feet(guesses, outlines, motions, camera_m)
-        odds, tilt_rad = _share_tilt(guesses.odds)
+        odds, tilt_rad = _share_tilt(guesses.odds, outlines["reach"])
         guesses = guesses._replace(odds=odds)
+    # Nobody on a far slope is a giant, however well that would explain their feet.
+    guesses = guesses._replace(scale=np.maximum(guesses.scale, outlines["person"] / _GIANT_M))
     value, *variances = _decide(guesses)
     return Scales(np.maximum(value, outlines["person"] / _TALL_M), *variances, tilt_rad)
 
@@ -123,7 +127,7 @@ def _update(guesses: _Guesses, slope: Array | float, miss: Array, noise: Array) 
     return _Guesses(scale, variance * noise / total, odds * _density(miss, total))
 
 
-def _share_tilt(odds: Array) -> tuple[Array, float]:
+def _share_tilt(odds: Array, reach: Array) -> tuple[Array, float]:
     """The odds given what everyone else shows of the tilt, and the tilt that all show."""
     prior = _TILT_ODDS[:, None] / _TILT_ODDS.sum()
     each = odds.sum(1)
@@ -131,7 +135,7 @@ def _share_tilt(odds: Array) -> tuple[Array, float]:
     together = votes.sum(1, keepdims=True) + np.log(prior)
     together -= together.max()
     others, belief = np.exp(together - votes), np.exp(together[:, 0])
-    others = others / others.sum(0) + _APART * prior
+    others = others / others.sum(0) + (_APART + (_BEFORE_HILL / (reach + 0.1)) ** 2) * prior
     return odds * others[:, None], float(belief @ _TILTS / belief.sum())
 
 
@@ -144,7 +148,7 @@ def _decide(guesses: _Guesses) -> tuple[Array, Array, Array]:
     favour = (odds.sum(0) * kind_scale**_CAUTION) ** _DECISION
     value = (favour * kind_scale).sum(0) / favour.sum(0)
     ratio = value / scale
-    within, between = variance / scale**2, (ratio - 1) ** 2
+    within, between = np.minimum(variance / scale**2, 0.25), (ratio - 1) ** 2
     spread = (odds * (within * ratio**2 + between)).sum((0, 1))
     nearer = (odds * (within + between * (ratio < 1))).sum((0, 1))
     return value, spread, nearer

@@ -12,7 +12,6 @@ from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.rig.view import View
 from cascade_fusion_ros.tracking import association, box_filter, evidence
-from cascade_fusion_ros.tracking.angles import detector_pixel
 from cascade_fusion_ros.tracking.association import Sightings
 from cascade_fusion_ros.tracking.box_filter import Picture
 from cascade_fusion_ros.tracking.camera_motion import CameraMotion
@@ -141,8 +140,10 @@ class TrackKeeper:
         found = association.match(tracks["box"], tracks["kind"], probabilities, sightings, self._picture)
         tracks["sighting"], believed = found, np.zeros(len(sightings.scores), bool)
         believed[found[(found >= 0) & (probabilities >= _BELIEVED)]] = True
-        pixels = sightings.values[:, 2:].max(1) / detector_pixel(self._picture.size)
-        return evidence.support(np.where(association.second_boxes(sightings, believed), 0, sightings.clarities), pixels)
+        lengths = sightings.values[:, 2:].max(1) / max(self._picture.size)
+        return evidence.support(
+            np.where(association.second_boxes(sightings, believed), 0, sightings.clarities), lengths
+        )
 
     def _correct(self, sightings: Sightings, support: Array, seconds: float) -> None:
         tracks, found = self._tracks, self._tracks["sighting"]
