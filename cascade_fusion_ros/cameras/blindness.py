@@ -146,7 +146,10 @@ def _has_structure(cells: Array, grain: float, step: float, ripple: float) -> bo
     odd = np.hypot(np.linalg.norm(terms[1::2, 2::2]), np.linalg.norm(terms[2::2, 1::2])) / np.sqrt(cells.size)
     lopsided = odd > max(grain, 1.5 * faint)
     horizon = rows.std() > max(1.5 * float(np.median(abs(np.diff(rows)))) / 0.67, 2 * faint)
-    return bool(spot or texture or lopsided or horizon)
+    # A small, crisp picture is as rough as noise, but not evenly so.
+    calm, busy = np.quantile(_shrunk(abs(rest), 4), (0.1, 0.9))
+    patchy = busy > 2.3 * max(calm, faint)
+    return bool(spot or texture or lopsided or horizon or patchy)
 
 
 def byte_swapped(thermal: Array) -> bool:

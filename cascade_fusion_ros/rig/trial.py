@@ -10,8 +10,8 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.rig.overlap import Edges, match, moved
 
-_TILES = (6, 2)  # across and down, over the upper two thirds; the rest shows the road, which is never far
-_VOTE = 0.25  # of the most that any tile gains: what a tile must gain or lose to count
+_TILES = (6, 4)  # across and down, over the upper two thirds; the rest shows the road, which is never far
+_VOTE, _ROW_VOTE = 0.25, 0.07  # of the most that any gains: what a part, and a whole row, must gain or lose to count
 _SCENES = 4
 _SAME_SCENE = 0.5  # the correlation of two thermal views at their best shift
 
@@ -40,14 +40,22 @@ class Trial:
             self._scene, self._scenes = thermal, self._scenes + 1
 
     @property
+    def _parts(self) -> Array:
+        """The gains of tiles two high, which chance moves less."""
+        return self._gains[::2] + self._gains[1::2]
+
+    @property
     def contradicted(self) -> bool:
         """Whether some part of the picture is better as it is."""
-        return bool(self._gains.min() < -_VOTE * self._gains.max())
+        parts, rows = self._parts, self._gains.sum(axis=1)
+        # The strip under a train or a bridge loses only a little. In one scene, so may any row by chance.
+        row_loses = rows.min() < -_ROW_VOTE * rows.max() and not self._moved_within_a_scene
+        return bool(row_loses or parts.min() < -_VOTE * parts.max())
 
     @property
     def across_the_picture(self) -> bool:
         """Whether the left, the middle and the right all gain."""
-        gaining = self._gains > _VOTE * self._gains.max()
+        gaining = self._parts > _VOTE * self._parts.max()
         return all(third.any() for third in np.hsplit(gaining, 3)) and not self.contradicted
 
     @property

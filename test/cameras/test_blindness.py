@@ -74,6 +74,11 @@ def test_real_images_are_scenes_however_poor(folder):
             assert [blindness(form) for form in (image, *poor, image.astype(np.uint16) * 16)] == [None] * 5
 
 
+@pytest.mark.parametrize("size", [(160, 120), (128, 96), (80, 60)])
+def test_a_small_crisp_picture_is_no_noise(size):
+    assert not any(blindness(cv2.resize(heat, size)) for _, heat in read_pairs("train/roadscene", count=30))
+
+
 @pytest.mark.parametrize("sensor", SENSORS)
 @pytest.mark.parametrize("flaws", [(), ("stripes", "vignetting", "dead")])
 def test_one_small_person_on_an_even_road_is_a_scene(sensor, flaws):

@@ -105,6 +105,7 @@ def with_near_thing(columns, rows=np.s_[:], parallax=10, passing=False, looks=LO
         pytest.param({"columns": np.s_[:272], "passing": True}, id="a train that leaves a gap"),
         pytest.param({"columns": np.r_[:125, 195:320], "passing": True}, id="an alley"),
         pytest.param({"columns": np.s_[50:270], "rows": np.s_[:200]}, id="a lorry ahead"),
+        pytest.param({"columns": np.s_[:], "rows": np.s_[:120], "passing": True}, id="a long bridge"),
         pytest.param({"columns": np.s_[:]}, id="a wall"),
     ],
 )
