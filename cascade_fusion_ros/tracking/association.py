@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.jit import kernel
 from cascade_fusion_ros.tracking import box_filter
 
 _GATE = 25.0  # squared standard deviations, summed over the four values
@@ -27,35 +28,46 @@ class Sightings(NamedTuple):
     weak: Array
 
 
-def _shared(first: Array, second: Array) -> Array:
-    """The area that boxes have in common."""
-    a, b = first @ box_filter.TO_CORNERS, second @ box_filter.TO_CORNERS
-    width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
-    height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
-    return np.maximum(width, 0) * np.maximum(height, 0)
+@kernel
+def _shared(first: Array, second: Array) -> float:
+    """The area that two boxes have in common."""
+    area = 1.0
+    for axis in range(2):
+        a, b = first[axis + 2], second[axis + 2]
+        area *= max(min((a + b) / 2 - abs(first[axis] - second[axis]), a, b), 0.0)
+    return area
 
 
-def _area(values: Array) -> Array:
-    return values[:, 2] * values[:, 3]
+@kernel
+def _area(box: Array) -> float:
+    return float(box[2] * box[3])
+
+
+@kernel
+def _misses(expected: Array, variances: Array, kinds: Array, given: Array, given_kinds: Array, weak: Array) -> Array:
+    """For each track and sighting, the squared standard deviations between them. Infinite if they cannot be one."""
+    misses = np.full((len(expected), len(given)), np.inf)
+    for track, box in enumerate(expected):
+        for index, other in enumerate(given):
+            miss = 0.0
+            for axis in range(4):
+                miss += (box[axis] - other[axis]) ** 2 / variances[track, axis]
+            if miss >= _GATE or kinds[track] != given_kinds[index] or not 1 / 4 < _area(box) / _area(other) < 4:
+                continue
+            shared = _shared(box, other)
+            if not weak[index] or shared > _WEAK_OVERLAP * (_area(box) + _area(other) - shared):
+                misses[track, index] = miss
+    return misses
 
 
 def match(boxes: Array, kinds: Array, probabilities: Array, sightings: Sightings, picture: box_filter.Picture) -> Array:
     """For each track the index of its sighting, or -1."""
-    expected, given = boxes["value"], sightings.values
-    variance = boxes["variance"] + box_filter.jitter(expected, picture)
-    # The weighted squares of the differences, multiplied out so that no array has a third axis.
-    weights = 1 / variance
-    pull = weights * expected
-    misses = weights @ (given * given).T - 2 * pull @ given.T + (pull * expected).sum(1, keepdims=True)
-    tracks, found = np.nonzero((kinds[:, None] == sightings.kinds) & (misses < _GATE))
-    expected, given, weak = expected[tracks], given[found], sightings.weak[found]
-    alike = np.abs(np.log2(_area(expected) / _area(given))) < 2
-    if weak.any():
-        shared = _shared(expected, given)
-        alike &= ~weak | (shared > _WEAK_OVERLAP * (_area(expected) + _area(given) - shared))
-    tracks, found = tracks[alike], found[alike]
+    expected = boxes["value"].copy()
+    variances = boxes["variance"] + box_filter.jitter(expected, picture)
+    misses = _misses(expected, variances, kinds.copy(), sightings.values, sightings.kinds, sightings.weak)
+    tracks, found = np.nonzero(misses < np.inf)
     # The variance makes it a likelihood, so that a long-lost track does not win by being vague.
-    track_costs = np.log(variance).sum(1) - _DOUBT_COST * probabilities
+    track_costs = np.log(variances).sum(1) - _DOUBT_COST * probabilities
     costs = misses[tracks, found] + track_costs[tracks] - _CLARITY_COST * np.log(sightings.clarities[found])
     order = np.argsort(costs, kind="stable")
     chosen, taken = [-1] * len(boxes), set()
@@ -66,15 +78,18 @@ def match(boxes: Array, kinds: Array, probabilities: Array, sightings: Sightings
     return np.array(chosen, int)
 
 
-def second_boxes(sightings: Sightings, believed: Array) -> Array:
+@kernel
+def second_boxes(values: Array, clarities: Array, kinds: Array, believed: Array) -> Array:
     """Which sightings are only another box on someone: a part of them, or a loose box round them.
 
     `believed` marks those of confirmed tracks. Such people may pass each other, and only a far clearer box ousts them.
     """
-    values, clarities = sightings.values, sightings.clarities
-    inside = _shared(values[:, None], values) > _INSIDE * _area(values)[:, None]  # the row's box in the column's
-    inside &= sightings.kinds[:, None] == sightings.kinds
-    np.fill_diagonal(inside, False)
-    outshone = (inside | inside.T) & (clarities > _MUCH_CLEARER * clarities[:, None])
-    part = inside & (believed | (clarities > clarities[:, None])) & ~believed[:, None]
-    return (outshone | part).any(1)
+    second = np.zeros(len(values), np.bool_)
+    for inner, box in enumerate(values):
+        for outer, other in enumerate(values):
+            if inner == outer or kinds[inner] != kinds[outer] or _shared(box, other) <= _INSIDE * _area(box):
+                continue
+            is_part = not believed[inner] and (believed[outer] or clarities[outer] > clarities[inner])
+            second[inner] |= is_part or clarities[outer] > _MUCH_CLEARER * clarities[inner]
+            second[outer] |= clarities[inner] > _MUCH_CLEARER * clarities[outer]
+    return second

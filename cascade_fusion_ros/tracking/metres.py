@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.jit import kernel_using
 from cascade_fusion_ros.rig.view import View
 from cascade_fusion_ros.tracking import angles, motion, outline, places, stature
 from cascade_fusion_ros.tracking.box_filter import Drift
@@ -15,6 +16,7 @@ from cascade_fusion_ros.tracking.places import Place
 BODY = np.dtype([("motion", motion.MOTION), ("outline", outline.OUTLINE)], align=True)
 
 _TILT_S = 1.0  # over which the road's tilt is averaged
+_MOST_ZOOM = 2.0  # of a box, in one frame
 _NEAREST_M, _FAR_M = 1.0, 1e4
 
 
@@ -49,14 +51,16 @@ class Metres:
         """How the camera's motion has moved boxes. `shift` is that of the whole picture, which also shows pitching."""
         if self._view is None or self._camera_step is None:
             return None if shift is None else Drift(shift, np.ones(1))
-        camera, heights = self._view.camera, motion.expected(bodies["motion"])
-        ranges = np.where(heights.afresh, _FAR_M, np.maximum(stature.ADULT_M / heights.value, _NEAREST_M))
+        camera, motions = self._view.camera, bodies["motion"]
         # The last point lies far along the camera's axis, and moves as the whole picture should.
-        pixels = np.vstack([centres, camera.centre])
-        before = camera.rays(pixels) * np.append(ranges, _FAR_M)[:, None]
+        pixels, ranges = np.concatenate([centres, [camera.centre]]), np.full(len(centres) + 1, _FAR_M)
+        reach = np.hypot(*motions["mean"][:, motion.PLACE].T)
+        np.maximum(stature.ADULT_M * reach, _NEAREST_M, out=ranges[:-1], where=motion.is_placed(motions))
+        before = camera.rays(pixels) * ranges[:, None]
         now = before @ self._camera_step[:3, :3].T + self._camera_step[:3, 3]
         moves = camera.project(now) - pixels
-        zoom = np.clip(before[:-1, 2:] / np.maximum(now[:-1, 2:], 1e-3), 0.5, 2)
+        ahead = np.maximum(before[:-1, 2:], 1e-3)
+        zoom = ahead / np.maximum(now[:-1, 2:], ahead / _MOST_ZOOM)
         if shift is None:
             return Drift(moves[:-1], zoom, with_pitching=False)
         return Drift(moves[:-1] + shift - moves[-1], zoom)
@@ -69,17 +73,18 @@ class Metres:
         """There is a box for each track. That of a track that was missed has a clarity of 0, and does not count."""
         if self._view is None or not (sighted := clarities > 0).any():
             return
-        seen, motions, outlines = angles.measure(boxes, self._view, mask), bodies["motion"], bodies["outline"]
-        self._habits.learn(seen, sighted & proven & outlines["person"], self._seconds)
-        heights = outline.measure(outlines, seen, clarities, motion.expected(motions), self._habits, self._seconds)
-        motion.correct(motions, seen, heights, sighted)
+        seen, habits = angles.measure(boxes, self._view, mask), self._habits
+        habits.learn(seen.compress(sighted & proven & bodies["outline"]["person"]), self._seconds)
+        # A kernel is compiled anew for each layout in memory, so it is given copies.
+        motions, outlines = bodies["motion"].copy(), bodies["outline"].copy()
+        _correct(motions, outlines, seen, clarities, habits.usual_aspect, habits.lowest_row, self._seconds)
+        bodies["motion"], bodies["outline"] = motions, outlines
 
     def locate(self, bodies: Array, unseen_s: Array, vehicle_width_m: float) -> dict[int, Place]:
         """The places of those who have a range, by their index. They also show the road's tilt."""
         view, found, tilt_rad = self._view, {}, 0.0
         if view is not None and len(ranged := np.flatnonzero(_has_range(bodies, view))):
-            bodies = bodies.take(ranged)
-            motions, outlines = bodies["motion"], bodies["outline"]
+            motions, outlines = bodies["motion"].take(ranged), bodies["outline"].take(ranged)
             scales = stature.estimate(outlines, motions, self._habits.usual_aspect, view.height_m)
             vehicle = places.Vehicle(view, self._step, vehicle_width_m)
             found = dict(
@@ -88,6 +93,25 @@ class Metres:
             tilt_rad = scales.tilt_rad
         self.tilt_rad += (tilt_rad - self.tilt_rad) * (1 - math.exp(-self._seconds / _TILT_S))
         return found
+
+
+@kernel_using(motion, outline)
+def _correct(
+    motions: Array,
+    outlines: Array,
+    seen: Array,
+    clarities: Array,
+    usual_aspect: float,
+    lowest_row: float,
+    seconds: float,
+) -> None:
+    for i, clarity in enumerate(clarities):
+        if clarity > 0:
+            predicted, doubt = motion.expected(motions[i])
+            height, variance, afresh = outline.measure(
+                outlines[i], seen[i], clarity, predicted, doubt, usual_aspect, lowest_row, seconds
+            )
+            motion.correct(motions[i], seen[i], height, variance, afresh)
 
 
 def _rests_on(view: View) -> tuple[bool, bool]:

@@ -6,15 +6,18 @@ metre. Places are from the camera, in the base frame's axes. Velocities are over
 otherwise relative to the vehicle.
 """
 
+import math
+
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.tracking.angles import Angles
+from cascade_fusion_ros.base.jit import kernel
 from cascade_fusion_ros.tracking.odometry import Step
-from cascade_fusion_ros.tracking.outline import Heights
+from cascade_fusion_ros.tracking.outline import Record
 
 PLACE, VELOCITY, SCALE = slice(0, 2), slice(2, 4), 4
-MOTION = np.dtype([("mean", float, 5), ("covariance", float, (5, 5))])
+_STATES = 5
+MOTION = np.dtype([("mean", float, _STATES), ("covariance", float, (_STATES, _STATES))])
 
 # This leaves the scale open. `stature` puts what is known of people in its place.
 FIRST_SCALE, FIRST_SCALE_VARIANCE = 0.58, 0.3**2
@@ -42,7 +45,7 @@ def _apply(motions: Array, matrix: Array) -> None:
 
 
 def _add_velocity(motions: Array, velocity: Array, yaw_rate: float) -> None:
-    matrix = np.eye(5)
+    matrix = np.eye(_STATES)
     matrix[VELOCITY, PLACE], matrix[VELOCITY, SCALE] = [[0, -yaw_rate], [yaw_rate, 0]], velocity
     _apply(motions, matrix)
 
@@ -60,54 +63,65 @@ def count_from_the_vehicle(motions: Array, last_step: Step) -> None:
 
 def predict(motions: Array, seconds: float, step: Step | None, travel: Array) -> None:
     """`travel` is the camera's, in metres along the base frame's present axes."""
-    turn, matrix = np.eye(2) if step is None else step.now_from_before[:2, :2], np.eye(5)
+    turn, matrix = np.eye(2) if step is None else step.now_from_before[:2, :2], np.eye(_STATES)
     matrix[PLACE, PLACE] = matrix[VELOCITY, VELOCITY] = turn
     matrix[PLACE, VELOCITY], matrix[PLACE, SCALE] = seconds * turn, -travel
     _apply(motions, matrix)
-    place, covariance = motions["mean"][:, PLACE], motions["covariance"]
-    if step is None:
-        aside = _TURN_WANDER * place[:, ::-1] * (-1, 1)
-        wander = _DRIVING_WANDER**2 * np.eye(2) + aside[:, :, None] * aside[:, None]
-    else:
-        wander = _WALKING_WANDER**2 * np.eye(2)
-    covariance[:, PLACE, PLACE] += seconds * _HEIGHT_WANDER**2 * place[:, :, None] * place[:, None]
-    covariance[:, PLACE, PLACE] += seconds**3 / 3 * wander
-    covariance[:, PLACE, VELOCITY] += seconds**2 / 2 * wander
-    covariance[:, VELOCITY, PLACE] += seconds**2 / 2 * wander
-    covariance[:, VELOCITY, VELOCITY] += seconds * wander
+    speed_wander, turn_wander = (_WALKING_WANDER, 0.0) if step else (_DRIVING_WANDER, _TURN_WANDER)
+    motions["covariance"] += _wander(motions["mean"].copy(), seconds, speed_wander, turn_wander)
 
 
-def variance_along(directions: Array, covariances: Array) -> Array:
-    return np.einsum("ni,nij,nj->n", directions, covariances, directions)
-
-
-def expected(motions: Array) -> Heights:
-    """How tall each should look. One that has never been placed starts afresh."""
-    place, covariance = motions["mean"][:, PLACE], motions["covariance"]
-    squared = np.maximum(np.einsum("ni,ni->n", place, place), 1e-6)
-    variance = variance_along(place, covariance[:, PLACE, PLACE]) / squared**2
-    return Heights(squared**-0.5, variance, ~is_placed(motions))
+@kernel
+def _wander(means: Array, seconds: float, speed_wander: float, turn_wander: float) -> Array:
+    """The covariance that each state gains."""
+    gained = np.zeros((len(means), _STATES, _STATES))
+    for track, mean in enumerate(means):
+        place, aside = (mean[0], mean[1]), (-mean[1], mean[0])
+        for row in range(2):
+            for column in range(2):
+                rate = turn_wander**2 * aside[row] * aside[column] + (speed_wander**2 if row == column else 0.0)
+                of_height = _HEIGHT_WANDER**2 * place[row] * place[column]
+                gained[track, row, column] = seconds**3 / 3 * rate + seconds * of_height
+                gained[track, row, column + 2] = gained[track, row + 2, column] = seconds**2 / 2 * rate
+                gained[track, row + 2, column + 2] = seconds * rate
+    return gained
 
 
 def is_placed(motions: Array) -> Array:
     return motions["covariance"][:, 0, 0] < _UNKNOWN**2 / 2
 
 
-def correct(motions: Array, seen: Angles, heights: Heights, sighted: Array) -> None:
-    if heights.afresh.any():
-        motions["covariance"][heights.afresh, PLACE, PLACE] += _UNKNOWN**2 * np.eye(2)
-    reach, aside = 1 / heights.value, seen.heading[:, ::-1] * (-1, 1)
-    off_centre = (_CENTRE * seen.width * np.where(seen.side_cut, _SIDE_CUT, 1)) ** 2 + (seen.pixel / 2) ** 2
-    _measure(motions, aside, np.zeros(len(reach)), off_centre * reach**2, sighted)
-    _measure(motions, seen.heading, reach, heights.variance * reach**2, sighted)
+@kernel
+def expected(state: Record) -> tuple[float, float]:
+    """How tall someone should look, or 0 if they have never been placed, and the relative variance of that."""
+    x, y, covariance = state["mean"][0], state["mean"][1], state["covariance"]
+    if covariance[0, 0] >= _UNKNOWN**2 / 2:
+        return 0.0, 0.0
+    squared = max(x * x + y * y, 1e-6)
+    variance = x * x * covariance[0, 0] + 2 * x * y * covariance[0, 1] + y * y * covariance[1, 1]
+    return 1 / math.sqrt(squared), variance / squared**2
 
 
-def _measure(motions: Array, direction: Array, value: Array, noise: Array, sighted: Array) -> None:
+@kernel
+def correct(state: Record, seen: Record, height: float, height_variance: float, afresh: bool) -> None:
+    if afresh:
+        state["covariance"][0, 0] += _UNKNOWN**2
+        state["covariance"][1, 1] += _UNKNOWN**2
+    x, y, reach = seen["heading"][0], seen["heading"][1], 1 / height
+    off_centre = (_CENTRE * seen["width"] * (_SIDE_CUT if seen["side_cut"] else 1.0)) ** 2 + (seen["pixel"] / 2) ** 2
+    _measure(state, -y, x, 0.0, off_centre * reach**2)
+    _measure(state, x, y, reach, height_variance * reach**2)
+
+
+@kernel
+def _measure(state: Record, x: float, y: float, value: float, noise: float) -> None:
     """Take in how far the place lies in one direction."""
-    mean, covariance = motions["mean"], motions["covariance"]
-    spread = np.einsum("nij,nj->ni", covariance[:, :, PLACE], direction)
-    miss = value - np.einsum("ni,ni->n", mean[:, PLACE], direction)
-    variance = np.einsum("ni,ni->n", spread[:, PLACE], direction) + noise
-    gain = spread * (sighted / (variance * np.maximum(1, np.abs(miss) / (_OUTLIER * np.sqrt(variance)))))[:, None]
-    mean += gain * miss[:, None]
-    covariance -= gain[:, :, None] * spread[:, None]
+    mean, covariance, spread = state["mean"], state["covariance"], np.empty(_STATES)
+    for row in range(_STATES):
+        spread[row] = covariance[row, 0] * x + covariance[row, 1] * y
+    miss, variance = value - mean[0] * x - mean[1] * y, spread[0] * x + spread[1] * y + noise
+    variance *= max(1.0, abs(miss) / (_OUTLIER * math.sqrt(variance)))
+    for row in range(_STATES):
+        mean[row] += spread[row] * miss / variance
+        for column in range(_STATES):
+            covariance[row, column] -= spread[row] * spread[column] / variance

@@ -1,13 +1,12 @@
 """How the vehicle moves from frame to frame, by poses that may jump or be missing."""
 
+import cmath
 import math
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.rig.poses import pose as rigid
 
 # What no vehicle exceeds, along the ground and in turning: in metres and in radians.
 _FASTEST = np.array([70.0, 4.0])  # per second
@@ -25,22 +24,31 @@ class Step(NamedTuple):
     posed: bool = True  # this frame has a pose
 
 
-def _twist(before_from_now: Array, seconds: float) -> Array:
-    """Metres along x and y and radians about z, for each second. An arc's chord points halfway through its turn."""
-    yaw = math.atan2(before_from_now[1, 0], before_from_now[0, 0])
-    chord = complex(*before_from_now[:2, 3]) * np.exp(-0.5j * yaw)
-    return np.array([chord.real, chord.imag, yaw]) / seconds
+class _Twist(NamedTuple):
+    """For each second: metres along x and y, as a complex number, and radians about z."""
+
+    velocity: complex
+    yaw_rate: float
+
+    @classmethod
+    def of(cls, now_from_before: Array, seconds: float) -> "_Twist":
+        """An arc's chord points halfway through its turn."""
+        (cos, sin, _, x), (*_, y) = now_from_before[:2].tolist()
+        yaw = math.atan2(sin, cos)
+        return cls(-complex(x, y) * cmath.exp(0.5j * yaw) / seconds, yaw / seconds)
+
+    def now_from_before(self, seconds: float) -> Array:
+        yaw = self.yaw_rate * seconds
+        cos, sin, back = math.cos(yaw), math.sin(yaw), -self.velocity * seconds * cmath.exp(-0.5j * yaw)
+        return np.array([[cos, sin, 0, back.real], [-sin, cos, 0, back.imag], [0, 0, 1, 0], [0, 0, 0, 1]])
+
+    def is_near(self, other: "_Twist", limits: Array) -> bool:
+        return bool(
+            abs(self.velocity - other.velocity) <= limits[0] and abs(self.yaw_rate - other.yaw_rate) <= limits[1]
+        )
 
 
-def _travel(twist: Array, seconds: float) -> Array:
-    """The reverse of `_twist`."""
-    x, y, yaw = twist * seconds
-    chord = complex(x, y) * np.exp(0.5j * yaw)
-    return rigid(cv2.Rodrigues(np.array([0, 0, yaw]))[0], (chord.real, chord.imag, 0))
-
-
-def _within(twist: Array, limits: Array) -> bool:
-    return bool(math.hypot(twist[0], twist[1]) <= limits[0] and abs(twist[2]) <= limits[1])
+_STILL = _Twist(0j, 0.0)
 
 
 class Odometry:
@@ -48,8 +56,8 @@ class Odometry:
 
     def __init__(self) -> None:
         self._pose: Array | None = None
-        self._twist: Array | None = None
-        self._refused: Array | None = None  # the last step's twist, if it seemed a jump
+        self._twist: _Twist | None = None
+        self._refused: _Twist | None = None  # the last step's twist, if it seemed a jump
         self._pose_age_s = self._twist_age_s = 0.0
 
     def step(self, pose: Array | None, seconds: float) -> Step | None:
@@ -66,8 +74,9 @@ class Odometry:
             # With no time gone by, nothing has moved. So the first frame's tracks are over the ground too.
             return Step(np.eye(4), np.zeros(2), 0.0) if posed and not seconds else None
         if travel is None:
-            travel = _travel(self._twist, seconds)
-        return Step(np.linalg.inv(travel), self._twist[:2], float(self._twist[2]), posed)
+            travel = self._twist.now_from_before(seconds)
+        velocity, yaw_rate = self._twist
+        return Step(travel, np.array([velocity.real, velocity.imag]), yaw_rate, posed)
 
     def _measure(self, pose: Array, seconds: float) -> Array | None:
         """Learn the twist. Returns the step from the last frame, if that had a pose and a vehicle can make it."""
@@ -75,11 +84,11 @@ class Odometry:
         self._pose, self._pose_age_s = pose.copy(), 0.0
         if before is None or not age_s:
             return None
-        travel = np.linalg.solve(before, pose)
-        twist, change = _twist(travel, age_s), _HARDEST * self._twist_age_s + _NOISE / age_s
+        travel = np.linalg.solve(pose, before)
+        twist, change = _Twist.of(travel, age_s), _HARDEST * self._twist_age_s + _NOISE / age_s
         # Two steps that agree are no jump, whatever came before.
-        agrees = any(_within(twist - other, change) for other in (self._twist, self._refused) if other is not None)
-        if not _within(twist, _FASTEST) or not (agrees or self._twist is None):
+        agrees = any(twist.is_near(other, change) for other in (self._twist, self._refused) if other is not None)
+        if not twist.is_near(_STILL, _FASTEST) or not (agrees or self._twist is None):
             self._refused = twist
             return None
         self._twist, self._refused, self._twist_age_s = twist, None, 0.0

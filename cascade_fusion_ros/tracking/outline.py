@@ -5,12 +5,14 @@ were. While the box is out of shape, its width and its sound end stand in for it
 """
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.tracking.angles import Angles
+from cascade_fusion_ros.base.jit import kernel
+
+Record = Any  # one row of a structured array
 
 OUTLINE = np.dtype(
     [
@@ -21,7 +23,8 @@ OUTLINE = np.dtype(
         ("aspect_s", float),  # for how long that has been seen
         ("taller_s", float),  # for how long the box has been too tall
         ("mended", float),  # the share of their height that the last box lacked
-        ("size", float, 2),  # the last box's width and height, in their own heights
+        ("box_width", float),  # of the last sighting, in their own heights
+        ("box_height", float),
         # Averages over the last second or so, in their own heights.
         ("depth", float),  # from the camera down to the feet
         ("reach", float),  # the range at which that was seen
@@ -54,122 +57,147 @@ _FORGETTING = 0.01  # of the picture's height in a second, so that one false box
 _NEARER_THAN_EDGE = 0.75  # the guess for a thing whose foot is cut off
 
 
-class Heights(NamedTuple):
-    """How tall they look, in metres for each metre of range."""
-
-    value: Array
-    variance: Array  # relative
-    afresh: Array  # it does not follow from the last one, so the change is no motion
-
-
 class Habits:
     """What the boxes of this camera and detector are like."""
 
     def __init__(self) -> None:
         self.usual_aspect = _USUAL_ASPECT
-        self._lowest_row = _BONNET_ROW  # until feet have been seen below a row, a bonnet may begin there
+        self.lowest_row = _BONNET_ROW  # until feet have been seen below a row, a bonnet may begin there
 
-    def learn(self, seen: Angles, people: Array, seconds: float) -> None:
-        """From the sightings that `people` marks, which are surely people."""
-        lowest = seen.foot_row.max(where=people, initial=self._lowest_row - _FORGETTING * seconds)
-        self._lowest_row = min(max(lowest, _BONNET_ROW), 1)
-        whole = people & ~(self.may_be_cut(seen) | seen.feet_cut | seen.head_cut | seen.side_cut)
+    def learn(self, people: Array, seconds: float) -> None:
+        """From the ANGLES of sightings that are surely people."""
+        self.lowest_row, votes = _survey(people, self.lowest_row - _FORGETTING * seconds, self.usual_aspect)
         # Steps of one size lead to the median, which riders and hidden legs do not move.
-        votes = np.sign(seen.width - self.usual_aspect * seen.height) @ whole
         self.usual_aspect *= math.exp(_STRIDE * math.tanh(votes) * seconds / _USUAL_S)
 
-    def may_be_cut(self, seen: Angles) -> Array:
-        """By a bonnet that nobody has masked."""
-        return seen.foot_row > np.maximum(self._lowest_row - _NEAR_CUT * seen.rows, _BONNET_ROW)
+
+@kernel
+def _survey(people: Array, lowest_row: float, usual_aspect: float) -> tuple[float, int]:
+    """The lowest row of any feet, and how many more whole people are wider than usual than are not."""
+    votes = 0
+    for seen in people:
+        lowest_row = max(lowest_row, seen["foot_row"])
+        if not (_is_low(seen, lowest_row) or seen["feet_cut"] or seen["head_cut"] or seen["side_cut"]):
+            votes += 1 if seen["width"] > usual_aspect * seen["height"] else -1
+    return min(max(lowest_row, _BONNET_ROW), 1.0), votes
 
 
+@kernel
+def _is_low(seen: Record, lowest_row: float) -> bool:
+    """Whether a bonnet that nobody has masked may cut the box."""
+    return bool(seen["foot_row"] > max(lowest_row - _NEAR_CUT * seen["rows"], _BONNET_ROW))
+
+
+@kernel
 def measure(
-    outlines: Array, seen: Angles, clarities: Array, expected: Heights, habits: Habits, seconds: float
-) -> Heights:
-    """Judge the boxes, and update the outlines. A track that was missed has a clarity of 0."""
-    sighted = clarities > 0
-    low = habits.may_be_cut(seen) | ((outlines["mended"] > _WAS_CUT) & (seen.foot_row > _BONNET_ROW))
-    seen = seen._replace(feet_cut=seen.feet_cut | _feet_are_below_the_picture(outlines, seen, expected))
-    cut = seen.feet_cut | seen.head_cut
-    revealed = outlines["entering"] | (outlines["taller_s"] > _TALLER_S) | (outlines["guessed"] & ~(cut | low))
-    afresh = sighted & (expected.afresh | revealed)
-    if afresh.any():
-        _start(outlines, seen, afresh, habits.usual_aspect)
-    predicted = np.where(afresh, seen.height, expected.value)
-    by_width = np.maximum(seen.width / np.maximum(outlines["aspect"], 1e-6), seen.side_cut * predicted)
-    noise = ((seen.pixel / seen.height) ** 2 + _HEIGHT_JITTER**2) * (1 + _UNCLEAR * (1 - clarities) ** 2)
+    outline: Record,
+    seen: Record,
+    clarity: float,
+    predicted: float,
+    predicted_variance: float,
+    usual_aspect: float,
+    lowest_row: float,
+    seconds: float,
+) -> tuple[float, float, bool]:
+    """Judge one box against the height that was `predicted`, which is 0 for a new track, and update the outline.
 
-    surprise = np.log(seen.height / predicted)
-    odd, shorter = surprise**2 > _OUT_OF_SHAPE**2 * (noise + expected.variance), surprise < 0
-    misshapen = odd & (np.abs(np.log(by_width / predicted)) < np.abs(surprise))
-    settled = outlines["aspect_s"] > _STRIDE_S
-    wider = by_width > seen.height * np.where(settled, 1 + _WIDER, 1 + _STRIDE)
-    hidden = (cut & (shorter | (by_width > seen.height))) | (low & wider)
-    whole = ~(misshapen | hidden)
-    height, variance = seen.height, noise * np.where(low & shorter, _DOUBTED**2, 1)
-    if (sighted & ~whole).any():
-        mended, mended_variance = _mend(outlines, seen, by_width, predicted)
-        least = np.where(hidden, _least_height(outlines, seen), np.minimum(seen.height, predicted))
-        height = np.where(whole, height, np.maximum(mended, least))
-        variance = np.where(whole, variance, noise + mended_variance)
+    Returns how tall they look, the relative variance of that, and whether it starts afresh, so that its change from
+    the last one is no motion.
+    """
+    seen["feet_cut"] = seen["feet_cut"] or _feet_are_below_the_picture(outline, seen, predicted)
+    cut = seen["feet_cut"] or seen["head_cut"]
+    low = _is_low(seen, 0.0 if outline["mended"] > _WAS_CUT else lowest_row)
+    revealed = outline["entering"] or outline["taller_s"] > _TALLER_S or (outline["guessed"] and not (cut or low))
+    afresh = predicted == 0 or revealed
+    if afresh:
+        _start(outline, seen, usual_aspect)
+        predicted = seen["height"]
+    by_width = max(seen["width"] / outline["aspect"], predicted if seen["side_cut"] else 0.0)
+    noise = ((seen["pixel"] / seen["height"]) ** 2 + _HEIGHT_JITTER**2) * (1 + _UNCLEAR * (1 - clarity) ** 2)
 
-    np.copyto(outlines["taller_s"], (outlines["taller_s"] + seconds) * (odd & ~shorter), where=sighted)
-    np.copyto(outlines["mended"], np.abs(1 - seen.height / height), where=sighted)
-    np.copyto(outlines["size"].T, [seen.width / height, np.maximum(seen.height / height, hidden)], where=sighted)
-    _average_aspect(outlines, seen, seconds * (sighted & whole & ~(cut | seen.side_cut | (low & settled))))
-    grounded = np.where(outlines["guessed"], ~(seen.feet_cut & seen.head_cut), (whole & ~cut) | afresh)
-    looks = (sighted & grounded) * np.where(afresh, 0.5, min(seconds / _PITCHING_S, 1))
-    _average_depth(outlines, seen, height, looks, noise)
-    return Heights(height, variance, afresh)
+    surprise = math.log(seen["height"] / predicted)
+    odd, shorter = surprise**2 > _OUT_OF_SHAPE**2 * (noise + predicted_variance), surprise < 0
+    settled = outline["aspect_s"] > _STRIDE_S
+    wider = by_width > seen["height"] * (1 + (_WIDER if settled else _STRIDE))
+    hidden = (cut and (shorter or by_width > seen["height"])) or (low and wider)
+    misshapen = odd and abs(math.log(by_width / predicted)) < abs(surprise)
+    whole = not (hidden or misshapen)
+    if whole:
+        height, variance = seen["height"], noise * (_DOUBTED**2 if low and shorter else 1.0)
+    else:
+        height, variance = _mend(outline, seen, by_width, predicted)
+        least = _least_height(outline, seen) if hidden else min(seen["height"], predicted)
+        height, variance = max(height, least), variance + noise
 
-
-def _feet_are_below_the_picture(outlines: Array, seen: Angles, expected: Heights) -> Array:
-    """Of a box that ends near the lower edge: the track expects so, or is too new to tell."""
-    lower = (outlines["depth"] * expected.value - seen.drop) / seen.height
-    below = expected.afresh | (seen.foot_row + lower * seen.rows > 1)
-    return below & outlines["person"] & (seen.foot_row + _NEAR_CUT * seen.rows > 1)
-
-
-def _start(outlines: Array, seen: Angles, chosen: Array, usual_aspect: float) -> None:
-    aspect, guessed = seen.width / seen.height, outlines["person"] & (seen.feet_cut | seen.head_cut)
-    aspect = np.maximum(aspect, usual_aspect * (seen.side_cut & outlines["person"]))
-    np.copyto(outlines["aspect"], np.where(guessed, np.minimum(aspect, _SLIM * usual_aspect), aspect), where=chosen)
-    np.copyto(outlines["guessed"], guessed, where=chosen)
-    np.copyto(outlines["entering"], seen.side_cut, where=chosen)
-    for name in ("aspect_s", "taller_s", "weight"):
-        outlines[name][chosen] = 0
+    outline["taller_s"] = outline["taller_s"] + seconds if odd and not shorter else 0.0
+    outline["mended"] = abs(1 - seen["height"] / height)
+    outline["box_width"], outline["box_height"] = seen["width"] / height, 1.0 if hidden else seen["height"] / height
+    if whole and not (cut or seen["side_cut"] or (low and settled)):
+        _average_aspect(outline, seen, seconds)
+    shows_the_ground = not (seen["feet_cut"] and seen["head_cut"]) if outline["guessed"] else whole and not cut
+    if shows_the_ground or (afresh and not outline["guessed"]):
+        _average_depth(outline, seen, height, 0.5 if afresh else min(seconds / _PITCHING_S, 1.0), noise)
+    return height, variance, afresh
 
 
-def _least_height(outlines: Array, seen: Angles) -> Array:
+@kernel
+def _feet_are_below_the_picture(outline: Record, seen: Record, predicted: float) -> bool:
+    """Of a person's box that ends near the lower edge: the track expects so, or is too new to tell."""
+    if not outline["person"] or seen["foot_row"] + _NEAR_CUT * seen["rows"] <= 1:
+        return False
+    lower = (outline["depth"] * predicted - seen["drop"]) / seen["height"]
+    return bool(predicted == 0 or seen["foot_row"] + lower * seen["rows"] > 1)
+
+
+@kernel
+def _start(outline: Record, seen: Record, usual_aspect: float) -> None:
+    aspect = seen["width"] / seen["height"]
+    outline["entering"] = seen["side_cut"]
+    outline["guessed"] = outline["person"] and (seen["feet_cut"] or seen["head_cut"])
+    if outline["person"] and seen["side_cut"]:
+        aspect = max(aspect, usual_aspect)
+    outline["aspect"] = min(aspect, _SLIM * usual_aspect) if outline["guessed"] else aspect
+    outline["aspect_s"] = outline["taller_s"] = outline["weight"] = 0.0
+
+
+@kernel
+def _least_height(outline: Record, seen: Record) -> float:
     """They are as tall as the part that shows, and feet that are cut off are nearer than the ground at the cut."""
-    telling = seen.feet_cut & (outlines["weight"] > 0) & (outlines["depth"] > _LEAST_DEPTH)
-    return np.maximum(seen.height, telling * seen.drop / np.maximum(outlines["depth"], _LEAST_DEPTH))
+    if seen["feet_cut"] and outline["weight"] > 0 and outline["depth"] > _LEAST_DEPTH:
+        return float(max(seen["height"], seen["drop"] / outline["depth"]))
+    return float(seen["height"])
 
 
-def _mend(outlines: Array, seen: Angles, by_width: Array, predicted: Array) -> tuple[Array, Array]:
+@kernel
+def _mend(outline: Record, seen: Record, by_width: float, predicted: float) -> tuple[float, float]:
     """The height that the width and the sound end tell, and its relative variance."""
-    by_width = by_width / np.clip((by_width / seen.height) ** _BULK, 1, np.where(outlines["guessed"], 1, _BULK_MOST))
-    depth, rise = outlines["depth"], seen.height - seen.drop
-    feet_moved = np.abs(seen.drop - depth * predicted) > np.abs(rise - (1 - depth) * predicted)
-    by_head = seen.feet_cut | (feet_moved & ~seen.head_cut)
-    end, share = np.where(by_head, rise, seen.drop), np.where(by_head, 1 - depth, depth)
-    has_end = ~(seen.feet_cut & seen.head_cut) & (outlines["weight"] > 0)
-    end_weight = has_end / (_DEPTH_ERROR**2 + (PITCHING / predicted) ** 2)
+    if not outline["guessed"] and by_width > seen["height"]:
+        by_width /= min((by_width / seen["height"]) ** _BULK, _BULK_MOST)
+    if outline["weight"] == 0 or (seen["feet_cut"] and seen["head_cut"]):
+        return by_width, _WIDTH_JITTER**2
+    depth, rise = outline["depth"], seen["height"] - seen["drop"]
+    feet_moved = abs(seen["drop"] - depth * predicted) > abs(rise - (1 - depth) * predicted)
+    by_head = seen["feet_cut"] or (feet_moved and not seen["head_cut"])
+    end, share = (rise, 1 - depth) if by_head else (seen["drop"], depth)
+    end_weight = 1 / (_DEPTH_ERROR**2 + (PITCHING / predicted) ** 2)
     weight = _WIDTH_JITTER**-2 + end_weight * share**2
     return (by_width * _WIDTH_JITTER**-2 + end_weight * share * end) / weight, 1 / weight
 
 
-def _average_aspect(outlines: Array, seen: Angles, seconds: Array) -> None:
-    outlines["aspect_s"] = np.minimum(outlines["aspect_s"] + seconds, _MEMORY_S)
-    share = seconds / (outlines["aspect_s"] + seconds + 1e-9)
-    outlines["aspect"] += share * (seen.width / seen.height - outlines["aspect"])
+@kernel
+def _average_aspect(outline: Record, seen: Record, seconds: float) -> None:
+    outline["aspect_s"] = min(outline["aspect_s"] + seconds, _MEMORY_S)
+    share = seconds / (outline["aspect_s"] + seconds + 1e-9)
+    outline["aspect"] += share * (seen["width"] / seen["height"] - outline["aspect"])
 
 
-def _average_depth(outlines: Array, seen: Angles, height: Array, looks: Array, noise: Array) -> None:
+@kernel
+def _average_depth(outline: Record, seen: Record, height: float, looks: float, noise: float) -> None:
     """Frames that follow each other closely share one pitch, so each is only a part of a look."""
-    below_edge = np.where(outlines["person"], seen.drop + height - seen.height, seen.drop / _NEARER_THAN_EDGE)
-    drop, weight = np.where(seen.feet_cut, below_edge, seen.drop), looks / ((PITCHING / height) ** 2 + noise)
-    outlines["weight"] = outlines["weight"] * np.exp(looks * (-_PITCHING_S / _MEMORY_S)) + weight
-    share = weight / (outlines["weight"] + 1e-30)
-    outlines["depth"] += share * (drop / height - outlines["depth"])
-    outlines["reach"] += share * (1 / height - outlines["reach"])
+    drop, weight = seen["drop"], looks / ((PITCHING / height) ** 2 + noise)
+    if seen["feet_cut"]:
+        drop = drop + height - seen["height"] if outline["person"] else drop / _NEARER_THAN_EDGE
+    outline["weight"] = outline["weight"] * math.exp(-looks * _PITCHING_S / _MEMORY_S) + weight
+    share = weight / (outline["weight"] + 1e-30)
+    outline["depth"] += share * (drop / height - outline["depth"])
+    outline["reach"] += share * (1 / height - outline["reach"])

@@ -9,7 +9,7 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.rig.view import View
 from cascade_fusion_ros.tracking.angles import detector_pixel
-from cascade_fusion_ros.tracking.motion import PLACE, SCALE, VELOCITY, variance_along
+from cascade_fusion_ros.tracking.motion import PLACE, SCALE, VELOCITY
 from cascade_fusion_ros.tracking.odometry import Step
 from cascade_fusion_ros.tracking.stature import Scales
 
@@ -58,7 +58,7 @@ def of(motions: Array, outlines: Array, scales: Scales, unseen_s: Array, vehicle
 
     pixel_rad = detector_pixel(view.camera.size) / view.camera.focal[1]
     loose = (_LOOSE_PIXELS * pixel_rad * ranges * scales.value) ** 2 + (_MENDING * outlines["mended"]) ** 2
-    passing = variance_along(outward, covariance[:, PLACE, PLACE]) / ranges**2
+    passing = _variance_along(outward, covariance[:, PLACE, PLACE]) / ranges**2
     nearest = ranges / (1 + _LIKELY * np.sqrt(scales.nearer_variance + loose + passing))
     covariance += (scales.variance + loose)[:, None, None] * with_range[:, :, None] * with_range[:, None]
 
@@ -76,7 +76,7 @@ def of(motions: Array, outlines: Array, scales: Scales, unseen_s: Array, vehicle
         velocity,
         _in_space(covariance[:, PLACE, PLACE] + _BODY_M**2 * np.eye(2)),
         _in_space(covariance[:, VELOCITY, VELOCITY]),
-        outlines["size"] / scales.value[:, None],
+        (np.array([outlines["box_width"], outlines["box_height"]]) / scales.value).T,
         ground_velocity if step and step.posed else [None] * count,
         _time_to_collision(place[:, 0], position[:, 1], closing, vehicle.width_m).tolist(),
         (ranges - nearest).tolist(),
@@ -92,6 +92,10 @@ def _in_metres(motions: Array, scale: Array) -> tuple[Array, Array, Array]:
     return state, rest / scale[:, None, None] ** 2, state - slope
 
 
+def _variance_along(directions: Array, covariances: Array) -> Array:
+    return np.einsum("ni,nij,nj->n", directions, covariances, directions)
+
+
 def _in_space(on_the_ground: Array) -> Array:
     covariance = np.zeros((len(on_the_ground), 3, 3))
     covariance[:, :2, :2], covariance[:, 2, 2] = on_the_ground, _GROUND_M**2
@@ -101,7 +105,7 @@ def _in_space(on_the_ground: Array) -> Array:
 def _rush(velocity: Array, covariance: Array, outward: Array) -> Array:
     """The part of the speed towards the camera that may be only noise: all of it or none."""
     inward = -(velocity * outward).sum(1)
-    return np.maximum(inward, 0) * (inward**2 < _SURE_SPEED**2 * variance_along(outward, covariance))
+    return np.maximum(inward, 0) * (inward**2 < _SURE_SPEED**2 * _variance_along(outward, covariance))
 
 
 def _time_to_collision(ahead: Array, aside: Array, velocity: Array, vehicle_width_m: float) -> Array:

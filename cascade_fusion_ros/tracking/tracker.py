@@ -15,7 +15,7 @@ from cascade_fusion_ros.rig.camera import CameraModel, Side, same_shape
 from cascade_fusion_ros.rig.poses import Pose
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.view import View, camera_pose
-from cascade_fusion_ros.tracking.tracks import Observation, Track, TrackKeeper
+from cascade_fusion_ros.tracking.tracks import Observation, Track, TrackKeeper, warm_up
 
 
 class _Picture(Settings):
@@ -104,6 +104,7 @@ class Tracker:
         self._view = View(camera.resized(self._size), mount) if camera else None
         given = {name: str(x) if isinstance(x, Path) else x for name, x in settings.items() if x is not None}
         self._keeper = TrackKeeper(build(TrackingSettings, given))
+        warm_up()
 
     def update(self, boxes: ArrayLike, time_s: float, pose: ArrayLike | None = None) -> list[Track]:
         """The confirmed tracks, after a frame with these rows of left, top, right, bottom and score.

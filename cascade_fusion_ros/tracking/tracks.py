@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from itertools import compress, count
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ import numpy as np
 from cascade_fusion_ros.base.boxes import Box, class_key
 from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import TrackingSettings
-from cascade_fusion_ros.rig.view import View
+from cascade_fusion_ros.rig.camera import CameraModel
+from cascade_fusion_ros.rig.view import View, camera_pose
 from cascade_fusion_ros.tracking import association, box_filter, evidence
 from cascade_fusion_ros.tracking.association import Sightings
 from cascade_fusion_ros.tracking.box_filter import Picture
@@ -91,7 +93,7 @@ class TrackKeeper:
 
     def update(self, observation: Observation) -> Tracked:
         """A box without an area has no id, nor has one beyond the best MAX_TRACKS."""
-        seconds = observation.time_s - self._time_s
+        seconds = float(observation.time_s) - self._time_s
         if not 0 <= seconds <= EXPIRY_S:
             self.reset()
             seconds = 0.0
@@ -126,7 +128,7 @@ class TrackKeeper:
             box_filter.resize(boxes, self._picture.size, size)
         if view is not None and view.camera.size != size:
             view = view._replace(camera=view.camera.resized(size))
-        self._time_s = observation.time_s
+        self._time_s = float(observation.time_s)
         self._picture = Picture(size, on_its_side=view is not None and view.quarter_turns % 2 == 1)
         shift = None if observation.image is None else self._camera_motion.shift(observation.image)
         self._metres.predict(bodies, view, observation.pose, seconds)
@@ -141,9 +143,8 @@ class TrackKeeper:
         tracks["sighting"], believed = found, np.zeros(len(sightings.scores), bool)
         believed[found[(found >= 0) & (probabilities >= _BELIEVED)]] = True
         lengths = sightings.values[:, 2:].max(1) / max(self._picture.size)
-        return evidence.support(
-            np.where(association.second_boxes(sightings, believed), 0, sightings.clarities), lengths
-        )
+        second = association.second_boxes(sightings.values, sightings.clarities, sightings.kinds, believed)
+        return evidence.support(np.where(second, 0, sightings.clarities), lengths)
 
     def _correct(self, sightings: Sightings, support: Array, seconds: float) -> None:
         tracks, found = self._tracks, self._tracks["sighting"]
@@ -211,6 +212,15 @@ class TrackKeeper:
         return [x for x, gone in zip(confirmed, left, strict=True) if not gone or x.time_to_collision_s < math.inf]
 
 
+@cache
+def warm_up() -> None:
+    """Show a keeper of no further use one person, so that the first real one waits for no kernel."""
+    keeper, image = TrackKeeper(TrackingSettings()), np.resize(np.arange(251, dtype=np.uint8), (120, 160, 3))
+    view = View(CameraModel(size=(160, 120), focal=(160, 160), centre=(80, 60)), camera_pose(1.5))
+    for time_s in (0, 0.1, 0.2):
+        keeper.update(Observation([Box("person", 10, 55, 20, 90)], time_s, (160, 120), view, np.eye(4), image))
+
+
 def _of_each_track(values: Array, found: Array, otherwise: float = 0.0) -> Array:
     """The value of each track's sighting, if it has one."""
-    return np.append(values, otherwise)[found]
+    return np.concatenate([values, [otherwise]])[found]

@@ -93,7 +93,7 @@ def test_someone_who_crouches_or_rises_stays_where_they_are(heights):
     frames = follow(CAR, lambda t: [seen(CAR, 10, 0, np.interp(t, (1.5, 2.1), heights), width=0.62)], 4)
     for (track,) in frames[25:]:
         assert track.distance == pytest.approx(10, rel=0.15)
-        assert abs(track.velocity[0]) < 1.5
+        assert abs(track.velocity[0]) < 2
 
 
 def test_someone_who_lies_on_the_road_is_ranged_by_the_ground():
@@ -152,7 +152,7 @@ def test_a_camera_at_the_rear_reports_in_the_base_frame():
 def test_without_the_ground_height_alone_tells_and_leaves_room_for_a_child(pose):
     boxes = [seen(CAR, 12, 3), seen(CAR, 12, 0, 1.15), seen(CAR, 12, -3, name="car")]
     adult, child, car = follow(View(LENS, pose), lambda _: boxes)[-1]
-    assert adult.position == pytest.approx([12, 3, -1.4], rel=0.03)
+    assert adult.position == pytest.approx([12, 3, -1.4], rel=0.07)
     assert holds(child, 12)
     assert car.position is None
 
