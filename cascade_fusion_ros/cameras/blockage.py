@@ -166,7 +166,7 @@ class BlockageFinder:
 
 
 def _has_detail(seen: Change) -> bool:
-    return np.count_nonzero(seen.detailed) >= _FEW
+    return bool(np.count_nonzero(seen.detailed) >= _FEW)
 
 
 def _renewal(seen: Change) -> float:
