@@ -142,7 +142,7 @@ def _update(guess: _Guess, slope: float, measured: float, noise: float) -> _Gues
 
 @kernel
 def _favoured(scales: Array, odds: Array) -> float:
-    """The scale that one track's explanations come to. Odds are squared, as a range between two of them fits neither."""
+    """The scale that one track's explanations come to. Odds are squared, as a range between two fits neither."""
     total = favours = 0.0
     for kind in range(len(_KINDS)):
         kind_odds = kind_scale = weights = 1e-150
