@@ -1,6 +1,7 @@
 """The work on one bag: the one function that every worker runs, on this machine or in a cluster."""
 
 import csv
+import gc
 import json
 import math
 import os
@@ -43,6 +44,7 @@ class Job(NamedTuple):
 
 def survey_bag(job: Job) -> str | None:
     """Why it gave no results, if it gave none."""
+    gc.collect()  # the last bag's networks hang in a cycle, and would pile up
     keep_freed_memory()
     cv2.setNumThreads(1)  # its idle threads would spin on the other jobs' cores
     try:

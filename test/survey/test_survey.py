@@ -222,9 +222,11 @@ def test_two_ray_nodes_give_the_same_files_though_a_worker_is_killed(done, setti
                 return [x for x in children if "ray::survey_bag" in " ".join(x.cmdline())]
 
         with subprocess.Popen(command, **options) as survey:
-            wait_for(lambda: len({x.ppid() for x in busy() or ()}) == 2)
-            wait_for(busy)[0].kill()
-            assert "killed" not in survey.communicate()[0]
+            worker = wait_for(busy)[0]
+            worker.suspend()
+            wait_for(lambda: list(output.glob("*/summary.json")))  # from the other node
+            worker.kill()
+            assert survey.communicate()[0].count("broken: ") == 2
     assert files(output) == files(done.output)
 
 
