@@ -39,7 +39,7 @@ _KINDS = (
     _Kind(0.04, ADULT_M, 0.07, 0.5, 0.35),  # a rider, or two as one
     _Kind(0.015, 1.05, 0.2, 0.6, 0.3),  # crouching or sitting
     _Kind(0.005, 0.45, 0.4, 1.8, 0.5),  # lying
-    _Kind(0.04, ADULT_M, 0.15, 0.6, 0.3, is_part=True),  # the legs are hidden
+    _Kind(0.06, ADULT_M, 0.15, 0.5, 0.25, is_part=True),  # the legs are hidden
 )
 _GUESS = 0.15  # more spread for someone whose height was told from their width
 _TRAVEL = 0.1  # the relative error that lasts in the scale that the vehicle's travel shows
@@ -59,6 +59,7 @@ _BEFORE_HILL = 4.0  # in heights: someone this near is as likely to stand before
 _GIANT_M = 2.2  # nobody on a far slope is taller, however well that would explain their feet
 _TALL_M = 1.85  # nobody is taken for taller, since that would put them farther away
 _CAUTION = 2.5  # where two kinds explain someone, the nearer is favoured by this power of the ratio of their ranges
+_NEARER_WEIGHT = 2.0  # only one side's explanations count towards the nearest likely place, so they count twice
 _VAGUEST = 0.5  # the relative standard deviation of one explanation's range
 
 
@@ -158,16 +159,15 @@ def _favoured(scales: Array, odds: Array) -> float:
 
 @kernel
 def _decide(scales: Array, variances: Array, odds: Array) -> Array:
-    """Rows of each one's scale, and of the two variances that tell how far from it all the explanations lie."""
-    decided = np.empty((3, len(scales)))
+    """Rows of each one's scale, and of the two variances that tell how far from it the explanations lie."""
+    decided = np.zeros((3, len(scales)))
     for track in range(len(scales)):
-        value, total, spread, nearer = _favoured(scales[track], odds[track]), 0.0, 0.0, 0.0
+        value, total, spread, nearer = _favoured(scales[track], odds[track]), odds[track].sum(), 0.0, 0.0
         for kind in range(len(_KINDS)):
             for tilt in range(len(_TILTS)):
                 at = track, kind, tilt
                 ratio, within = value / scales[at], min(variances[at] / scales[at] ** 2, _VAGUEST**2)
-                total += odds[at]
-                spread += odds[at] * (within * ratio**2 + (ratio - 1) ** 2)
-                nearer += odds[at] * (within + min(ratio - 1, 0.0) ** 2)
-        decided[0, track], decided[1, track], decided[2, track] = value, spread / total, nearer / total
+                spread += odds[at] / total * (within * ratio**2 + (ratio - 1) ** 2)
+                nearer += odds[at] / total * (within + max(1 / ratio - 1, 0.0) ** 2 * _NEARER_WEIGHT)
+        decided[0, track], decided[1, track], decided[2, track] = value, spread, nearer
     return decided
