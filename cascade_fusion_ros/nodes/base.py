@@ -111,8 +111,7 @@ class StageNode(ManagedNode):
     def _tick(self) -> None:
         if isinstance(self.refusal, DeviceLostError):
             raise self.refusal
-        if (now_ns := self.get_clock().now().nanoseconds) != self._clock_seen[0]:
-            self._clock_seen = now_ns, time.monotonic()
+        self._follow_clock()
         if not (self.active and self._worker):
             fault = Fault(Cause.INACTIVE, Level.WARN, "the node is not active; its lifecycle manager must activate it")
             if self.refusal:
@@ -131,6 +130,13 @@ class StageNode(ManagedNode):
         self._reporter.update(faults, self.values)
         if any(fault.level == Level.ERROR for fault in faults) and (self.monitor.age_s("output") or 0) > _NO_SIGNAL_S:
             self._paint_over()
+
+    def _follow_clock(self) -> None:
+        now_ns, (seen_ns, since) = self.get_clock().now().nanoseconds, self._clock_seen
+        if now_ns != seen_ns:
+            if time.monotonic() - since > SILENCE_S:  # a bag begins or goes on, and its first frames are yet to come
+                self._started = time.monotonic()
+            self._clock_seen = now_ns, time.monotonic()
 
     def _paint_over(self) -> None:
         """A viewer keeps the last picture, which would look healthy."""

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from itertools import pairwise
+from itertools import count, pairwise
 
 import cv2
 import numpy as np
@@ -10,12 +10,14 @@ import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
+from rosgraph_msgs.msg import Clock
 from std_msgs.msg import String
 
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.networks.model_file import load_model
+from cascade_fusion_ros.nodes.messages import make_header
 
 from harness import ERROR, OK, WARN, pixels
 from support import cli, cli_command, difference, drive_messages, read_bag, read_pairs, scene, write_bag
@@ -105,9 +107,20 @@ def test_a_wrong_type_is_named(rig):
 
 
 def test_a_paused_bag_is_only_a_warning(rig):
-    rig.stream(rig.more(rig.fusion(use_sim_time=True)))
+    fused, clock, ticks = rig.fusion(use_sim_time=True), rig.node.create_publisher(Clock, "/clock", 1), count(1)
+
+    def playing(condition):
+        return lambda: clock.publish(Clock(clock=make_header(next(ticks) * 10**7, "").stamp)) or condition()
+
+    rig.wait(rig.says(WARN, "the bag has not begun"))
+    rig.stream(playing(rig.more(fused)))
     rig.wait(rig.says(WARN, "the bag is paused"))
-    rig.stream(rig.says(OK))
+    rig.stream(playing(rig.says(OK)))
+    # While the clock runs, it is the cameras that have stopped, and a viewer must see that.
+    preview = rig.connect("preview/fused")
+    rig.stream(playing(rig.more(preview)))
+    rig.wait(playing(rig.says(ERROR, "no frames on")))
+    rig.wait(playing(lambda: np.median(pixels(preview[-1])) == 0))
 
 
 def test_a_model_that_returns_nan_publishes_nothing(rig, tmp_path):
