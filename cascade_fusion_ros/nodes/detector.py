@@ -113,7 +113,7 @@ class LoneDetectorNode(DetectorNode):
         header, rig = Header(frame.stamp_ns, frame.frame_id, frame.arrival_ns), self.vehicle.rig.at(frame.stamp_ns)
         try:
             time_s = (frame.stamp_ns or frame.arrival_ns) / SECOND
-            capture = self._cameras.capture(decode(frame.payload), None, time_s, rig.pose, header)
+            capture = self._cameras.capture(decode(frame.payload), None, time_s, rig.pose, header, rig.quarter_turns)
         except FrameError as error:
             self.monitor.drop_frame(error, "input", self._topic)
             return

@@ -88,7 +88,7 @@ class FusionNode(StageNode):
     def _work(self, frames: FrameSet) -> None:
         with self._busy:
             rig = self.vehicle.rig.at(frames.header.stamp_ns)
-            if not (capture := self._cameras.receive(frames, rig.pose)):
+            if not (capture := self._cameras.receive(frames, rig.pose, rig.quarter_turns)):
                 return
             try:
                 fused = self._fusion.fuse(capture, rig)

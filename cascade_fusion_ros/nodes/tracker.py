@@ -19,7 +19,8 @@ from cascade_fusion_ros.nodes.upstream import Upstream
 from cascade_fusion_ros.nodes.worker import Slot
 from cascade_fusion_ros.pipeline.faults import Watched
 from cascade_fusion_ros.pipeline.fusion import Fused
-from cascade_fusion_ros.pipeline.perception import Following, warm_up_tracking
+from cascade_fusion_ros.pipeline.perception import Following
+from cascade_fusion_ros.tracking.tracks import warm_up
 
 _COCO_PERSON = "0"  # many detectors give a class's number in place of its name
 
@@ -34,7 +35,7 @@ class TrackerNode(StageNode):
         self._info_topic = self.resolve_topic_name("camera_info")
 
     def load(self) -> None:
-        warm_up_tracking()
+        warm_up()
 
     def start(self) -> None:
         self._following.keeper.reset()

@@ -13,9 +13,9 @@ from cascade_fusion_ros.inference.devices import passed_over
 from cascade_fusion_ros.inference.engine import Pictures
 from cascade_fusion_ros.pipeline.fusion import Fused
 from cascade_fusion_ros.pipeline.result import Result
-from cascade_fusion_ros.rig.camera import CameraModel
-from cascade_fusion_ros.rig.view import View, camera_pose
+from cascade_fusion_ros.rig.view import View
 from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
+from cascade_fusion_ros.tracking.tracks import warm_up as warm_up_tracking
 
 _LEAST_LEVEL = 0.1  # of the optical axis along the ground: a camera that looks straight down has no horizon
 _HIGHEST_M = 4.0  # from a mast, small people stand well below the horizon
@@ -44,14 +44,6 @@ class Following:
             tracks = [x if x.position is None else x._replace(position=x.position + down) for x in tracks]
         placed, width_m = view is not None and view.base_from_camera is not None, self._settings.vehicle_width_m
         return Result.of(fused, detections=detections, tracks=tracks, placed=placed, vehicle_width_m=width_m)
-
-
-def warm_up_tracking() -> None:
-    """Show a keeper of no further use one person, so that the first real one waits for nothing."""
-    keeper, image = TrackKeeper(TrackingSettings()), np.resize(np.arange(251, dtype=np.uint8), (120, 160, 3))
-    view = View(CameraModel(size=(160, 120), focal=(160, 160), centre=(80, 60)), camera_pose(1.5))
-    for time_s in (0, 0.1, 0.2):
-        keeper.update(Observation([Box("person", 10, 55, 20, 90)], time_s, (160, 120), view, np.eye(4), image))
 
 
 class Perception:

@@ -101,4 +101,5 @@ class Pipeline(Stages):
         `pose` is the base frame's in a fixed frame, as a 4x4 matrix.
         """
         rig = self.rig.latest if pose is None else self.rig.latest.at_pose(pose)
-        return self.run(self.cameras.capture(visible, thermal, time_s, rig.pose), rig)
+        capture = self.cameras.capture(visible, thermal, time_s, rig.pose, quarter_turns=rig.quarter_turns)
+        return self.run(capture, rig)

@@ -77,7 +77,7 @@ class Replay:
                 self.monitor.record("output")
                 continue
             rig = stages.rig.at(frames.header.stamp_ns)
-            capture = stages.cameras.receive(frames, rig.pose)
+            capture = stages.cameras.receive(frames, rig.pose, rig.quarter_turns)
             try:
                 result = capture and stages.run(capture, rig)
             except FrameError as error:

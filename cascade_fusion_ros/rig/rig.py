@@ -59,6 +59,11 @@ class Rig:
         camera = self.camera and _fitted(self.camera, self.telemetry_rows, size)
         return View(camera, self.road_from_camera) if camera else None
 
+    @property
+    def quarter_turns(self) -> int:
+        """How often `np.rot90` must turn the picture for people to stand upright in it."""
+        return View(self.camera, self.road_from_camera).quarter_turns if self.camera else 0
+
     def camera_info(self, size: Size) -> Intrinsics | None:
         """The same, to be passed on with the picture."""
         if any(self.telemetry_rows) and (view := self.view(size)):

@@ -147,7 +147,7 @@ def test_only_the_first_seconds_are_read(thermal_from_s, read_s, thermal_frames)
                     yield Frame(camera, encode(np.zeros((2, 2), np.uint8)), 0, tick * SECOND // 10)
 
     source = Endless()
-    source.names = {}
+    source.names = {"visible": "/a", "thermal": "/b"}
     assert len(Excerpt(source, 2).of("thermal")) == thermal_frames
     assert source.read_s == pytest.approx(read_s, abs=0.11)
 
@@ -194,7 +194,7 @@ def test_a_running_system(rig):
     rig.camera("visible", "/left/image_raw", matched=False)
     rig.camera("thermal", "/right/image_raw", reliable=False, matched=False)
     info = rig.node.create_publisher(CameraInfo, "/left/camera_info", 1)
-    message = CameraInfo(header=Header(frame_id="visible"), width=640, height=480, k=list(map(float, K)))
+    message = CameraInfo(header=Header(frame_id="visible"), width=640, height=427, k=list(map(float, K)))
     rig.node.create_timer(0.1, lambda: info.publish(message))
     options = "--seconds", 2, "--set", "camera_height_m=1.2"
     status, printed = listen(rig, *options, thermal=raw_counts, offset_ns=-5 * SECOND)

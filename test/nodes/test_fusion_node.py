@@ -122,7 +122,11 @@ def test_parameters_have_descriptions_and_ranges(rig):
     names = list(NODES["fusion_node"])
     described = rig.call(DescribeParameters, "fusion_node/describe_parameters", names=names).descriptors
     assert all(descriptor.description for descriptor in described)
-    assert {descriptor.name for descriptor in described if descriptor.read_only} == set(FIXED)
+    assert {descriptor.name for descriptor in described if descriptor.read_only} == {
+        *FIXED,
+        "autostart",
+        "output.reliability",
+    }
     assert described[names.index("sync.max_wait_s")].floating_point_range[0].to_value == 10
 
 

@@ -151,7 +151,7 @@ def test_a_stalled_subscriber_holds_nobody_up(rig):
         rig.stream(rig.more(fused, 90), large, large)
     finally:
         process.send_signal(signal.SIGCONT)
-    assert rig.status().level != ERROR
+    assert rig.status().level != ERROR, rig.status().message
 
 
 def test_a_looped_replay_gives_the_converted_pairs_each_time(rig, tmp_path):
