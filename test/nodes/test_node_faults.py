@@ -143,7 +143,7 @@ def test_a_stalled_subscriber_holds_nobody_up(rig):
     process = rig.run([sys.executable, "-c", viewer])
 
     def large(image):
-        return cv2.resize(image, (640, 426))
+        return cv2.repeat(image, 7, 7)
 
     rig.stream(lambda: "viewing" in rig.log, large, large)
     process.send_signal(signal.SIGSTOP)
