@@ -1,6 +1,5 @@
 """cascade-fusion survey."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 from functools import partial
@@ -50,7 +49,7 @@ def run(arguments: Namespace) -> None:
         assert parameters.detector
         jobs, threads = min(arguments.jobs, len(to_do)), max(parameters.fusion.threads, parameters.detector.threads)
         if arguments.ray is None:
-            threads = threads or min(thread_count(0), max(1, len(os.sched_getaffinity(0)) // jobs))
+            threads = thread_count(threads, jobs)
             start = partial(workers.processes, jobs)
         else:
             threads, gpus = threads or 1, int(parameters.detector.device.startswith("cuda"))

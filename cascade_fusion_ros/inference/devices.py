@@ -101,9 +101,10 @@ def check_device(device: str) -> None:
         raise DeviceLostError(f"{device} is lost, and the process must be started again: {cause(error)}") from error
 
 
-def thread_count(request: int) -> int:
+def thread_count(request: int, processes: int = 1) -> int:
+    """For each of so many processes."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return request or min(cores, _MOST_THREADS)
+    return request or min(max(1, cores // processes), _MOST_THREADS)
 
 
 def onnx_has_cuda() -> bool:

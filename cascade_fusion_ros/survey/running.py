@@ -57,11 +57,12 @@ def run_jobs(
 ) -> Generator[Outcome, None, None]:  # fmt: skip
     """Each bag's outcome, as it comes."""
     sizes = {name: _bytes_of(bag) for name, bag in bags.items()}
+    total = sum(sizes.values())
     try:
         with (
             scratch_folder(top.target) as progress,
             workers() as submit,
-            tqdm(total=sum(sizes.values()), bar_format=_BAR, leave=False, smoothing=0) as bar,
+            tqdm(total=total, bar_format=_BAR, leave=False, smoothing=0) as bar,
         ):
             jobs = {
                 name: Job(bag, replace(top.folder(name), overwrite=True), parameters, settings, progress / name)
@@ -73,7 +74,7 @@ def run_jobs(
                 for future in wait(waiting, 1, FIRST_COMPLETED).done:
                     error = future.exception()
                     yield waiting.pop(future), one_line(error) if error else future.result()
-                bar.n = bar.total - sum(sizes[name] * (1 - _share_done(jobs[name])) for name in waiting.values())
+                bar.n = total - sum(sizes[name] * (1 - _share_done(jobs[name])) for name in waiting.values())
                 bar.set_description_str(f"{len(jobs) - len(waiting)} of {len(jobs)} bags")
     finally:
         for folder in (top.target, unpacking_folder()):  # of workers that died or were stopped

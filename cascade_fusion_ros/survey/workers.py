@@ -56,7 +56,7 @@ def processes(count: int) -> Iterator[Submit]:
 
     with lifeline, ThreadPoolExecutor(count) as threads, held_end:
         try:
-            yield partial(threads.submit, run)
+            yield lambda job: threads.submit(run, job)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
     while not idle.empty():

@@ -22,7 +22,9 @@ import pytest
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.frames import SECOND, Header
 from cascade_fusion_ros.recordings.bag_files import BagFiles
+from cascade_fusion_ros.recordings.people import Encounter, People
 from cascade_fusion_ros.survey.job import _rows
+from cascade_fusion_ros.survey.page import _urgency
 from cascade_fusion_ros.survey.shelf import find_bags
 from cascade_fusion_ros.tracking.track import Track
 
@@ -103,12 +105,26 @@ def test_the_summary_agrees_with_the_tracks(done):
     person = next(x for x in found["people"] if x["id"] == int(nearest["id"]))
     assert found["closest_approach_m"] == person["distance_m"] == float(nearest["distance_m"])
     assert person["nearest_s"] == float(nearest["time_s"]) == (int(nearest["stamp_ns"]) - EPOCH) // 10**6 / 1000
-    assert found["least_time_to_collision_s"] == min(float(row["time_to_collision_s"] or "inf") for row in rows)
+    times = [float(row["time_to_collision_s"]) for row in rows if row["time_to_collision_s"]]
+    assert found["least_time_to_collision_s"] == min(times, default=None)
     assert {path.name for path in folder.glob("*.jpg")} == {person["still"] for person in found["people"]}
     (silent,) = (fault for fault in found["faults"] if fault["name"] == "visible_silent")
     assert 0.8 <= silent["start_s"] < silent["end_s"] <= 1.4
     assert found["parameters"]["detector_node"]["input_size"] == 128
     assert found["weights"].keys() == {"model", "weights", "adapter"}
+
+
+def test_only_sightings_count_and_urgency_ranks_before_distance():
+    people = People(SimpleNamespace(seconds_at=float))
+    seen = [(1, 9, 2.0, True), (1, 6, 3.0, True), (1, 1, 0.1, False), (1, 7, 9.0, True), (2, 2, 30.0, True)]
+    for time_s, (number, ahead_m, left_s, sighted) in enumerate(seen):
+        place = {"position": np.array([ahead_m, 0, 0]), "time_to_collision_s": left_s}
+        tracks = [Track(number, "person", 0.5, 0, 0, 2, 5, sighted, **place)]
+        result = SimpleNamespace(tracks=tracks, placed=True, fused=np.zeros((10, 10)))
+        people.add(SimpleNamespace(result=result, log_ns=time_s))
+    urgent, near = people.persons
+    assert urgent == Encounter(1, "person", 0, 3, 1, 6, 0.5, time_to_collision_s=2, most_urgent_s=0)
+    assert _urgency(urgent._asdict()) < _urgency(near._asdict())
 
 
 def test_one_camera_without_metres(done):
