@@ -114,6 +114,8 @@ def _config(arguments: Namespace, start: ModelFile | AdapterFile | None) -> Trai
         config = load_config(arguments.config or (_FINE_TUNING[kind] if kind else DEFAULT_MODEL), overrides)
     if kind and kind != config.architecture:
         raise InputError(f"--init is a {kind} model, but the config is for {config.architecture}")
+    if config.start_share and not isinstance(start, AdapterFile):
+        raise InputError("start_share blends an adapter with the one that its run began with; give that as --init")
     return config
 
 

@@ -16,6 +16,7 @@ THERMAL = "thermal"
 MODEL, ADAPTER = "model.safetensors", "adapter.safetensors"  # what a run leaves
 _ARCHITECTURES = (*SHIPPED, NIGHT, THERMAL)
 NAMED = (*_ARCHITECTURES, "drive-tune", "night-tune")
+CHANGEABLE = ("epochs", "start_share")  # when a run is resumed
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -52,6 +53,7 @@ class TrainingConfig(Settings):
     orthogonal_steps: bool = False
     schedule: Literal["constant", "cosine"]
     average: float = Field(ge=0, lt=1)  # decay of the running mean of weights; 0 keeps the last
+    start_share: Share = 0  # of the adapter that the run began with, in the one that it writes
     mixed_precision: bool
     validation_share: float = Field(gt=0, le=0.5)
     # The blend that drive's picture is held to. The defaults are what checkpoints of format 1 were trained with.
@@ -92,7 +94,7 @@ def load_config(name: str, overrides: Mapping[str, Any]) -> TrainingConfig:
 
 
 def resumed_config(stored: TrainingConfig, name: str | None, overrides: Mapping[str, Any]) -> TrainingConfig:
-    """A run goes on as it began, even if a named config has changed since. Only `epochs` may be changed."""
+    """A run goes on as it began, even if a named config has changed since. Only its length and blend may change."""
     before = flatten(stored.model_dump())
     asked = {}
     if name is not None:
@@ -101,6 +103,6 @@ def resumed_config(stored: TrainingConfig, name: str | None, overrides: Mapping[
         raise InputError(f"the run was trained with architecture = {stored.architecture}, not {architecture}")
     config = build(TrainingConfig, {**before, **asked, **overrides}, "training config")
     for key, value in flatten(config.model_dump()).items():
-        if key != "epochs" and before.get(key) != value:
+        if key not in CHANGEABLE and before.get(key) != value:
             raise InputError(f"the run was trained with {key} = {before.get(key)}, not {value}")
     return config

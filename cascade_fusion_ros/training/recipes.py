@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from cascade_fusion_ros.base.boxes import class_key
 from cascade_fusion_ros.base.errors import InputError, ModelError
+from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.datasets.folders import SampleFiles, check_class_names
 from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile
 from cascade_fusion_ros.networks.cascades import ARCHITECTURES, to_file, to_module
@@ -65,7 +66,7 @@ def make_recipe(config: TrainingConfig, sources: Sources, device: torch.device) 
         assert not isinstance(start, ModelFile)
         stock_sha256 = hashlib.sha256(find_weights(sources.weights).read_bytes()).hexdigest()
         objective = _adapter_objective(config, sources, start, stock_sha256)
-        export = partial(_to_adapter, config, stock_sha256)
+        export = partial(_to_adapter, config, stock_sha256, _differences(objective))
     else:
         assert not isinstance(start, AdapterFile)
         network = to_module(start) if start else ARCHITECTURES[config.architecture]()
@@ -156,7 +157,14 @@ def _to_model(config: TrainingConfig, objective: nn.Module, path: Path) -> None:
     to_file(objective.get_submodule("network"), config.model_dump()).save(path)
 
 
-def _to_adapter(config: TrainingConfig, stock_sha256: str, objective: nn.Module, path: Path) -> None:
+def _differences(objective: nn.Module) -> dict[str, Array]:
     assert isinstance(objective, AdapterObjective)
-    differences = {name: x.detach().cpu().numpy() for name, x in objective.differences().items()}
+    return {name: x.detach().cpu().numpy() for name, x in objective.differences().items()}
+
+
+def _to_adapter(
+    config: TrainingConfig, stock_sha256: str, start: dict[str, Array], objective: nn.Module, path: Path
+) -> None:
+    """A share of the start brings back some of what fine-tuning has forgotten."""
+    differences = {name: x + config.start_share * (start[name] - x) for name, x in _differences(objective).items()}
     AdapterFile(differences, config.model_dump(), stock_sha256).save(path)

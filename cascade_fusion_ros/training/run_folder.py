@@ -9,7 +9,7 @@ from cascade_fusion_ros.base.outputs import GrowingFolder, Outputs
 from cascade_fusion_ros.networks.adapter_file import load_adapter
 from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.training.checkpoint import read_state
-from cascade_fusion_ros.training.config import ADAPTER, MODEL
+from cascade_fusion_ros.training.config import ADAPTER, CHANGEABLE, MODEL
 
 CHECKPOINT, HISTORY = "checkpoint.pt", "history.json"
 
@@ -35,4 +35,4 @@ def _is_of_run(path: Path) -> bool:
         config = (load_adapter if path.name == ADAPTER else load_model)(path).config
     except (FusionError, ValueError, TypeError):
         return False
-    return all(config.get(key) == value for key, value in state["config"].items() if key != "epochs")
+    return all(config.get(key) == value for key, value in state["config"].items() if key not in CHANGEABLE)

@@ -104,6 +104,11 @@ def test_fine_tuning_starts_from_the_adapter(train, tmp_path):
     tuned, shipped = flat(load_adapter(tmp_path / "run/adapter.safetensors")), flat(load_adapter("night"))
     assert 0 < np.linalg.norm(tuned - shipped) < 0.01 * np.linalg.norm(shipped)
 
+    assert train("run", "--resume", "--set", "start_share=1") == 1
+    assert train("run", "--resume", "--set", "start_share=1", "--init", "night") == 0
+    blended = flat(load_adapter(tmp_path / "run/adapter.safetensors"))
+    assert np.linalg.norm(blended - shipped) < 0.1 * np.linalg.norm(tuned - shipped)
+
 
 def test_the_thermal_detector_has_no_second_stream(train, tmp_path, stock, caplog):
     assert train("run", "--config", "thermal", "--epochs", 1) == 0
