@@ -36,7 +36,7 @@ _PANEL_SIDE = 640
 _START_TIMEOUT_S, _FIRST_FRAME_S, _FRAME_S = 300.0, 20.0, 2.0
 _MOST_PENDING = 60
 _PAIRING = {"sync.max_wait_s": 10.0}  # so that the pairs follow from the stamps alone, however slow the playback is
-_ROUTINE = re.compile(r"^\[INFO\]|no publisher on|no frames (on|from)")
+_ROUTINE = re.compile(r"^\[INFO\]|no publisher on|no frames (on|from)|detections are too old")
 _TIME = re.compile(r" \[\d+\.\d+\]")
 
 
@@ -114,7 +114,7 @@ class _Paced(Source):
 
 @contextmanager
 def _node_log() -> Iterator[IO[bytes]]:
-    """Each complaint is shown once at the end, without those about silence before and after the drive."""
+    """Each complaint is shown once at the end, without those about silence around the drive, or about speed."""
     with tempfile.TemporaryFile() as log:
         try:
             yield log
