@@ -24,8 +24,8 @@ _SHIFT_ERROR, _PITCHING, _UNKNOWN_SHIFT = 0.005, 0.02, 0.04  # in a second
 
 _LOOMING = 0.6  # per second: driving spreads the picture out from its middle, and speeds up what already moves
 _UNCLEAR = 3.0  # a box with a low score is often a part of someone, or two people
-_OUTSIDE = 0.15  # of a box, beyond the picture's edge
-_VAGUE = 0.15  # of a box's length: a prediction that may have strayed by more is of no use
+_OUTSIDE = 0.25  # of a box, beyond the picture's edge
+_VAGUE = 0.13  # of a box's length: a prediction that may have strayed by more is of no use
 
 
 class Picture(NamedTuple):

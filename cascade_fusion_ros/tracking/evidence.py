@@ -13,7 +13,7 @@ _MISS = 0.1  # a miss counts as a sighting with this score
 _LOOK_S = 0.1  # frames that are closer in time share their errors, and count as a part of one look
 _LONGEST_S = 0.12  # a slow camera's frame is still one frame
 _FIRST_MOST = 2.0  # one sighting is never quite enough for a probability of 0.9
-_LEAST, _MOST = -1.0, 8.0  # so that neither doubt nor belief takes long to undo
+_LEAST, _MOST = -1.0, 10.0  # so that neither doubt nor belief takes long to undo
 
 
 def weak_score(threshold: float) -> float:
