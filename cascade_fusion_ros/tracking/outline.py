@@ -44,8 +44,10 @@ _PITCHING_S, _MEMORY_S = 0.25, 1.2
 _STRIDE_S, _STRIDE = 0.4, 0.25  # a walker's width swings by this share in this time
 _WIDER = 0.05  # than its own average over a stride: such a box may have lost a part of its height
 _WAS_CUT = 0.08  # a low box that lacked this much of its height stays in doubt
-# A body has depth, so from near by it looks wider for its height. That takes this share of a widening, up to a limit.
-_BULK, _BULK_MOST = 0.4, 1.12
+# A box that is wider than a tight one also holds the body's depth, which shows more from near by. So this share of its
+# widening is not believed, up to its own slack.
+_TIGHT_ASPECT, _SLACK_SHARE, _MOST_SLACK = 0.34, 0.4, 1.15
+_HEAD_IN_PLACE = 0.1  # of their height: a head that has moved less shows that it is the feet that are missing
 _LEAST_DEPTH = 0.3  # a lower camera sees the feet too flatly for them to tell a range
 _TALLER_S = 0.3  # a box that stays too tall for this long shows that the earlier ones held only a part
 
@@ -172,12 +174,13 @@ def _least_height(outline: Record, seen: Record) -> float:
 def _mend(outline: Record, seen: Record, by_width: float, predicted: float) -> tuple[float, float]:
     """The height that the width and the sound end tell, and its relative variance."""
     if not outline["guessed"] and by_width > seen["height"]:
-        by_width /= min((by_width / seen["height"]) ** _BULK, _BULK_MOST)
+        slack = min(max(outline["aspect"] / _TIGHT_ASPECT, 1.0), _MOST_SLACK)
+        by_width /= min((by_width / seen["height"]) ** _SLACK_SHARE, slack)
     if outline["weight"] == 0 or (seen["feet_cut"] and seen["head_cut"]):
         return by_width, _WIDTH_JITTER**2
     depth, rise = outline["depth"], seen["height"] - seen["drop"]
-    feet_moved = abs(seen["drop"] - depth * predicted) > abs(rise - (1 - depth) * predicted)
-    by_head = seen["feet_cut"] or (feet_moved and not seen["head_cut"])
+    feet_moved, head_moved = abs(seen["drop"] / predicted - depth), abs(rise / predicted - (1 - depth))
+    by_head = seen["feet_cut"] or (not seen["head_cut"] and head_moved < max(feet_moved, _HEAD_IN_PLACE))
     end, share = (rise, 1 - depth) if by_head else (seen["drop"], depth)
     end_weight = 1 / (_DEPTH_ERROR**2 + (PITCHING / predicted) ** 2)
     weight = _WIDTH_JITTER**-2 + end_weight * share**2

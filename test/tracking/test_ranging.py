@@ -88,12 +88,12 @@ def test_a_near_walker_s_stride_is_not_taken_for_hidden_feet():
     assert [track.distance for (track,) in follow(CAR, boxes, 3)[1:]] == pytest.approx([5] * 59, rel=0.15)
 
 
-@pytest.mark.parametrize("heights", [(1.71, 1.0), (1.0, 1.71)], ids=["down", "up"])
-def test_someone_who_crouches_or_rises_stays_where_they_are(heights):
-    frames = follow(CAR, lambda t: [seen(CAR, 10, 0, np.interp(t, (1.5, 2.1), heights), width=0.62)], 4)
+@pytest.mark.parametrize(("heights", "pose"), [((1.71, 1.0), None), ((1.0, 1.71), np.eye(4))], ids=["down", "up"])
+def test_someone_who_crouches_or_rises_stays_where_they_are(heights, pose):
+    frames = follow(CAR, lambda t: [seen(CAR, 10, 0, np.interp(t, (1.5, 2.1), heights), width=0.62)], 4, lambda _: pose)
     for (track,) in frames[25:]:
         assert track.distance == pytest.approx(10, rel=0.15)
-        assert abs(track.velocity[0]) < 2
+        assert abs(track.velocity[0]) < 1.5
 
 
 def test_someone_who_lies_on_the_road_is_ranged_by_the_ground():

@@ -6,6 +6,7 @@ from itertools import islice
 import cv2
 import numpy as np
 import pytest
+from scenes import CAR, seen
 
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.evaluation.runs import overlaps
@@ -37,14 +38,33 @@ def test_the_four_near_people_keep_their_ids_behind_real_smoke(weights):
     assert len(set(ids)) == 4
 
 
-def on_the_synthetic_drive(weights, numbers):
-    """For each frame, each track with the person it lies on."""
-    view = drive_view()
+def behind(view, weights):
     lens = view.camera.model_dump()
     poses = {"thermal_from_visible": np.eye(4).tolist(), "base_from_visible": view.pose.tolist()}
-    pipeline = Pipeline(
-        weights, device="cpu", calibration=Calibration.build({"visible": lens, "thermal": lens} | poses)
-    )
+    return Pipeline(weights, device="cpu", calibration=Calibration.build({"visible": lens, "thermal": lens} | poses))
+
+
+def test_driving_up_to_a_real_person_over_a_bonnet_that_nobody_has_masked(weights):
+    (_, visible), (_, thermal) = (next(frames(f"video/day-mp4/{name}", 45, 46, 1)) for name in ("visible", "thermal"))
+    pair, pipeline = (visible, thermal[..., 1].copy()), behind(CAR, weights)
+    person = max(pipeline.process(*pair).detections, key=lambda box: box.bottom)
+    pipeline.reset()
+    for number, metres in enumerate(np.arange(7, 1.9, -0.2)):
+        place = seen(CAR._replace(camera=CAR.camera.cropped(0, 0, (640, 4800))), metres)
+        zoom = (place.bottom - place.top) / (person.bottom - person.top)
+        move = np.array(
+            [[zoom, 0, 320 - zoom * (person.left + person.right) / 2], [0, zoom, place.top - zoom * person.top]]
+        )
+        images = [cv2.warpAffine(image, move, (640, 480), borderMode=cv2.BORDER_REPLICATE) for image in pair]
+        for image in images:
+            image[400:] = 50
+        tracks = [track for track in pipeline.process(*images, number / 10).tracks if track.bottom > 330]
+        assert number < 2 or min(track.distance for track in tracks) == pytest.approx(metres, rel=0.2, abs=0.5)
+
+
+def on_the_synthetic_drive(weights, numbers):
+    """For each frame, each track with the person it lies on."""
+    pipeline = behind(drive_view(), weights)
     for frame in numbers:
         tracks = pipeline.process(*next(night_drive(1, start=frame)), frame / FPS, pose_at(frame)).tracks
         people = people_in(frame)
