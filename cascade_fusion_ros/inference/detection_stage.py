@@ -14,7 +14,7 @@ from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.engine import DetectorInput
 from cascade_fusion_ros.inference.letterbox import PADDING_GREY, Letterbox
-from cascade_fusion_ros.inference.looks import Plan, Planner, lens_window, stated_horizon
+from cascade_fusion_ros.inference.looks import Plan, Planner, lens_window
 from cascade_fusion_ros.inference.replay import StageRunner
 from cascade_fusion_ros.inference.stages import as_buffer, resizer
 from cascade_fusion_ros.inference.transfer import Value, steady_coverage
@@ -85,16 +85,18 @@ class DetectionStage(nn.Module):
 
 
 class FixedDetection(nn.Module):
-    """The stage for an export: upright, with the setting's horizon, and for all of the network's classes."""
+    """The stage for an export: upright, with one horizon, and for all of the network's classes."""
 
     places: Tensor
     wanted: Tensor
     coverage: Tensor
 
-    def __init__(self, network: Any, settings: DetectorSettings, size: Size, coverage: Array | None) -> None:
+    def __init__(
+        self, network: Any, settings: DetectorSettings, size: Size, coverage: Array | None, horizon: float | None
+    ) -> None:
         super().__init__()
         planner = Planner(size, settings.input_size, network.stride, settings.distant, lens=lens_window(coverage, 0))
-        plan = planner.plan(stated_horizon(settings))
+        plan = planner.plan(horizon)
         self.stage, self.two_streams = DetectionStage(network, plan), isinstance(network, TwoStream)
         self.register_buffer("places", as_buffer(plan.places.ravel()))
         self.register_buffer("wanted", torch.ones(len(network.names)))

@@ -14,7 +14,7 @@ from cascade_fusion_ros.inference.devices import choose_device, onnx_has_cuda
 from cascade_fusion_ros.inference.engine import DetectorInput, Pictures, Runner
 from cascade_fusion_ros.inference.letterbox import suppress
 from cascade_fusion_ros.inference.looks import Aim as Aim
-from cascade_fusion_ros.inference.looks import Planner, Window, lens_window, stated_horizon, turned_back, upright_size
+from cascade_fusion_ros.inference.looks import Planner, Window, lens_window, turned_back, upright_size
 from cascade_fusion_ros.inference.onnx_detector import OnnxDetector
 from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork, ExportedNetwork
 from cascade_fusion_ros.networks.adapter_file import NIGHT, adapter_path, load_adapter
@@ -134,7 +134,7 @@ class Detector:
     def find(self, pictures: Pictures, least_score: float | None = None, aim: Aim | None = None) -> list[Box]:
         """The same for what fusion made. Without an aim, the picture is upright and its horizon is the setting's."""
         settings, backend = self.settings, self.backend
-        aim = aim or Aim(horizon=stated_horizon(settings))
+        aim = aim or Aim(horizon=settings.horizon if settings.horizon >= 0 else None)
         turns, score = aim.quarter_turns % 4, settings.score_threshold if least_score is None else least_score
         size, lens = upright_size(size_of(pictures.fused), turns), self._find_lens(pictures.coverage, turns)
         planner = Planner(

@@ -15,7 +15,6 @@ import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import MAX_SIDE, Array, Size
-from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.letterbox import Letterbox, canvas_for
 
 
@@ -165,10 +164,6 @@ class Planner:
             starts.append(start if start > 0 else -_NOWHERE)
             ends.append(start + extent if start + extent < whole else _NOWHERE)
         return [*corner, *starts, *ends]
-
-
-def stated_horizon(settings: DetectorSettings) -> float | None:
-    return settings.horizon if settings.horizon >= 0 else None
 
 
 def lens_window(coverage: Array | None, quarter_turns: int, earlier: Window | None = None) -> Window | None:

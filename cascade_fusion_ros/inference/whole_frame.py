@@ -32,10 +32,8 @@ class AimedDetection(nn.Module):
     def __init__(self, network: Any, settings: DetectorSettings, warp: Warp, aim: Aim) -> None:
         super().__init__()
         self._turns, self._upright = aim.quarter_turns, upright_size(warp.size, aim.quarter_turns)
-        if aim.horizon is not None:
-            settings = settings.model_copy(update={"horizon": aim.horizon})
         coverage = None if warp.coverage is None else np.rot90(warp.coverage, self._turns).copy()
-        self.stage = FixedDetection(network, settings, self._upright, coverage)
+        self.stage = FixedDetection(network, settings, self._upright, coverage, aim.horizon)
 
     def forward(self, fused: Tensor, enhanced: Tensor, thermal: Tensor) -> Tensor:
         images = [enhanced.round(), thermal] if self.stage.two_streams else [fused.round()]

@@ -166,7 +166,7 @@ def test_the_stage_and_its_export_take_the_same_looks_as_the_cpu(weights, wide):
     turned, aim = Pictures(*(np.rot90(x).copy() for x in wide)), Aim(3, 0.45)
     assert_same_boxes(stage.find(turned, aim=aim), expected.find(turned, aim=aim))
 
-    fixed = FixedDetection(torch_network(chosen), chosen, (1280, 480), wide.coverage)
+    fixed = FixedDetection(torch_network(chosen), chosen, (1280, 480), wide.coverage, 0.45)
     assert len(fixed.stage.looks) == 3
     inputs = {"image": wide.enhanced.astype(np.float32), "thermal": wide.thermal.astype(np.float32)}
     graph = to_onnx(fixed, {name: torch.from_numpy(x) for name, x in inputs.items()}, ["scores", "rows", "sum"])
