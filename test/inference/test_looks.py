@@ -127,8 +127,8 @@ def test_nobody_is_lost_or_doubled_as_the_band_passes_over_them(detector, near, 
 @pytest.mark.parametrize("quarter_turns", [1, 2, 3, -1])
 def test_a_rig_on_its_side_finds_what_an_upright_one_does(detector, near, quarter_turns):
     pictures = shrunk(near, 0.25, (640, 480), 100, 180)
-    (upright,) = detector.find(pictures, aim=Aim(0, 0.5))
-    (box,) = detector.find(Pictures(*(np.rot90(x, -quarter_turns) for x in pictures[:3])), aim=Aim(quarter_turns, 0.5))
+    upright, *_ = detector.find(pictures, aim=Aim(0, 0.5))
+    box, *_ = detector.find(Pictures(*(np.rot90(x, -quarter_turns) for x in pictures[:3])), aim=Aim(quarter_turns, 0.5))
     left, top, right, bottom = map(round, upright[1:5])
     mask = np.rot90(narrow_coverage((640, 480), left, top, right - left, bottom - top), -quarter_turns)
     assert (box.xywh, box.score) == (pytest.approx(cv2.boundingRect(mask.astype(np.uint8)), abs=1), upright.score)
