@@ -15,7 +15,7 @@ from support import EPOCH
 
 COVARIANCE = np.array([[2.5, 1.5, 0], [1.5, 2.5, 0], [0, 0, 0.01]])
 METRES = np.array([12.0, -5, 0]), np.array([-6.0, 1.5, 0]), COVARIANCE, np.eye(3), np.array([0.6, 1.8])
-ADULT = Track(7, "person", 0.75, 1, 2, 3, 4, True, 0.0, *METRES)
+ADULT = Track(7, "person", 0.75, 1, 2, 3, 4, True, 0.0, *METRES, nearer_m=1.5)
 CHILD = ADULT._replace(id=8, sighted=False, unseen_s=0.25, position=np.array([4.0, 1, 0]), size=np.array([0.3, 0.9]))
 CHILD = CHILD._replace(probability=0.5, ground_velocity=np.array([0, -1.0, 0]), time_to_collision_s=1.5)
 TRACKS = [ADULT, Track(9, "traffic light", 0.5, 1, 2, 3, 4), CHILD]
