@@ -1,6 +1,7 @@
 """Every setting, defined once. ROS parameters, command-line options and their docs follow from here."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_origin
 
 from pydantic import (
@@ -30,6 +31,11 @@ class Settings(BaseModel):
         name = info.field_name or ""
         choice = name == "device" or get_origin(cls.model_fields[name].annotation) is Literal
         return value.lower() if choice and isinstance(value, str) else value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _paths_are_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
 
 
 class TopicSettings(Settings):

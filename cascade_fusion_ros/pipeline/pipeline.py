@@ -63,11 +63,8 @@ class Stages:
 
 def from_keywords(given: Mapping[str, Any]) -> Parameters:
     """None takes the default, and a group may be a dictionary or a group of settings."""
-
-    def plain(value: Any) -> Any:
-        return value.model_dump() if isinstance(value, Settings) else str(value) if isinstance(value, Path) else value
-
-    return Parameters().changed({name: plain(value) for name, value in given.items() if value is not None})
+    values = {name: x.model_dump() if isinstance(x, Settings) else x for name, x in given.items() if x is not None}
+    return Parameters().changed(values)
 
 
 class Pipeline(Stages):

@@ -15,7 +15,7 @@ from cascade_fusion_ros.training import loop
 from cascade_fusion_ros.training.data import Scenes
 from cascade_fusion_ros.training.nobody import store_frames
 
-from support import cli, drive_messages, narrow_rig, read_pairs, shared, street, write_bag
+from support import cli, drive_messages, narrow_rig, read_pairs, shared, street, write_bag, write_pairs
 
 
 def test_a_bag_gives_what_the_node_would_see(tmp_path):
@@ -62,3 +62,10 @@ def test_nobody_alone_or_for_a_fusion_model_is_refused(train, capsys):
     assert "would learn to find nobody" in capsys.readouterr().err
     assert train(shared("data/train-more"), "--nobody", road) == 1
     assert "--nobody teaches a detector" in capsys.readouterr().err
+
+
+def test_nobody_is_read_with_the_calibration(train, tmp_path, capsys):
+    options = "--init", "night", "--nobody", write_pairs(tmp_path / "road"), "--calibration", tmp_path / "rig.yaml"
+    narrow_rig((160, 120), (160, 120)).save(tmp_path / "rig.yaml")
+    assert train(tmp_path / "data", *options) == 1
+    assert "but the calibration is for 160x120" in capsys.readouterr().err
