@@ -35,6 +35,7 @@ class Mounting(Settings):
 
     ground: GroundSettings = GroundSettings()
     road_from_camera: Pose | None = None  # its calibration's
+    picture_camera: Camera = "visible"  # on whose pixels its picture is
 
 
 def _read_file(parameters: Parameters) -> Calibration | Intrinsics | None:
@@ -96,7 +97,8 @@ class RigSource:
     def mounting(self) -> Mounting:
         with self._lock:
             ground, pose = self._parameters.ground.model_copy(update={"calibration": ""}), self._filed_pose()
-            return Mounting(ground=ground, road_from_camera=None if pose is None else pose.tolist())
+            rows = None if pose is None else pose.tolist()
+            return Mounting(ground=ground, road_from_camera=rows, picture_camera=self._picture_camera)
 
     @property
     def latest(self) -> Rig:
@@ -119,6 +121,11 @@ class RigSource:
     @property
     def _picture_camera(self) -> Camera:
         return cameras_of(self._parameters.fusion.cameras)[0]
+
+    @property
+    def _filed_camera(self) -> Camera:
+        """The same in a calibration. A node that reads another's picture knows any as the visible one."""
+        return "thermal" if self._upstream.picture_camera == "thermal" else self._picture_camera
 
     def _find(self, stamp_ns: int) -> Rig:
         ground = self._upstream.ground.model_copy(update=self._parameters.ground.model_dump(exclude_defaults=True))
@@ -150,9 +157,9 @@ class RigSource:
     def _lens(self, discovery: Discovery) -> tuple[CameraModel | None, Intrinsics | None, str]:
         """The picture's camera, the same as a CameraInfo, and where that comes from."""
         own = self._picture_camera
-        filed = f"the {own} camera from the calibration {self._parameters.ground.calibration}"
+        filed = f"the {self._filed_camera} camera from the calibration {self._parameters.ground.calibration}"
         if isinstance(self._file, Calibration) and isinstance(self._file.geometry, CameraPair):
-            camera = getattr(self._file.geometry, own)
+            camera = getattr(self._file.geometry, self._filed_camera)
             return camera, Intrinsics.of_model(camera), filed
         info, _, rectified = discovery.cameras[own]
         try:
@@ -193,7 +200,7 @@ class RigSource:
         if not isinstance(pair, CameraPair) or pair.base_from_visible is None:
             return None
         pose = np.array(pair.base_from_visible)
-        return pose @ np.linalg.inv(pair.thermal_from_visible) if self._picture_camera == "thermal" else pose
+        return pose @ np.linalg.inv(pair.thermal_from_visible) if self._filed_camera == "thermal" else pose
 
     def _calibration(self, discovery: Discovery, ground: Array | None) -> tuple[Calibration | None, str]:
         if isinstance(self._file, Calibration):

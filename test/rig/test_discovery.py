@@ -7,7 +7,7 @@ from rosbags.typesys import Stores, get_typestore
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.rig.poses import BODY_FROM_OPTICAL
-from cascade_fusion_ros.rig.source import RigSource
+from cascade_fusion_ros.rig.source import Mounting, RigSource
 
 TYPES = {name.split("/")[-1]: kind for name, kind in get_typestore(Stores.ROS2_HUMBLE).types.items()}
 VISIBLE, SCENE = LENSES["plumb_bob"], np.vstack([wall(), road()])
@@ -237,3 +237,12 @@ def test_a_thermal_camera_alone_takes_its_own_lens_and_pose_without_its_telemetr
     assert (rig.calibration, view.camera.centre) == (None, pytest.approx((THERMAL.k[2], THERMAL.k[5])))
     assert view.base_from_camera == pytest.approx(BASE_FROM_THERMAL)
     assert "does not fit images of 640x360" in rig.metres((640, 360))
+
+
+def test_a_node_behind_a_thermal_rig_takes_that_camera_from_the_same_calibration(tmp_path):
+    find().latest.calibration.save(tmp_path / "rig.yaml")
+    shared = Parameters().changed({"calibration": str(tmp_path / "rig.yaml")})
+    fusion, detector = RigSource(shared.changed({"cameras": "thermal"})), RigSource(shared.without_fusion())
+    detector.add_mounting(Mounting.model_validate_json(fusion.mounting.model_dump_json(exclude_defaults=True)))
+    assert detector.latest.camera == fusion.latest.camera
+    assert detector.latest.road_from_camera == pytest.approx(BASE_FROM_THERMAL)
