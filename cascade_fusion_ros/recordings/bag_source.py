@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rosbags.serde import SerdeError
@@ -43,7 +43,14 @@ class BagSource(Source):
         # Two cameras in one namespace have one such topic, which is taken for the visible one's.
         siblings = {info_topic(self.names[camera]): camera for camera in reversed(self.names)}
         self._infos = {name: camera for name, camera in siblings.items() if name in infos}
-        self._tf = {x.name for x in self.files.counts if x.type in _TF_TYPES and x.name.endswith(("/tf", "/tf_static"))}
+        self._tf = self._tf_topics()
+
+    def _tf_topics(self) -> set[str]:
+        """Each vehicle of a fleet has TF in its own namespace, with the same names of frames as the others."""
+        topics = {x.name for x in self.files.counts if x.type in _TF_TYPES and x.name.endswith(("/tf", "/tf_static"))}
+        cameras = [PurePosixPath(name) for name in self.names.values()]
+        own = {name for name in topics if any(PurePosixPath(name).parent in x.parents for x in cameras)}
+        return own or topics
 
     def _choose(self, given: dict[Camera, str], cameras: str) -> dict[Camera, str]:
         listing = "its image topics are " + (

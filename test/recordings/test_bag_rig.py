@@ -1,5 +1,7 @@
 """A bag as a team records it after running Kalibr: two CameraInfos and /tf_static, and images of different shapes."""
 
+from contextlib import closing
+
 import cv2
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import SECOND, payload_of, stamp_of
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, IMAGE, image_bytes, standard_types, stored_header
+from cascade_fusion_ros.recordings.bag_source import BagSource
+from cascade_fusion_ros.recordings.source import TransformMessage
 
 from support import EPOCH, cli, cli_command, difference, read_bag
 
@@ -95,3 +99,19 @@ def test_play_gives_the_node_the_rig_but_not_where_the_vehicle_was(rig, bag):
     rig.wait(lambda: fused and transforms and "rig from CameraInfo (" in rig.log)
     assert "different shapes" not in rig.log
     assert [link.child_frame_id for link in transforms[0].transforms] == ["rgb", "ir"]
+
+
+@pytest.mark.parametrize(
+    ("places", "read"), [({"/a/tf": 1, "/b/tf": 2}, {1}), ({"/tf": 1, "/b/tf": 2}, {1}), ({"/b/tf": 2}, {2})]
+)
+def test_another_vehicles_tf_is_left_out(tmp_path, places, read):
+    store = standard_types()
+    with rosbag2.Writer(tmp_path / "fleet", version=8) as writer:
+        image = image_bytes(np.zeros((4, 4), np.uint8), EPOCH, "ir")
+        writer.write(writer.add_connection("/a/thermal/image_raw", IMAGE, typestore=store), EPOCH, image)
+        for name, x in places.items():
+            message = store.serialize_cdr(new("tf2_msgs/TFMessage", [link("odom", "base_link", (x, 0, 0))]), TF)
+            writer.write(writer.add_connection(name, TF, typestore=store), EPOCH, message)
+    with closing(BagSource(tmp_path / "fleet")) as source:
+        links = [x.message.transforms[0] for x in source.items() if isinstance(x, TransformMessage)]
+    assert {x.transform.translation.x for x in links} == read
