@@ -37,3 +37,8 @@ def one_line(error: BaseException) -> str:
             for item in error.errors()
         )
     return " ".join(str(error).split()) or type(error).__name__
+
+
+def printable(line: str) -> str:
+    """Names come from a bag or the network, and a control character in one must not reach the terminal."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in line)

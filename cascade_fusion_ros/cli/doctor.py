@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.dependencies import explained_imports
-from cascade_fusion_ros.base.errors import FusionError, one_line
+from cascade_fusion_ros.base.errors import FusionError, one_line, printable
 from cascade_fusion_ros.base.monitor import Fault, Level
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import DetectorSettings
@@ -73,8 +73,7 @@ def _detector(parameters: Parameters) -> tuple[DetectorSettings | None, str, lis
 
 
 def _show(heading: str, text: str) -> None:
-    # Names come from a bag or the network, and a control character in one must not reach the terminal.
-    print(f"{heading:10}" + "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text), flush=True)
+    print(f"{heading:10}{printable(text)}", flush=True)
 
 
 def run(arguments: Namespace) -> int:

@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
-    from cascade_fusion_ros.base.errors import FusionError, one_line
+    from cascade_fusion_ros.base.errors import FusionError, one_line, printable
     from cascade_fusion_ros.base.memory import keep_freed_memory
 
     keep_freed_memory()
@@ -72,7 +72,7 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
     try:
         return int(command.run(parser.parse_args(argv)) or 0)
     except (FusionError, OSError) as error:
-        return _fail(one_line(error))
+        return _fail(printable(one_line(error)))
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.errors import InputError, printable
 from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.inference.devices import thread_count
@@ -32,8 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _show(name: str, text: str) -> None:
-    # A control character in a name must not reach the terminal.
-    tqdm.write("".join(x if x.isprintable() else ascii(x)[1:-1] for x in f"{name}: {text}"))
+    tqdm.write(printable(f"{name}: {text}"))
 
 
 def run(arguments: Namespace) -> None:

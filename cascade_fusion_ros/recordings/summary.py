@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from cascade_fusion_ros.base.errors import printable
 from cascade_fusion_ros.base.monitor import Level
 from cascade_fusion_ros.recordings.people import People
 from cascade_fusion_ros.recordings.replay import Replay
@@ -13,7 +14,7 @@ _MOST_SPELLS = 20  # of one fault
 def summary(replay: Replay, people: People | None = None) -> str:
     rate, unit = replay.monitor.count("output") / replay.worked_s, "pairs" if len(replay.source.names) > 1 else "frames"
     speed = "speed", f"{rate:.0f} {unit}/s, {replay.elapsed_s / replay.worked_s:.1f} times real time"
-    return "\n".join(f"{heading:9} {text}" for heading, text in (*overview(replay, people), speed))
+    return "\n".join(f"{heading:9} {printable(text)}" for heading, text in (*overview(replay, people), speed))
 
 
 def overview(replay: Replay, people: People | None) -> list[tuple[str, str]]:
