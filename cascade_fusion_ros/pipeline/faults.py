@@ -72,7 +72,8 @@ def with_transport(fault: Fault, best_effort: Collection[str]) -> Fault:
 
 def why_nothing_comes_out(faults: Sequence[Fault], cameras: Cameras | None) -> list[Fault]:
     """When frames come in and nothing goes out, whatever is the matter is an error."""
-    if faults or cameras is None or len(cameras.names) < 2:
+    explained = any(fault.cause != Cause.SLOW_PATH for fault in faults)  # a slow path still gives output
+    if explained or cameras is None or len(cameras.names) < 2:
         return [fault._replace(level=Level.ERROR) for fault in faults]
     sync, names = cameras.settings.sync, cameras.names
     message = (
@@ -80,7 +81,7 @@ def why_nothing_comes_out(faults: Sequence[Fault], cameras: Cameras | None) -> l
         f"{1000 * abs(cameras.intake.pairer.offset.seconds or 0):.0f} ms apart and never meet under sync.policy "
         f"{sync.policy}; raise sync.max_skew_s ({sync.max_skew_s}), or set sync.thermal_offset_s"
     )
-    return [Fault(Cause.UNPAIRED, Level.ERROR, message)]
+    return [Fault(Cause.UNPAIRED, Level.ERROR, message), *faults]
 
 
 def cannot_fuse(error: FrameError, cameras: Cameras, rig: Rig) -> Fault:
