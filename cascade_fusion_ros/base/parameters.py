@@ -1,9 +1,9 @@
 """The one tree of settings that the nodes, the commands and Python all run on, and the reader of ROS's files."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic.fields import FieldInfo
 
@@ -91,24 +91,50 @@ def is_ros_own(name: str) -> bool:
     return name.startswith(_ROS_OWN)
 
 
+class _Section(NamedTuple):
+    """Whom a part of a parameter file is for, such as /car/**/fusion_node."""
+
+    namespace: tuple[str, ...]  # without its wildcards
+    node: str
+    has_wildcard: bool
+
+    @classmethod
+    def of(cls, pattern: str) -> "_Section":
+        *namespace, node = re.split("[./]", pattern)
+        return cls(tuple(name for name in namespace if name.strip("*")), node, "*" in pattern)
+
+    def gives(self, node: str, name: str) -> bool:
+        """What is for all nodes counts only under a name that this one has."""
+        return name in NODES[node] if self.node.endswith("*") else self.node == node and not is_ros_own(name)
+
+    def reaches(self, namespace: tuple[str, ...]) -> bool:
+        return set(self.namespace) <= set(namespace) if self.has_wildcard else self.namespace == namespace
+
+
+def _rigs_namespace(sections: Collection[_Section], path: Path) -> tuple[str, ...]:
+    """Sections that name our nodes tell it first, since a wildcard may be meant for other nodes."""
+    naming = [x for x in sections if x.node in NODES and (x.namespace or not x.has_wildcard)] or sections
+    namespace = max((x.namespace for x in naming), key=len, default=())
+    if others := {x.namespace for x in naming if not x.reaches(namespace)}:
+        rigs = sorted("/" + "/".join(x) for x in others | {namespace})
+        raise InputError(f"{path} has the nodes of {' and '.join(rigs)}; give a file with one rig's")
+    return namespace
+
+
 def read_parameters(path: Path) -> dict[str, dict[str, Any]]:
     """What a ROS parameter file gives to fusion_node and to detector_node."""
     given: dict[str, dict[str, Any]] = {"fusion_node": {}, "detector_node": {}}
-    rigs, found = set(), False
+    entries = []
     for key, value in flatten(read_yaml(path)).items():
-        section, marker, name = key.partition(".ros__parameters.")
-        *namespace, node = re.split("[./]", section)
-        if not marker or not (node in given or node.endswith("*")):
-            continue
-        found = True
-        if node in given and not is_ros_own(name):
-            given[node][name] = value
-        for each in given if node.endswith("*") else ():
-            given[each] |= _among({name: value}, NODES[each])
-        if "*" not in section:
-            rigs.add("/" + "/".join(filter(None, namespace)))
-    if not found:
+        pattern, marker, name = key.partition(".ros__parameters.")
+        section = _Section.of(pattern)
+        if marker and (section.node in given or section.node.endswith("*")):
+            entries.append((section, name, value))
+    if not entries:
         raise InputError(f"{path} has no ros__parameters for fusion_node, detector_node or /**")
-    if len(rigs) > 1:
-        raise InputError(f"{path} has the nodes of {' and '.join(sorted(rigs))}; give a file with one rig's")
+    ours = [(section, node, name, x) for section, name, x in entries for node in given if section.gives(node, name)]
+    namespace = _rigs_namespace([section for section, *_ in ours], path)
+    for section, node, name, value in ours:
+        if section.reaches(namespace):
+            given[node][name] = value
     return given

@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 
-from cascade_fusion_ros.base.monitor import Level, Monitor
-from cascade_fusion_ros.base.parameters import Parameters
+from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
+from cascade_fusion_ros.base.parameters import Parameters, read_parameters
+from cascade_fusion_ros.cameras.capture import Cameras
 from cascade_fusion_ros.cameras.frames import SECOND
-from cascade_fusion_ros.pipeline.faults import Watched, what_is_wrong
+from cascade_fusion_ros.pipeline.faults import Watched, what_is_wrong, why_nothing_comes_out
 from cascade_fusion_ros.rig.source import RigSource
 
 from support import EPOCH, cli, drive_messages, read_bag, scene, write_bag
@@ -92,3 +95,40 @@ def test_a_detector_that_skips_frames_is_no_fault_until_its_results_are_stale(ev
         monitor.record("busy" if tick % every else "output", latency_ms)
     faults = what_is_wrong(Watched(monitor, ["input"], RigSource(Parameters())))
     assert [(fault.level, cause in fault.message) for fault in faults] == ([(Level.WARN, True)] if cause else [])
+
+
+def read_sections(tmp_path, sections):
+    lines = (f"{section}: {{ros__parameters: {{{values}}}}}\n" for section, values in sections.items())
+    (tmp_path / "car.yaml").write_text("".join(lines))
+    return read_parameters(tmp_path / "car.yaml")["fusion_node"]
+
+
+@pytest.mark.parametrize("pattern", ["/{}/**", "/{}/*", "/{}/**/fusion_node", "/**/{}/fusion_node"])
+def test_two_rigs_are_not_mixed_under_wildcards(tmp_path, pattern):
+    sections = {pattern.format("front"): "camera_height_m: 1.5", pattern.format("rear"): "camera_height_m: 0.5"}
+    with pytest.raises(InputError, match="has the nodes of /front and /rear"):
+        read_sections(tmp_path, sections)
+
+
+def test_sections_that_reach_one_rig_are_joined_and_another_nodes_are_not(tmp_path):
+    sections = {
+        "/**": "threads: 1",
+        "/car/**": "base_frame: car",
+        "/car/night/fusion_node": "camera_height_m: 1.5",
+        "/lidar/**": "model: VLP16, calibration: VLP16db.yaml",
+    }
+    assert read_sections(tmp_path, sections) == {"threads": 1, "base_frame": "car", "camera_height_m": 1.5}
+
+
+def test_a_slow_path_does_not_hide_that_no_pairs_are_made():
+    cameras = Cameras(Parameters().fusion, {"visible": "/a", "thermal": "/b"}, Monitor())
+    faults = why_nothing_comes_out([Fault(Cause.SLOW_PATH, Level.WARN, "the GPU is passed over")], cameras)
+    assert {(x.cause, x.level) for x in faults} == {(Cause.SLOW_PATH, Level.WARN), (Cause.UNPAIRED, Level.ERROR)}
+
+
+def test_a_topics_name_cannot_steer_the_terminal(tmp_path, capsys):
+    events = drive_messages(PAIRS, 0.3, visible="/cam/image\x1b[2J")
+    assert convert(tmp_path, events) == 0
+    assert cli("bag", tmp_path / "in", "--output", tmp_path / "other", "--visible-topic", "/absent") == 1
+    for text in capsys.readouterr():
+        assert ("\x1b[2J" in text, "/cam/image\\x1b[2J" in text) == (False, True)
