@@ -15,7 +15,11 @@ from support import cli, drive_messages, narrow_rig, scene, write_bag
 
 
 def make_bag(folder, pairs, seconds):
-    write_bag(folder / "bag", drive_messages(pairs, seconds))
+    messages = drive_messages(pairs, seconds)
+    for _, topic, image in messages:
+        if topic == "/cam/image_raw":
+            image[:, 0] //= 8  # its frame counter shows that the camera lives, and must not pass for news
+    write_bag(folder / "bag", messages)
     return folder / "bag"
 
 
@@ -33,7 +37,7 @@ def test_pairs_are_spaced_aligned_and_tone_mapped(tmp_path, capsys, caplog):
     for seed, pair in enumerate(pairs):
         visible, thermal = scene(seed)
         assert pair.boxes is None
-        assert np.array_equal(pair.visible[1:], visible[1:])
+        assert np.array_equal(pair.visible[:, 1:], visible[:, 1:])
         assert pair.own_thermal.shape == (64, 96)
         assert np.ptp(pair.thermal[:3]) == 0
         expected = resize(thermal, (77, 51))
