@@ -78,7 +78,11 @@ def test_bag_builds_the_rig_and_writes_tracks(bag, tmp_path, weights, day_pair, 
             stamp_of(found),
             found.header,
         )
-        assert found.detections[0].id == tracks.detections[0].id == "1"
+        assert found.detections[0].id == "1"
+    first, *later = (tracks for _, tracks in written["/tracks"])
+    assert first.detections == []  # one sighting confirms nobody
+    for tracks in later:
+        assert tracks.detections[0].id == "1"
         assert tracks.detections[0].bbox.center.position.x == pytest.approx(2 + 6.4, abs=0.8)
 
 
