@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cascade_fusion_ros.base.boxes import Box, class_key
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.datasets.folders import THERMAL_NAMES, VISIBLE_NAMES
+from cascade_fusion_ros.datasets.addresses import THERMAL_NAMES, VISIBLE_NAMES
 from cascade_fusion_ros.datasets.rows import TextRow, read_rows
 
 RIDER = "cyclist"

@@ -21,7 +21,7 @@ from cascade_fusion_ros.datasets.tree import File, images_below, read_tree, warn
 from cascade_fusion_ros.datasets.unnamed import camera_images, guess_camera
 
 __all__ = [
-    "THERMAL_NAMES", "VISIBLE_NAMES", "PairFiles", "SampleFiles", "check_class_names", "check_distinct", "find_frames",
+    "PairFiles", "SampleFiles", "check_class_names", "check_distinct", "find_frames",
     "find_pairs", "find_sets", "images_below", "match_folders", "natural_order",
 ]  # fmt: skip
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.cameras.frames import Camera
@@ -35,7 +36,7 @@ def advice(
         launch.append(f"params_file:={_PARAMETERS}")
         options.append(f"--params-file={_PARAMETERS}")
 
-    if {"misaligned", "shape_mismatch"} & set(trial.faults):
+    if Cause.MISALIGNED in trial.faults or Cause.SHAPE_MISMATCH in trial.faults:
         footage = bag or _RECORDING
         commands = [] if bag else [["ros2", "bag", "record", "--output", _RECORDING, *sorted(names.values())]]
         commands.append(["cascade-fusion", "calibrate", f"--bag={footage}", *options, f"--output={_CALIBRATION}"])

@@ -19,7 +19,7 @@ from cascade_fusion_ros.messages.wire import (
 )
 from cascade_fusion_ros.pipeline.drawing import side_by_side
 from cascade_fusion_ros.pipeline.result import Result
-from cascade_fusion_ros.tracking.tracks import Track
+from cascade_fusion_ros.tracking.track import Track
 
 
 class Output(NamedTuple):

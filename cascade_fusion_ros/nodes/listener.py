@@ -22,17 +22,16 @@ from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.messages.definitions import IMAGE_TYPES
 from cascade_fusion_ros.nodes.context import spin_until
 from cascade_fusion_ros.nodes.inputs import Input
-from cascade_fusion_ros.nodes.rig_inputs import RigInputs
+from cascade_fusion_ros.nodes.rig_inputs import DISCOVERY_S, RigInputs
 from cascade_fusion_ros.recordings.source import InfoMessage, RigMessage, Source, TransformMessage
 
-_DISCOVERY_S = 3.5  # a Fast DDS process announces itself every 3 s
 _FOLLOW_S = 0.3
 
 
 def _first_message(node: Node, topic: str) -> Any:
     messages: list[Any] = []
     source = Input(node, Monitor(), topic, messages.append, InputSettings(), "camera")
-    deadline = time.monotonic() + _DISCOVERY_S
+    deadline = time.monotonic() + DISCOVERY_S
     spin_until(node, lambda: bool(messages) or time.monotonic() > deadline)
     source.close()
     return next(iter(messages), None)
@@ -69,7 +68,7 @@ class LiveSource(Source):
         self._node = node = Node("cascade_fusion_doctor", enable_rosout=False, start_parameter_services=False)
         node.get_logger().set_level(LoggingSeverity.WARN)
         if not given.keys() >= set(rig):
-            time.sleep(_DISCOVERY_S)
+            time.sleep(DISCOVERY_S)
         published = [
             name
             for name, types in node.get_topic_names_and_types()
@@ -96,7 +95,7 @@ class LiveSource(Source):
         self._monitor.record(camera)
 
     def items(self) -> Iterator[Frame]:
-        end, followed = time.monotonic() + self._seconds + _DISCOVERY_S, 0.0
+        end, followed = time.monotonic() + self._seconds + DISCOVERY_S, 0.0
         while (now := time.monotonic()) < end:
             if now - followed > _FOLLOW_S:
                 followed = now

@@ -19,7 +19,7 @@ from cascade_fusion_ros.nodes.inputs import Input
 from cascade_fusion_ros.nodes.messages import installed_type
 
 _DEPTH = 100  # as tf2_ros has it
-_DISCOVERY_S = 3.5  # a Fast DDS process announces itself every 3 s
+DISCOVERY_S = 3.5  # a Fast DDS process announces itself every 3 s
 _TOPICS = {"/tf_static": DurabilityPolicy.TRANSIENT_LOCAL, "/tf": DurabilityPolicy.VOLATILE}
 
 
@@ -55,7 +55,7 @@ class RigInputs:
         for source in self._infos:
             source.follow()
         published = any(self._node.count_publishers(x.topic_name) for x in self._transforms)
-        self._rig.await_transforms(published and time.monotonic() - self._started < _DISCOVERY_S)
+        self._rig.await_transforms(published and time.monotonic() - self._started < DISCOVERY_S)
 
     def close(self) -> None:
         for source in self._infos:

@@ -10,7 +10,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.frames import States
 from cascade_fusion_ros.pipeline.drawing import operator_view
 from cascade_fusion_ros.pipeline.fusion import Fused
-from cascade_fusion_ros.tracking.tracks import Track
+from cascade_fusion_ros.tracking.track import Track
 
 
 @dataclass(frozen=True)

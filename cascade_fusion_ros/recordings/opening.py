@@ -6,15 +6,8 @@ from pathlib import Path
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, cameras_of
 from cascade_fusion_ros.cameras.topics import THERMAL_TOPIC
-from cascade_fusion_ros.datasets.folders import (
-    THERMAL_NAMES,
-    VISIBLE_NAMES,
-    PairFiles,
-    SampleFiles,
-    check_distinct,
-    find_frames,
-    match_folders,
-)
+from cascade_fusion_ros.datasets.addresses import THERMAL_NAMES, VISIBLE_NAMES
+from cascade_fusion_ros.datasets.folders import PairFiles, SampleFiles, check_distinct, find_frames, match_folders
 from cascade_fusion_ros.recordings import video
 from cascade_fusion_ros.recordings.bag_files import is_bag
 from cascade_fusion_ros.recordings.bag_source import BagSource

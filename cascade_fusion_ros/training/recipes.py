@@ -1,6 +1,5 @@
 """Putting together data, network and losses for a config."""
 
-import hashlib
 import logging
 import math
 from collections import Counter
@@ -20,7 +19,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.datasets.folders import SampleFiles, check_class_names
 from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile
 from cascade_fusion_ros.networks.cascades import ARCHITECTURES, to_file, to_module
-from cascade_fusion_ros.networks.download import find_weights
+from cascade_fusion_ros.networks.download import checksum, find_weights
 from cascade_fusion_ros.networks.drive import DriveCascade
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
 from cascade_fusion_ros.networks.paper import PaperCascade
@@ -64,7 +63,7 @@ def make_recipe(config: TrainingConfig, sources: Sources, device: torch.device) 
     objective: nn.Module
     if config.trains_adapter:
         assert not isinstance(start, ModelFile)
-        stock_sha256 = hashlib.sha256(find_weights(sources.weights).read_bytes()).hexdigest()
+        stock_sha256 = checksum(find_weights(sources.weights))
         objective = _adapter_objective(config, sources, start, stock_sha256)
         export = partial(_to_adapter, config, stock_sha256, _differences(objective))
     else:
