@@ -14,7 +14,7 @@ from cascade_fusion_ros.base.errors import InputError
 
 RECORD = ".cascade-fusion.json"
 CONVERSION = "conversion"  # the kind of a bag and of a folder of images
-Record = dict[str, dict[str, list[str]]]  # by kind of output and by name: the fingerprints that the file may have
+FolderRecord = dict[str, dict[str, list[str]]]  # by kind of output and by name: the fingerprints that the file may have
 
 _WRITER = "cascade_fusion_ros"
 _FORMAT = 2
@@ -70,11 +70,11 @@ def is_marked(path: Path) -> bool:
     return start == _MARK_START and is_unchanged(path, [stated], size)
 
 
-def write_record(path: Path, record: Record) -> None:
+def write_record(path: Path, record: FolderRecord) -> None:
     path.write_text(json.dumps({"written_by": _WRITER, "format": _FORMAT, "outputs": record}), "utf-8")
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> FolderRecord:
     if not os.path.lexists(folder / RECORD):
         return {}
     try:

@@ -19,7 +19,7 @@ from cascade_fusion_ros.cameras.frames import CAMERAS, OK, SECOND, Camera, Frame
 from cascade_fusion_ros.cameras.health import Health
 from cascade_fusion_ros.cameras.intake import Intake, MakeMatcher
 from cascade_fusion_ros.cameras.matching import NearestMatcher
-from cascade_fusion_ros.cameras.preparing import checked, in_byte_order
+from cascade_fusion_ros.cameras.preparing import in_byte_order, validated
 from cascade_fusion_ros.cameras.watch import Circumstances
 
 _NOMINAL_PERIOD_S = 1 / 30
@@ -104,7 +104,7 @@ class Cameras:
             for camera, (image, _) in read.items():
                 self.health.add(camera, time_ns, time_ns, image)
         circumstances = Circumstances(taken_s, self._white, pose, quarter_turns)
-        return self._watched(read, self.health.sending(), circumstances, header or Header(time_ns))
+        return self._watched(read, self.health.delivery(), circumstances, header or Header(time_ns))
 
     def still(self, visible: Array | None, thermal: Array | None, time_s: float | None = None) -> Capture:
         """For a caller that needs a picture: nothing is frozen, and with no sound camera the first is used as it is."""
@@ -125,7 +125,7 @@ class Cameras:
             self._frame_id = frames.header.frame_id
         header = frames.header._replace(frame_id=self._frame_id)
         circumstances = Circumstances(frames.time_ns / SECOND, self._white, pose, quarter_turns)
-        capture = self._watched(read, frames.sending or self.health.sending(), circumstances, header)
+        capture = self._watched(read, frames.delivery or self.health.delivery(), circumstances, header)
         for camera in read:
             if camera in capture.failed:
                 self._monitor.skip(Cause.BLIND, camera)
@@ -159,18 +159,18 @@ class Cameras:
         return read
 
     def _read(self, camera: Camera, image: Array) -> _Read:
-        image = checked(camera, image, self.settings.thermal)
+        image = validated(camera, image, self.settings.thermal)
         return _Read(*in_byte_order(image, self.settings.thermal)) if camera == "thermal" else _Read(image)
 
-    def _judge(self, read: Mapping[Camera, _Read], sending: States) -> States:
-        return self.health.judge({x: read[x].image if x in read else None for x in self.names}, sending)
+    def _judge(self, read: Mapping[Camera, _Read], delivery: States) -> States:
+        return self.health.judge({x: read[x].image if x in read else None for x in self.names}, delivery)
 
     def _watched(
-        self, read: Mapping[Camera, _Read], sending: States, circumstances: Circumstances, header: Header
+        self, read: Mapping[Camera, _Read], delivery: States, circumstances: Circumstances, header: Header
     ) -> Capture:
         """A frame of a stream: it is judged with those before it, and its blocked parts are left out."""
         sent = {camera: image for camera, (image, _) in read.items()}
-        states = self.health.watch(sent, self._judge(read, sending), circumstances)
+        states = self.health.watch(sent, self._judge(read, delivery), circumstances)
         capture = self._captured(read, states, self.health.usable(states), circumstances.time_s, header)
         images, blocked, notices = dict(capture.images), {}, dict(capture.notices)
         for camera, image in capture.images.items():

@@ -68,7 +68,7 @@ class FrameSet(NamedTuple):
     thermal: Frame | None
     time_ns: int = 0  # when it counts as taken, once the intake has let it pass
     stretch: int = 0  # how often the stamps had jumped back; it puts the sets in order
-    sending: States | None = None
+    delivery: States | None = None  # each camera's state when it passed, as far as that shows without decoding
 
     @property
     def frames(self) -> list[Frame]:

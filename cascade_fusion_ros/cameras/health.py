@@ -86,7 +86,7 @@ class Health:
         own.period.add(time_ns)
         own.time_ns, own.arrival_ns = time_ns, arrival_ns
 
-    def sending(self) -> States:
+    def delivery(self) -> States:
         """Each camera's state, as far as it can be told without decoding."""
         states = dict.fromkeys(self._cameras, OK)
         for camera in self._cameras:
@@ -114,14 +114,14 @@ class Health:
             record.shows = UNREADABLE
         return record.shows == UNREADABLE
 
-    def judge(self, images: Mapping[Camera, Array | None], sending: States) -> States:
+    def judge(self, images: Mapping[Camera, Array | None], delivery: States) -> States:
         """The verdict that travels with one frame."""
-        states = dict(sending)
+        states = dict(delivery)
         for camera, image in images.items():
             record = self._records[camera]
-            if sending[camera] == OK and image is None:
+            if delivery[camera] == OK and image is None:
                 states[camera] = UNREADABLE if record.shows == UNREADABLE else SILENT
-            elif sending[camera] == OK and image is not None:
+            elif delivery[camera] == OK and image is not None:
                 record.unreadable_since_ns = None
                 states[camera] = record.shows = blindness(image) or OK
         return states
@@ -143,7 +143,7 @@ class Health:
 
     def states(self) -> States:
         """The verdict right now."""
-        shown = {camera: self._records[camera].shows if x == OK else x for camera, x in self.sending().items()}
+        shown = {camera: self._records[camera].shows if x == OK else x for camera, x in self.delivery().items()}
         return self._with_blockages(shown)
 
     def slow(self, camera: Camera) -> float | None:

@@ -59,11 +59,11 @@ class Intake:
         self._health.add(camera, time_ns, frame.arrival_ns, None if frame.from_video else pixels)
         if camera == "thermal" and self._settings.sync.policy != "arrival":
             frame = replace(frame, stamp_ns=time_ns)
-        pairs, sending = self._passed(self.pairer.add(frame, time_ns)), self._health.sending()
-        if self._health.usable(sending) != [camera]:
+        pairs, delivery = self._passed(self.pairer.add(frame, time_ns)), self._health.delivery()
+        if self._health.usable(delivery) != [camera]:
             return pairs
         visible, thermal = (frame, None) if camera == "visible" else (None, frame)
-        return self._release(FrameSet(visible, thermal, stretch=self.pairer.stretch, sending=sending))
+        return self._release(FrameSet(visible, thermal, stretch=self.pairer.stretch, delivery=delivery))
 
     def poll(self, now_ns: float) -> list[FrameSet]:
         """The pairs whose wait has run out. Infinity ends the stream."""
@@ -89,12 +89,12 @@ class Intake:
     def _passed(self, pairs: list[FrameSet]) -> list[FrameSet]:
         passed = []
         for pair in pairs:
-            sending, (visible, thermal) = self._health.sending(), pair.frames
-            if any(state != OK for state in sending.values()):
+            delivery, (visible, thermal) = self._health.delivery(), pair.frames
+            if any(state != OK for state in delivery.values()):
                 continue
             if self.pairer.clocks_disagree:
                 self._monitor.skip(Cause.CLOCK_OFFSET)
-            elif released := self._release(pair._replace(sending=sending)):
+            elif released := self._release(pair._replace(delivery=delivery)):
                 self._monitor.record("skew", abs(self._time_of(visible) - self._time_of(thermal)) / 1e6)
                 passed += released
         return passed

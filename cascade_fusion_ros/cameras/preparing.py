@@ -12,7 +12,7 @@ from cascade_fusion_ros.cameras.pixels import as_thermal, as_visible
 from cascade_fusion_ros.cameras.tonemap import ToneMapper, cropped
 
 
-def checked(camera: Camera, image: Array, settings: ThermalSettings) -> Array:
+def validated(camera: Camera, image: Array, settings: ThermalSettings) -> Array:
     """At full depth. The crop comes first, because telemetry can look like colour."""
     if camera == "visible":
         return as_visible(image)
@@ -33,7 +33,7 @@ def in_range(visible: Array, white: int) -> Array:
 
 def in_eight_bits(camera: Camera, image: Array, settings: ThermalSettings) -> Array:
     """One still, as the pipeline would show it on its own pixels."""
-    image = checked(camera, image, settings)
+    image = validated(camera, image, settings)
     return (
         in_range(image, BitDepth().white(image))
         if camera == "visible"

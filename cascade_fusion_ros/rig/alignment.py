@@ -9,7 +9,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.rig.edges import Peak, find_peak
 from cascade_fusion_ros.rig.overlap import Edges, Overlap, match, moved
 from cascade_fusion_ros.rig.registration import Warp
-from cascade_fusion_ros.rig.trial import Trial
+from cascade_fusion_ros.rig.trial import ShiftTrial
 
 # Lengths are in pixels of a visible image whose long side is 640.
 BOUND = 16.0
@@ -41,7 +41,7 @@ _SUSPECTS = (
 
 
 class Alignment:
-    """Compares the cameras' edges a few times a second and, with `correct`, takes out a shift that passes a `Trial`.
+    """Compares the cameras' edges a few times a second and, with `correct`, takes out a shift that passes a `ShiftTrial`.
 
     `shift` is for `Warp`, in thermal pixels. `correction_px` is how far that moves the thermal picture, in visible
     pixels. `verdict` says what is wrong and how to mend it, and is None while the views agree or cannot tell.
@@ -57,7 +57,7 @@ class Alignment:
         self.verdict: str | None = None
         self._overlap: Overlap | None = None
         self._correction, self._target = np.zeros(2), np.zeros(2)
-        self._trial: Trial | None = None
+        self._trial: ShiftTrial | None = None
         self._last_agreed: Edges | None = None  # the thermal view when it last lay on the visible one
         self._looked_s = self._stepped_s = -np.inf
         self._surfaces: deque[Array] = deque(maxlen=_LOOKS)
@@ -125,14 +125,14 @@ class Alignment:
         if self._correct and not self.verdict and self._trial and self._trial.across_the_picture:
             self._conclude(self._trial)
 
-    def _trial_of(self, shift: Array) -> Trial | None:
+    def _trial_of(self, shift: Array) -> ShiftTrial | None:
         """The running trial for as long as the same error lasts."""
         error = _length(shift - self._target)
         if self._trial and error >= _SAME and _length(shift - self._trial.shift) < max(_SAME, error / 3):
             return self._trial
-        return Trial(self._last_agreed) if error >= _NOTABLE else None
+        return ShiftTrial(self._last_agreed) if error >= _NOTABLE else None
 
-    def _conclude(self, trial: Trial) -> None:
+    def _conclude(self, trial: ShiftTrial) -> None:
         """The way back to the calibration takes less, since it is never worse than having no correction."""
         if _length(trial.shift) < _NOTABLE and trial.looks >= _LOOKS_TO_RETURN:
             self._target, self._trial = np.zeros(2), None

@@ -16,7 +16,7 @@ _SCENES = 4
 _SAME_SCENE = 0.5  # the correlation of two thermal views at their best shift
 
 
-class Trial:
+class ShiftTrial:
     """Gathers the evidence on one shift. `last_agreed` is the thermal view when it last lay on the visible one."""
 
     def __init__(self, last_agreed: Edges | None) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 _UNIT_OF_EMPTY = 0.1  # for a filter that is all zeros
 
 
-class Change(nn.Module):
+class Difference(nn.Module):
     """One parameter's difference. A filter changes in units of its own size, and has a gain besides.
 
     With batch norm folded in, filters differ a thousandfold in size, and no one learning rate suits them.
@@ -39,7 +39,7 @@ class Adapted(nn.Module):
         super().__init__()
         self.frozen = frozen
         self._settled = {str(layer) for layer in range(settled_layers)}
-        self.changes = nn.ModuleList(Change(x, start[name] - x) for name, x in frozen.named_parameters())
+        self.changes = nn.ModuleList(Difference(x, start[name] - x) for name, x in frozen.named_parameters())
 
     def differences(self) -> dict[str, Tensor]:
         parameters = self.frozen.named_parameters()

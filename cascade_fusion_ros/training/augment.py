@@ -16,7 +16,7 @@ from cascade_fusion_ros.networks.operators import luma, scale, tensor_size
 from cascade_fusion_ros.training.config import Variation
 from cascade_fusion_ros.training.data import Batch
 
-Change = Callable[[Tensor], Tensor]
+Adjustment = Callable[[Tensor], Tensor]
 
 
 class Dice:
@@ -79,7 +79,7 @@ def _cameras(batch: Batch) -> list[list[Tensor]]:
     return [(batch[name].contiguous() / 255).split(3, dim=1) for name in ("images", "thumbnails")]
 
 
-def _exposure(thumbnail: Tensor, dice: Dice) -> Change:
+def _exposure(thumbnail: Tensor, dice: Dice) -> Adjustment:
     """Night falls on a bright scene, a dark one meets a more sensitive camera, or there is haze."""
     mean, kind = thumbnail.mean((1, 2, 3), keepdim=True).clamp(min=0.01), dice.uniform()
     dusk, sensitive, hazy = (kind < 0.3) & (mean > 0.15), (kind < 0.3) & (mean <= 0.15), kind > 0.88
@@ -97,7 +97,7 @@ def _exposure(thumbnail: Tensor, dice: Dice) -> Change:
     return expose
 
 
-def _gain_control(thumbnail: Tensor, dice: Dice, variation: Variation) -> Change:
+def _gain_control(thumbnail: Tensor, dice: Dice, variation: Variation) -> Adjustment:
     """Cameras' own gain control ranges from linear to histogram equalisation. It is a table for each frame."""
 
     def levels(image: Tensor) -> Tensor:
