@@ -36,7 +36,7 @@ def doubtful_times(source: Source, parameters: Parameters, apart_s: float, most:
     return set(chosen)
 
 
-def _example(result: Result) -> Example:
+def as_example(result: Result) -> Example:
     """As the detector is given it: aligned, in 8 bits, and with people upright."""
     assert result.fused is not None
     images = {camera: image for camera, image in result.inputs().items() if image is not None}
@@ -71,7 +71,7 @@ class Extraction:
             self._last_ns = replayed.log_ns
             if replayed.result.capture.failed:
                 self.spoilt += 1
-            elif is_new(*(example := _example(replayed.result)).images.values()):
+            elif is_new(*(example := as_example(replayed.result)).images.values()):
                 yield example
             else:
                 self.alike += 1

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from cascade_fusion_ros.base.images import Array, fit, resize, size_of, write_image
 from cascade_fusion_ros.base.parameters import Parameters
-from cascade_fusion_ros.cameras.frames import SECOND, FrameSet
+from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, FrameSet
 from cascade_fusion_ros.datasets.folders import PairFiles, SampleFiles
-from cascade_fusion_ros.datasets.narrow_view import without_coverage
+from cascade_fusion_ros.recordings.extraction import as_example
 from cascade_fusion_ros.recordings.folder import FolderSource
 from cascade_fusion_ros.recordings.replay import Replay
 from cascade_fusion_ros.recordings.source import Source
@@ -28,10 +28,8 @@ def store_frames(source: Source, name: str, parameters: Parameters, folder: Path
 
     replay, stills = Replay(source, parameters), isinstance(source, FolderSource)
     for replayed in replay.results(wanted=lambda frames: stills or due(frames)):
-        last_ns, result, index = replayed.log_ns, replayed.result, len(samples)
-        warmth = None if result.thermal is None else without_coverage(result.pictures.thermal, result.pictures.coverage)
-        visible = _stored(result.visible, folder / f"visible/{index}.png")
-        thermal = _stored(warmth, folder / f"thermal/{index}.png")
+        last_ns, images, index = replayed.log_ns, as_example(replayed.result).images, len(samples)
+        visible, thermal = (_stored(images.get(camera), folder / f"{camera}/{index}.png") for camera in CAMERAS)
         place = f"{name}, image {index + 1}" if stills else f"{name} at {replay.elapsed_s:.1f} s"
         samples.append(
             PairFiles(place, visible, thermal) if visible and thermal else SampleFiles(place, visible, thermal)

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from cascade_fusion_ros import Pipeline
-from cascade_fusion_ros.base.images import write_image
+from cascade_fusion_ros.base.images import read_image, write_image
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.networks.adapter_file import load_adapter
 from cascade_fusion_ros.recordings.opening import open_source
+from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.training import loop
 from cascade_fusion_ros.training.data import Scenes
 from cascade_fusion_ros.training.nobody import store_frames
@@ -34,6 +35,16 @@ def test_a_bag_gives_what_the_node_would_see(tmp_path):
     assert scene.boxes == []
     assert np.corrcoef(scene.thermal[inside], seen.thermal[inside])[0, 1] > 0.99
     assert scene.thermal[0, 0] == pytest.approx(seen.pictures.thermal.mean(), abs=3)  # no cold wall outside its view
+
+
+def test_a_camera_on_its_side_gives_upright_frames(tmp_path):
+    camera = {"size": (96, 64), "focal": (100, 100), "centre": (48, 32)}
+    rolled = [[0, 0, 1, 0], [0, 1, 0, 0], [-1, 0, 0, 1.5], [0, 0, 0, 1]]
+    poses = {"thermal_from_visible": np.eye(4).tolist(), "base_from_visible": rolled}
+    Calibration.build({"visible": camera, "thermal": camera} | poses).save(tmp_path / "rig.yaml")
+    parameters = Parameters().changed({"calibration": tmp_path / "rig.yaml", "threads": 1})
+    samples = store_frames(open_source([write_pairs(tmp_path / "road")]), "road", parameters, tmp_path / "frames")
+    assert {read_image(path).shape[:2] for x in samples for path in (x.visible, x.thermal)} == {(96, 64)}
 
 
 @pytest.fixture
