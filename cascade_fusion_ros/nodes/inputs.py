@@ -152,19 +152,17 @@ class Input:
             hint = f" (image topics now: {', '.join(others[:6])})" if others else ""
             return Cause.NO_PUBLISHER, f"no publisher on {topic}; start its driver, or remap {self._declared}{hint}"
         if not matching:
-            return Cause.WRONG_TYPE, (
-                f"wrong type: {topic} carries {publishers[0].topic_type}, not {kind}; "
-                f"remap {self._declared}, or set {self._group}.transport to auto"
-            )
+            remedy = f"remap {self._declared}"
+            if not self._kind:
+                remedy += f", or set {self._group}.transport to auto"
+            return Cause.WRONG_TYPE, f"wrong type: {topic} carries {publishers[0].topic_type}, not {kind}; {remedy}"
         if reliable and all(info.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for info in matching):
             return (
                 Cause.INCOMPATIBLE_QOS,
                 f"incompatible QoS: {topic} is published best effort; set {self._group}.reliability to auto",
             )
-        return (
-            Cause.NO_FRAMES,
-            f"no frames on {topic}, though it has a publisher; check the camera, and give its driver our fastdds.xml",
-        )
+        remedy = "check that node" if self._kind else "check the camera, and give its driver our fastdds.xml"
+        return Cause.NO_FRAMES, f"no frames on {topic}, though it has a publisher; {remedy}"
 
     def _is_other_camera(self, topic: str, types: list[str]) -> bool:
         return any(kind in IMAGE_TYPES for kind in types) and any(
