@@ -46,6 +46,11 @@ class Capture:
     def failed(self) -> States:
         return {camera: state for camera, state in self.states.items() if state != OK}
 
+    @property
+    def failures(self) -> str:
+        """The same in words."""
+        return " and ".join(f"the {camera} image is {state}" for camera, state in self.failed.items())
+
 
 class _Read(NamedTuple):
     image: Array

@@ -74,11 +74,10 @@ def _fuse(stages: Stages, pair: PairFiles) -> Array:
         result = stages.run(capture, stages.rig.latest)
     except FrameError as error:
         raise InputError(f"{refusal}: {error}") from error
-    blind = " and ".join(f"the {camera} image is {state}" for camera, state in capture.failed.items())
     if result.fused is None:
-        raise InputError(f"{refusal}: {blind}")
+        raise InputError(f"{refusal}: {capture.failures}")
     for notice in result.notices.values():
         log.warning("%s: %s", pair.name, notice)
-    if blind:
-        log.warning("%s: %s, so it is left out", pair.name, blind)
+    if capture.failed:
+        log.warning("%s: %s, so it is left out", pair.name, capture.failures)
     return result.fused

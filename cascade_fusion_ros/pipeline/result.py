@@ -37,10 +37,9 @@ class Result(Fused):
 
     def drawn(self) -> Array:
         """The operator's view: the picture with its people, the edge of the thermal view, and any failure."""
-        failed = {str(camera): state for camera, state in self.capture.failed.items()}
         if self.fused is None:
-            causes = " and ".join(f"the {camera} image is {state}" for camera, state in failed.items())
-            raise InputError(f"there is no picture to draw on: {causes}")
+            raise InputError(f"there is no picture to draw on: {self.capture.failures}")
+        failed = {str(camera): state for camera, state in self.capture.failed.items()}
         coverage = self.pictures.coverage
         return operator_view(self.fused, self.detections, self.tracks, coverage, failed, blocked=self.blocked)
 
