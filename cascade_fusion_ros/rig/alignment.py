@@ -41,7 +41,7 @@ _SUSPECTS = (
 
 
 class Alignment:
-    """Compares the cameras' edges a few times a second and, with `correct`, takes out a shift that passes a `ShiftTrial`.
+    """Compares the cameras' edges a few times a second and, with `correct`, takes out a shift that passes a trial.
 
     `shift` is for `Warp`, in thermal pixels. `correction_px` is how far that moves the thermal picture, in visible
     pixels. `verdict` says what is wrong and how to mend it, and is None while the views agree or cannot tell.
