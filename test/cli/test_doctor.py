@@ -207,7 +207,7 @@ def test_a_running_system(rig):
 
 def test_a_system_without_cameras(monkeypatch, capsys):
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
-    monkeypatch.setattr("cascade_fusion_ros.nodes.listener._DISCOVERY_S", 0.2)
+    monkeypatch.setattr("cascade_fusion_ros.nodes.listener.DISCOVERY_S", 0.2)
     assert cli("doctor") == 1
     assert "found no cameras" in capsys.readouterr().err
     assert cli("doctor", "--visible-topic", "a", "--thermal-topic", "b", "--seconds", 0.1) == 1
