@@ -35,7 +35,7 @@ class Measurements(NamedTuple):
         reach = 0.501 * float(np.median(np.diff(clock))) if len(clock) > 1 else 0
         order, whens = np.argsort(clock), start + np.array([row.when for row in self.rows])
         frames = order[np.searchsorted((clock[order][1:] + clock[order][:-1]) / 2, whens)]
-        misses, places = np.abs(clock[frames] - whens), {}
+        misses, places = np.abs(clock[frames] - whens), dict[object, Place]()
         for index in np.argsort(misses, kind="stable")[: np.count_nonzero(misses <= reach)]:
             place = Place(int(frames[index]), *self.rows[index][1:])
             places.setdefault(place if place.id is None else (place.frame, place.id), place)

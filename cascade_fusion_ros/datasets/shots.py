@@ -58,7 +58,7 @@ def pair_up(images: Iterable[File]) -> list[Shot]:
     groups = defaultdict(list)
     for image in images:
         groups[image.address.key].append(image)
-    shots, copies = [], []
+    shots, copies = list[Shot](), list[Path]()
     for namesakes in groups.values():
         _refuse_twins([x for x in namesakes if x.address.camera])
         places = {(x.address.camera, x.address.split) for x in namesakes}
