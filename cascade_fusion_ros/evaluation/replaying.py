@@ -58,19 +58,19 @@ def drive_through(source: Source, parameters: Parameters, kept_score: float) -> 
     assert parameters.detector is not None
     detector, camera = _KeepingDetector(parameters.detector, kept_score), next(iter(source.names))
     replay, times_s = Replay(source, parameters, detector), list[float]()
-    numbers: dict[tuple[int, int], int] = {}
+    numbers: dict[int, int] = {}  # by the identity of a frame's payload, since the intake may correct its stamp
 
     def counted() -> Iterator[Frame | RigMessage]:
         for item in source.items():
             if isinstance(item, Frame) and item.camera == camera:
-                numbers.setdefault((item.stamp_ns, item.arrival_ns), len(times_s))
+                numbers[id(item.payload)] = len(times_s)
                 times_s.append((item.stamp_ns or item.arrival_ns) / SECOND)
             yield item
 
     found = {}
     for result, frames in replay.results(counted()):
         if frame := getattr(frames, camera):
-            number = numbers[frame.stamp_ns, frame.arrival_ns]
+            number = numbers[id(frame.payload)]
             people = [track for track in result.tracks or () if class_key(track.name) == "person"]
             found[number] = Outcome(number, times_s[number], people, detector.latest, result.rig.pose)
     faults = list(replay.worst_faults().values())

@@ -104,3 +104,9 @@ def test_measured_places_score_the_ranges_of_a_recording(tmp_path, weights, caps
     assert "false_tracks" not in ranged
     assert "ranges" not in figures(capsys, *command, "--set", "input_size=64")["night"]
     assert "no ranges" in caplog.text
+
+
+def test_a_vehicles_clock_offset_does_not_upset_a_thermal_drive(drive, weights, capsys):
+    options = drive[0], "--weights", weights, *SMALL, "--fps", 10, "--set", "sync.thermal_offset_s=0.03"
+    row = figures(capsys, *options)["night"]
+    assert (row["frames"], row["AP50"]) == (5, pytest.approx(100))
