@@ -9,6 +9,7 @@ from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.recordings import sinks
+from cascade_fusion_ros.recordings.bag_files import folder_around
 from cascade_fusion_ros.recordings.bag_sink import EVERYTHING, FINDINGS, bag_sink
 from cascade_fusion_ros.recordings.bag_source import BagSource
 from cascade_fusion_ros.recordings.people import People
@@ -30,8 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     path, video = arguments.input, sinks.is_mp4(arguments.output)
-    # A file of a bag folder stands for that folder, whose other files are the user's input too.
-    whole = [path.parent] if path.is_file() and (path.parent / "metadata.yaml").exists() and not video else []
+    whole = [] if video else folder_around(path)
     output, parameters = sinks.claim(Outputs(arguments, *whole), arguments.output), options.parameters(arguments)
     if (arguments.keep_topics or arguments.no_pictures) and (video or arguments.images):
         raise InputError(f"{'--keep-topics' if arguments.keep_topics else '--no-pictures'} needs a bag as the output")

@@ -13,6 +13,7 @@ from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import report
 from cascade_fusion_ros.datasets.writing import ANNOTATIONS, Holdings, folder_to_draw_on, next_part, write_set
 from cascade_fusion_ros.networks.download import cached_weights
+from cascade_fusion_ros.recordings.bag_files import folder_around
 from cascade_fusion_ros.recordings.extraction import Extraction, doubtful_times
 from cascade_fusion_ros.recordings.opening import open_source
 from cascade_fusion_ros.recordings.replay import Replay
@@ -56,9 +57,7 @@ def run(arguments: Namespace) -> None:
         raise InputError("give --add or --overwrite, not both")
     if arguments.most is not None and (arguments.most < 1 or not arguments.doubtful):
         raise InputError("--most takes a number from 1, and goes with --doubtful")
-    path = arguments.input
-    # A file of a bag folder stands for that folder, whose other files are the user's input too.
-    whole = [path.parent] if path.is_file() and (path.parent / "metadata.yaml").exists() else []
+    path, whole = arguments.input, folder_around(arguments.input)
     part = next_part(arguments.output) if arguments.add else ""
     output, held = Outputs(arguments, *whole).folder(arguments.output / part, "set"), Holdings(arguments.output)
     parameters = options.parameters(arguments, "yolov5n" if cached_weights().is_file() else None)

@@ -20,11 +20,6 @@ from cascade_fusion_ros.datasets.shots import Index, Shot, pair_up
 from cascade_fusion_ros.datasets.tree import File, images_below, read_tree, warn_ignored
 from cascade_fusion_ros.datasets.unnamed import camera_images, guess_camera
 
-__all__ = [
-    "PairFiles", "SampleFiles", "check_class_names", "check_distinct", "find_frames",
-    "find_pairs", "find_sets", "images_below", "match_folders", "natural_order",
-]  # fmt: skip
-
 log = logging.getLogger(__name__)
 
 

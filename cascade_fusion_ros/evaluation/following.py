@@ -26,7 +26,7 @@ class _Judged:
         for frame, (time_s, tracks) in enumerate(zip(run.times_s, run.tracks, strict=True)):
             labels, boxes = run.labels.at(frame), [track.box for track in tracks]
             overlap = overlaps(boxes, labels.people + labels.excused)
-            tracked = (overlap >= ON_SOMEONE).any(0).tolist()
+            tracked = np.any(overlap >= ON_SOMEONE, axis=0).tolist()
             self.people += [(time_s, box, met) for box, met in zip(labels.people, tracked, strict=False)]
             explained = (overlap >= ON_NOBODY).any(1) | beyond_labels(boxes, run.labels, frame)
             self.unlabelled += int(np.count_nonzero(~explained))

@@ -15,8 +15,9 @@ from cascade_fusion_ros.base.settings import FusionSettings, ThermalSettings
 from cascade_fusion_ros.cameras.capture import Cameras
 from cascade_fusion_ros.cameras.frames import CAMERAS
 from cascade_fusion_ros.cameras.preparing import in_eight_bits
-from cascade_fusion_ros.datasets.folders import SampleFiles, images_below
+from cascade_fusion_ros.datasets.folders import SampleFiles
 from cascade_fusion_ros.datasets.pairs import Pair, Sample
+from cascade_fusion_ros.datasets.tree import images_below
 from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.inference.engine import Pictures
 from cascade_fusion_ros.pipeline.fusion import Fusion

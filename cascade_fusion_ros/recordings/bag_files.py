@@ -34,6 +34,11 @@ def is_bag(path: Path) -> bool:
     return path.name.lower().endswith(_SUFFIXES) or path.name == "metadata.yaml"
 
 
+def folder_around(path: Path) -> list[Path]:
+    """A file of a bag folder stands for that folder, whose other files are the user's input too."""
+    return [path.parent] if path.is_file() and (path.parent / "metadata.yaml").exists() else []
+
+
 def unpacking_folder() -> Path:
     return Path(tempfile.gettempdir())
 

@@ -15,14 +15,15 @@ from cascade_fusion_ros.rig.camera import CameraModel, Side, same_shape
 from cascade_fusion_ros.rig.poses import Pose
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.view import View, camera_pose
-from cascade_fusion_ros.tracking.tracks import Observation, Track, TrackKeeper, warm_up
+from cascade_fusion_ros.tracking.track import Track
+from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper, warm_up
 
 
 class _Picture(Settings):
     size: tuple[Side, Side]
 
 
-class _Moment(Settings):
+class _Arguments(Settings):
     time_s: float
     pose: Pose | None
 
@@ -102,7 +103,7 @@ class Tracker:
                 raise InputError("camera_height_m gives no metres without camera_matrix or calibration")
             mount = camera_pose(ground.camera_height_m, math.radians(ground.camera_pitch_deg))
         self._view = View(camera.resized(self._size), mount) if camera else None
-        given = {name: str(x) if isinstance(x, Path) else x for name, x in settings.items() if x is not None}
+        given = {name: x for name, x in settings.items() if x is not None}
         self._keeper = TrackKeeper(build(TrackingSettings, given))
         warm_up()
 
@@ -112,8 +113,8 @@ class Tracker:
         Boxes below the threshold help to continue tracks. `pose` is the base frame's 4x4 pose in a fixed frame.
         """
         base = None if pose is None else _numbers(pose, "pose")
-        moment = build(_Moment, {"time_s": time_s, "pose": None if base is None else base.tolist()}, "argument")
-        return self._keeper.update(Observation(_people(boxes), moment.time_s, self._size, self._view, base)).tracks
+        given = build(_Arguments, {"time_s": time_s, "pose": None if base is None else base.tolist()}, "argument")
+        return self._keeper.update(Observation(_people(boxes), given.time_s, self._size, self._view, base)).tracks
 
     def reset(self) -> None:
         """Forget every track."""
