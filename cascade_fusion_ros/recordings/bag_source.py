@@ -47,10 +47,12 @@ class BagSource(Source):
 
     def _tf_topics(self) -> set[str]:
         """Each vehicle of a fleet has TF in its own namespace, with the same names of frames as the others."""
-        topics = {x.name for x in self.files.counts if x.type in _TF_TYPES and x.name.endswith(("/tf", "/tf_static"))}
-        cameras = [PurePosixPath(name) for name in self.names.values()]
-        own = {name for name in topics if any(PurePosixPath(name).parent in x.parents for x in cameras)}
-        return own or topics
+        paths = {PurePosixPath(x.name) for x in self.files.counts if x.type in _TF_TYPES}
+        topics = {x for x in paths if x.name in {"tf", "tf_static"}}
+        own_spaces = {space for name in self.names.values() for space in PurePosixPath(name).parents}
+        own_kinds = {x.name for x in topics if x.parent in own_spaces}
+        other_vehicles = {x.parent for x in topics if x.name in own_kinds} - own_spaces
+        return {str(x) for x in topics if x.parent not in other_vehicles}
 
     def _choose(self, given: dict[Camera, str], cameras: str) -> dict[Camera, str]:
         listing = "its image topics are " + (

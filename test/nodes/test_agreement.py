@@ -139,8 +139,6 @@ def through_nodes(rig, programs, file, frames, cameras):
     for camera in cameras:
         rig.send(camera, scene(0, (320, 240))[camera == "thermal"], EPOCH - 5 * SECOND)
     rig.wait(lambda: heard["detections"] and rig.log.count("tracks are in metres") == max(1, len(programs) - 1))
-    for messages in heard.values():
-        messages.clear()
     for frame in frames:
         odometry.publish(frame.odometry)
         odometry.wait_for_all_acked()
@@ -148,6 +146,7 @@ def through_nodes(rig, programs, file, frames, cameras):
         for camera in cameras:
             rig.send(camera, frame.images[camera], frame.stamp_ns)
         rig.wait(lambda frame=frame: all(x and stamp_of(x[-1]) == frame.stamp_ns for x in heard.values()))
+    heard = {topic: [x for x in messages if stamp_of(x) >= EPOCH] for topic, messages in heard.items()}
     assert {message.header.frame_id for message in heard["tracks"]} == {"car"}
     return heard
 

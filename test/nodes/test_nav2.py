@@ -4,6 +4,7 @@ The real monitor is used where it is installed. Its rules, as Nav2 1.3's source 
 """
 
 import json
+import os
 import re
 import time
 from functools import partial
@@ -64,7 +65,8 @@ def by_the_rules(clouds, now_ns, odometry):
 
 class RealMonitor:
     def __init__(self, rig, folder):
-        if not (prefix := get_packages_with_prefixes().get("nav2_collision_monitor")):
+        packages = get_packages_with_prefixes() if os.environ.get("AMENT_PREFIX_PATH") else {}
+        if not (prefix := packages.get("nav2_collision_monitor")):
             pytest.skip("Nav2's collision monitor is not installed")
         (folder / "nav2.yaml").write_text(JAZZY)
         # It would stop answering a second after the vehicle stands.
