@@ -11,7 +11,8 @@ from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.cameras.capture import Cameras
 from cascade_fusion_ros.cameras.encodings import decode
-from cascade_fusion_ros.cameras.frames import SECOND, Frame, Header, frame_of
+from cascade_fusion_ros.cameras.frames import Frame, Header, frame_of
+from cascade_fusion_ros.cameras.stamp_clock import StampClock
 from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.inference.engine import Pictures
 from cascade_fusion_ros.messages.outputs import OF_DETECTOR
@@ -87,7 +88,7 @@ class LoneDetectorNode(DetectorNode):
 
     def __init__(self, vehicle: Vehicle) -> None:
         super().__init__(vehicle, Slot[Frame]())
-        self._topic = self.resolve_topic_name("fused/image")
+        self._topic, self._clock = self.resolve_topic_name("fused/image"), StampClock()
         self._cameras = Cameras(vehicle.parameters.fusion, {"visible": self._topic}, self.monitor)
 
     def start(self) -> None:
@@ -112,7 +113,7 @@ class LoneDetectorNode(DetectorNode):
     def _work(self, frame: Frame) -> None:
         header, rig = Header(frame.stamp_ns, frame.frame_id, frame.arrival_ns), self.vehicle.rig.at(frame.stamp_ns)
         try:
-            time_s = (frame.stamp_ns or frame.arrival_ns) / SECOND
+            time_s = self._clock.time_s(header)
             capture = self._cameras.capture(decode(frame.payload), None, time_s, rig.pose, header, rig.quarter_turns)
         except FrameError as error:
             self.monitor.drop_frame(error, "input", self._topic)

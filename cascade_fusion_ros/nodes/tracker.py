@@ -8,7 +8,8 @@ from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.monitor import Fault, Level
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cameras.capture import Capture
-from cascade_fusion_ros.cameras.frames import SECOND, Header, stamp_of
+from cascade_fusion_ros.cameras.frames import Header, stamp_of
+from cascade_fusion_ros.cameras.stamp_clock import StampClock
 from cascade_fusion_ros.messages.definitions import DETECTIONS
 from cascade_fusion_ros.messages.outputs import OF_TRACKER
 from cascade_fusion_ros.messages.wire import read_boxes
@@ -32,7 +33,7 @@ class TrackerNode(StageNode):
         super().__init__("tracker_node", vehicle, (), OF_TRACKER, Slot[tuple[Header, Any]]())
         assert vehicle.parameters.detector
         self._following, self._busy = Following(vehicle.parameters.detector), threading.Lock()
-        self._info_topic = self.resolve_topic_name("camera_info")
+        self._info_topic, self._clock = self.resolve_topic_name("camera_info"), StampClock()
 
     def load(self) -> None:
         warm_up()
@@ -63,7 +64,7 @@ class TrackerNode(StageNode):
             self.monitor.drop(Fault(Cause.NO_METRES, Level.WARN, rig.metres(None)))
             return
         boxes = [box._replace(name="person") if box.name == _COCO_PERSON else box for box in read_boxes(message)]
-        capture = Capture(header, (header.stamp_ns or header.arrival_ns) / SECOND)
+        capture = Capture(header, self._clock.time_s(header))
         with self._busy:
             result = self._following.follow(Fused(capture, rig), boxes, rig.camera.size)
         self.publish(self._upstream.with_cameras(result))
