@@ -86,10 +86,9 @@ class _Paced(Source):
 
     stamped = True  # the video follows the recording's time, and not the playback's
 
-    def __init__(self, source: Source, seconds: float | None) -> None:
+    def __init__(self, source: Source, seconds: float | None, wait_for: Callable[[int], None]) -> None:
         self._source, self._length_ns = source, (seconds or math.inf) * SECOND
-        self.names = source.names
-        self.wait_for: Callable[[int], None] = lambda _: None
+        self.names, self._wait_for = source.names, wait_for
 
     def rig_messages(self) -> list[RigMessage]:
         return self._source.rig_messages()
@@ -109,7 +108,7 @@ class _Paced(Source):
 
     def _wait(self, due: list[FrameSet]) -> None:
         if due:
-            self.wait_for(due[-1].frames[0].stamp_ns)
+            self._wait_for(due[-1].frames[0].stamp_ns)
 
 
 @contextmanager
@@ -132,11 +131,8 @@ def run_demo(source: Source, seconds: float | None, output: Path, parameters: di
     command = node_command("fusion_detector_nodes" if detecting else "fusion_node", **parameters, **_PAIRING)
     with VideoWriter(output) as writer, ros_context(), ExitStack() as stack:
         nodes = stack.enter_context(running(command, stack.enter_context(_node_log())))
-        recorder, paced = _Recorder(writer, note, detecting=detecting), _Paced(source, seconds)
+        recorder = _Recorder(writer, note, detecting=detecting)
         stack.callback(recorder.destroy_node)
-        player = Player(paced, clock=False)
-        stack.callback(player.destroy_node)
-        player.get_logger().set_level(LoggingSeverity.WARN)
 
         def spin(done: Callable[[], bool], timeout_s: float) -> float:
             started = time.monotonic()
@@ -154,7 +150,6 @@ def run_demo(source: Source, seconds: float | None, output: Path, parameters: di
         recorder.destroy_subscription(listener)
         if len(ready) <= detecting:
             raise FusionError(f"the nodes did not start within {_START_TIMEOUT_S:.0f} s")
-        player.wait_for_listener()
 
         total = source.frames // len(source.names) if source.frames and not (seconds or source.stamped) else None
         progress = stack.enter_context(tqdm(total=total, unit="frame", leave=False))
@@ -170,7 +165,10 @@ def run_demo(source: Source, seconds: float | None, output: Path, parameters: di
             elif not recorder.frames:
                 raise FusionError("the nodes gave no picture; the reason is above")
 
-        paced.wait_for = wait_for
+        player = Player(_Paced(source, seconds, wait_for), clock=False)
+        stack.callback(player.destroy_node)
+        player.get_logger().set_level(LoggingSeverity.WARN)
+        player.wait_for_listener()
         player.play(1.0, 1)
         if not recorder.frames:
             raise FusionError("no frames were paired; for a bag, 'cascade-fusion doctor' says why")
