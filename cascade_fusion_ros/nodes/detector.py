@@ -88,7 +88,7 @@ class LoneDetectorNode(DetectorNode):
 
     def __init__(self, vehicle: Vehicle) -> None:
         super().__init__(vehicle, Slot[Frame]())
-        self._topic, self._clock = self.resolve_topic_name("fused/image"), StampClock()
+        self._topic, self._stamps = self.resolve_topic_name("fused/image"), StampClock()
         self._cameras = Cameras(vehicle.parameters.fusion, {"visible": self._topic}, self.monitor)
 
     def start(self) -> None:
@@ -113,7 +113,7 @@ class LoneDetectorNode(DetectorNode):
     def _work(self, frame: Frame) -> None:
         header, rig = Header(frame.stamp_ns, frame.frame_id, frame.arrival_ns), self.vehicle.rig.at(frame.stamp_ns)
         try:
-            time_s = self._clock.time_s(header)
+            time_s = self._stamps.time_s(header)
             capture = self._cameras.capture(decode(frame.payload), None, time_s, rig.pose, header, rig.quarter_turns)
         except FrameError as error:
             self.monitor.drop_frame(error, "input", self._topic)

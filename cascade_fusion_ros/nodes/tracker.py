@@ -33,7 +33,7 @@ class TrackerNode(StageNode):
         super().__init__("tracker_node", vehicle, (), OF_TRACKER, Slot[tuple[Header, Any]]())
         assert vehicle.parameters.detector
         self._following, self._busy = Following(vehicle.parameters.detector), threading.Lock()
-        self._info_topic, self._clock = self.resolve_topic_name("camera_info"), StampClock()
+        self._info_topic, self._stamps = self.resolve_topic_name("camera_info"), StampClock()
 
     def load(self) -> None:
         warm_up()
@@ -64,7 +64,7 @@ class TrackerNode(StageNode):
             self.monitor.drop(Fault(Cause.NO_METRES, Level.WARN, rig.metres(None)))
             return
         boxes = [box._replace(name="person") if box.name == _COCO_PERSON else box for box in read_boxes(message)]
-        capture = Capture(header, self._clock.time_s(header))
+        capture = Capture(header, self._stamps.time_s(header))
         with self._busy:
             result = self._following.follow(Fused(capture, rig), boxes, rig.camera.size)
         self.publish(self._upstream.with_cameras(result))
