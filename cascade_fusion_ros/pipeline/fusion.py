@@ -122,9 +122,10 @@ class Fusion:
         """
         capture = fused.capture
         if len(capture.images) == len(CAMERAS) and not capture.blocked and self.alignment.due(capture.time_s):
+            visible = fused.visible
             assert fused.warp
-            assert fused.visible is not None
-            self.alignment.add(fused.visible, on_host(fused.pictures.thermal), fused.warp, capture.time_s)
+            assert visible is not None
+            self.alignment.add(visible, on_host(fused.pictures.thermal), fused.warp, capture.time_s)
 
     def change(self, settings: FusionSettings) -> None:
         """Go on with other settings for the cameras. The model and its device stay."""
