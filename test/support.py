@@ -15,6 +15,7 @@ from cascade_fusion_ros.base.images import write_image
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.cli.main import main
+from cascade_fusion_ros.datasets.folders import find_sets
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, IMAGE, standard_types
 from cascade_fusion_ros.pipeline.fusion import Fusion
 from cascade_fusion_ros.recordings.synthetic import night_drive
@@ -168,3 +169,7 @@ def with_enhanced(pipeline, visible, thermal, time_s=None):
     """The second stage's pictures of a pair that is taken as sound, the enhanced one among them."""
     fusion = Fusion(pipeline.parameters.fusion, enhanced=True)
     return fusion.fuse(pipeline.cameras.still(visible, thermal, time_s), pipeline.rig.latest)
+
+
+def find_pairs(root, split=None):
+    return [pair for pairs in find_sets(root, split) for pair in pairs]

@@ -191,10 +191,6 @@ def find_sets(root: Path, split: str | None = None, *, single: bool = False) -> 
     return list(_as_files(root if root.is_dir() else root.parent, sets, labels))
 
 
-def find_pairs(root: Path, split: str | None = None) -> list[PairFiles]:
-    return [pair for pairs in find_sets(root, split) for pair in pairs]
-
-
 def find_frames(root: Path) -> list[list[SampleFiles]]:
     """Every set of pairs or of one camera's images in a folder. No label is read, so a bad one stops nothing."""
     if not (sets := list(_sets(pair_up(camera_images(read_tree(root)[0])), {}, None))):

@@ -7,11 +7,11 @@ import pytest
 
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.images import resize, write_image
-from cascade_fusion_ros.datasets.folders import find_pairs, find_sets
+from cascade_fusion_ros.datasets.folders import find_sets
 from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.inference import kernels
 
-from support import cli, drive_messages, narrow_rig, scene, write_bag
+from support import cli, drive_messages, find_pairs, narrow_rig, scene, write_bag
 
 
 def make_bag(folder, pairs, seconds):

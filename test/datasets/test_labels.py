@@ -6,9 +6,11 @@ import pytest
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import write_image
 from cascade_fusion_ros.datasets import catalogues
-from cascade_fusion_ros.datasets.folders import check_class_names, find_pairs, find_sets
+from cascade_fusion_ros.datasets.folders import check_class_names, find_sets
 from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.rig.registration import Calibration
+
+from support import find_pairs
 
 PERSON = ("person", 80, 25, 120, 75)
 YOLO = "{} 0.5 0.5 0.2 0.5\n"

@@ -3,11 +3,10 @@ from xml.etree import ElementTree
 import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.datasets.folders import find_pairs
 from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.datasets.writing import Example, Novelty, write_set
 
-from support import scene
+from support import find_pairs, scene
 
 NAME = 'cone <"&">'
 BOXES = [Box(NAME, 1.5, 2, 30, 40)], []

@@ -7,14 +7,13 @@ import pytest
 
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.datasets.folders import find_pairs
 from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.evaluation import metrics
 from cascade_fusion_ros.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision, gain_interval
 from cascade_fusion_ros.networks.adapter_file import adapter_path
 from cascade_fusion_ros.networks.model_file import load_model
 
-from support import cli, shared, write_pairs
+from support import cli, find_pairs, shared, write_pairs
 
 
 def test_metrics_match_the_reference_code():

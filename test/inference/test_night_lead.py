@@ -8,12 +8,11 @@ import pytest
 
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.errors import ModelError
-from cascade_fusion_ros.datasets.folders import find_pairs
 from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.evaluation.precision import SCORE_THRESHOLD, Precision
 from cascade_fusion_ros.inference.detector import find_adapter
 
-from support import raw_counts, shared
+from support import find_pairs, raw_counts, shared
 
 
 def test_night_leads_with_both_cameras_and_holds_with_one(weights):
