@@ -15,12 +15,12 @@ from cascade_fusion_ros.base.images import Array, Size, resize
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import CompressedImage, Payload
-from cascade_fusion_ros.evaluation.speed import opencv_floor, sample_pair
 from cascade_fusion_ros.pipeline.fuser import Fuser
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
-from cascade_fusion_ros.recordings.synthetic import drive_view, night_drive
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
+from cascade_fusion_ros.tools.benchmark.speed import opencv_floor, sample_pair
+from cascade_fusion_ros.tools.recordings.synthetic import drive_view, night_drive
+from cascade_fusion_ros.tracking.track_manager import Observation, TrackManager
 
 _VGA, _CORE, _LEPTON, _UHD = (640, 480), (640, 512), (160, 120), (3840, 2160)
 _PEOPLE = 30
@@ -59,7 +59,7 @@ def _distorting_rig() -> Calibration:
 
 
 def _tracking(image: Array) -> Work:
-    tracker, ticks, view = TrackKeeper(TrackingSettings()), count(), drive_view()
+    tracker, ticks, view = TrackManager(TrackingSettings()), count(), drive_view()
     boxes = [Box("person", 20 * n + 10, 200, 20 * n + 26, 260 + n, 0.8) for n in range(_PEOPLE)]
     return lambda: tracker.update(Observation(boxes, next(ticks) / 30, _VGA, view, np.eye(4), image))
 

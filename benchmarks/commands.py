@@ -17,17 +17,17 @@ from cascade_fusion_ros.base.images import Array, resize, to_bgr, write_image
 from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
-from cascade_fusion_ros.cameras.preparing import in_eight_bits
+from cascade_fusion_ros.cameras.preprocessing import in_eight_bits
 from cascade_fusion_ros.cli.bag import write_all
 from cascade_fusion_ros.cli.main import main
 from cascade_fusion_ros.messages.wire import IMAGE, image_bytes, standard_types
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
-from cascade_fusion_ros.recordings import sinks
-from cascade_fusion_ros.recordings.bag_sink import bag_sink
-from cascade_fusion_ros.recordings.opening import open_source
-from cascade_fusion_ros.recordings.replay import Replay, Replayed
-from cascade_fusion_ros.recordings.synthetic import FPS, FRAMES, night_drive
-from cascade_fusion_ros.recordings.video import VideoWriter
+from cascade_fusion_ros.tools.recordings import sinks
+from cascade_fusion_ros.tools.recordings.bag_sink import bag_sink
+from cascade_fusion_ros.tools.recordings.replay import Replay, Replayed
+from cascade_fusion_ros.tools.recordings.source_factory import open_source
+from cascade_fusion_ros.tools.recordings.synthetic import FPS, FRAMES, night_drive
+from cascade_fusion_ros.tools.recordings.video import VideoWriter
 
 Pairs = Sequence[tuple[Array, Array]]
 _STILLS = 12

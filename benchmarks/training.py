@@ -8,13 +8,13 @@ import torch
 
 from benchmarks.turns import Case
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL
-from cascade_fusion_ros.datasets.folders import find_sets
 from cascade_fusion_ros.inference.devices import choose_device
-from cascade_fusion_ros.training import loop
-from cascade_fusion_ros.training.config import load_config
-from cascade_fusion_ros.training.data import Batches, split_sets
-from cascade_fusion_ros.training.optimiser import Optimiser
-from cascade_fusion_ros.training.recipes import Sources, make_recipe
+from cascade_fusion_ros.tools.datasets.folders import find_sets
+from cascade_fusion_ros.tools.training import loop
+from cascade_fusion_ros.tools.training.config import load_config
+from cascade_fusion_ros.tools.training.data import Batches, split_sets
+from cascade_fusion_ros.tools.training.optimiser import Optimiser
+from cascade_fusion_ros.tools.training.recipes import Sources, make_recipe
 
 
 def training_step(data: Path, weights: str, device: str) -> Case:

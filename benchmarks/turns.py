@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from cascade_fusion_ros.evaluation.speed import Row, time_runs
+from cascade_fusion_ros.tools.benchmark.speed import Row, time_runs
 
 Work = Callable[[], object]
 _TURNS = 3

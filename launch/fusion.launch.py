@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ament_index_python.packages import get_package_share_path
 from launch import Action, LaunchDescription
 
-from cascade_fusion_ros.nodes.launching import Given, base_frames, camera_remappings, is_true, parameter_files
+from cascade_fusion_ros.nodes.launch_arguments import Given, base_frames, camera_remappings, is_true, parameter_files
 from cascade_fusion_ros.nodes.supervision import PACKAGE, Supervisor, describe
 
 ARGUMENTS = {

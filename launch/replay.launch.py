@@ -6,7 +6,7 @@ from pathlib import Path
 from launch import Action, LaunchDescription
 from launch.actions import OpaqueFunction
 
-from cascade_fusion_ros.nodes.launching import is_true, player_arguments
+from cascade_fusion_ros.nodes.launch_arguments import is_true, player_arguments
 from cascade_fusion_ros.nodes.supervision import Supervisor, describe
 
 ARGUMENTS = {

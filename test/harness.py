@@ -18,7 +18,7 @@ from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, payload_of, stamp_of
 from cascade_fusion_ros.nodes.context import ros_context, spinning
 from cascade_fusion_ros.nodes.messages import make_header, payload_message
-from cascade_fusion_ros.nodes.processes import node_command, running
+from cascade_fusion_ros.tools.demo.processes import node_command, running
 
 from support import EPOCH, scene
 

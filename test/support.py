@@ -15,11 +15,11 @@ from cascade_fusion_ros.base.images import write_image
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.cli.main import main
-from cascade_fusion_ros.datasets.folders import find_sets
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, IMAGE, standard_types
-from cascade_fusion_ros.pipeline.fusion import Fusion
-from cascade_fusion_ros.recordings.synthetic import night_drive
+from cascade_fusion_ros.pipeline.fusion import FusionStage
 from cascade_fusion_ros.rig.registration import Calibration, scaling
+from cascade_fusion_ros.tools.datasets.folders import find_sets
+from cascade_fusion_ros.tools.recordings.synthetic import night_drive
 
 ROOT = Path(__file__).resolve().parent.parent
 EPOCH = 1_700_000_000 * SECOND
@@ -167,7 +167,7 @@ def read_bag(path):
 
 def with_enhanced(pipeline, visible, thermal, time_s=None):
     """The second stage's pictures of a pair that is taken as sound, the enhanced one among them."""
-    fusion = Fusion(pipeline.parameters.fusion, enhanced=True)
+    fusion = FusionStage(pipeline.parameters.fusion, enhanced=True)
     return fusion.fuse(pipeline.cameras.still(visible, thermal, time_s), pipeline.rig.latest)
 
 

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.cameras.depth import BitDepth, least_white
+from cascade_fusion_ros.cameras.bit_depth import BitDepth, least_white
 
 _LEAST_SIDE = 48  # a smaller image is too small to tell
 _GRID = 20

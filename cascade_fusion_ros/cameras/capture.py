@@ -13,19 +13,19 @@ from cascade_fusion_ros.base.errors import FrameError, InputError
 from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
 from cascade_fusion_ros.base.settings import FusionSettings
-from cascade_fusion_ros.cameras.depth import BitDepth
+from cascade_fusion_ros.cameras.bit_depth import BitDepth
 from cascade_fusion_ros.cameras.encodings import caveat, decode, find_layout
 from cascade_fusion_ros.cameras.frames import CAMERAS, OK, SECOND, Camera, Frame, FrameSet, Header, States
 from cascade_fusion_ros.cameras.health import Health
 from cascade_fusion_ros.cameras.intake import Intake, MakeMatcher
 from cascade_fusion_ros.cameras.matching import NearestMatcher
-from cascade_fusion_ros.cameras.preparing import in_byte_order, validated
-from cascade_fusion_ros.cameras.watch import Circumstances
+from cascade_fusion_ros.cameras.preprocessing import in_byte_order, validated
+from cascade_fusion_ros.cameras.watch import FrameContext
 
 _NOMINAL_PERIOD_S = 1 / 30
 
 
-class Form(NamedTuple):
+class ImageFormat(NamedTuple):
     size: Size
     dtype: np.dtype[Any]
 
@@ -37,7 +37,7 @@ class Capture:
     epoch: int = 0  # it rises where earlier frames say nothing of this one, as when time jumps back
     states: States = field(default_factory=dict)  # for each camera of the rig: "ok", or how it has failed
     images: Mapping[Camera, Array] = field(default_factory=dict)  # of the cameras to go on from; with none, we stop
-    forms: Mapping[Camera, Form] = field(default_factory=dict)  # of each camera's latest image, used or not
+    forms: Mapping[Camera, ImageFormat] = field(default_factory=dict)  # of each camera's latest image, used or not
     white: int = 255  # in the visible image
     blocked: Mapping[Camera, Array] = field(default_factory=dict)  # masks of what partly blocked cameras do not see
     notices: Mapping[str, str] = field(default_factory=dict)  # what was mended in the images, by a short name
@@ -65,7 +65,7 @@ def check_encodings(settings: FusionSettings) -> None:
             raise InputError(f"bad setting: {camera}.encoding: {error}") from error
 
 
-class Cameras:
+class CaptureStage:
     """Serves one rig, whose cameras are the keys of `names`.
 
     Frames go to `intake` as they arrive, and its sets to `receive`, which may be on another thread. Arrays go to
@@ -81,7 +81,7 @@ class Cameras:
         self.health = Health(list(names), settings.faults)
         self.intake = Intake(settings, names, self.health, monitor, make_matcher)
         self._depth, self._epoch, self._time_s = BitDepth(), 0, 0.0
-        self._forms: dict[Camera, Form] = {}
+        self._forms: dict[Camera, ImageFormat] = {}
         self._white = 255
         self._frame_id: str | None = None
 
@@ -108,7 +108,7 @@ class Cameras:
         if time_s is not None:
             for camera, (image, _) in read.items():
                 self.health.add(camera, time_ns, time_ns, image)
-        circumstances = Circumstances(taken_s, self._white, pose, quarter_turns)
+        circumstances = FrameContext(taken_s, self._white, pose, quarter_turns)
         return self._watched(read, self.health.delivery(), circumstances, header or Header(time_ns))
 
     def still(self, visible: Array | None, thermal: Array | None, time_s: float | None = None) -> Capture:
@@ -129,14 +129,14 @@ class Cameras:
         if frames.visible or self._frame_id is None or "visible" not in self.names:
             self._frame_id = frames.header.frame_id
         header = frames.header._replace(frame_id=self._frame_id)
-        circumstances = Circumstances(frames.time_ns / SECOND, self._white, pose, quarter_turns)
+        circumstances = FrameContext(frames.time_ns / SECOND, self._white, pose, quarter_turns)
         capture = self._watched(read, frames.delivery or self.health.delivery(), circumstances, header)
         for camera in read:
             if camera in capture.failed:
                 self._monitor.skip(Cause.BLIND, camera)
         return capture
 
-    def blocked_share(self, camera: Camera) -> float:
+    def blocked_fraction(self, camera: Camera) -> float:
         """How much of a working camera's view is left out."""
         blockage = self.health.blockage(camera)
         return blockage.share if blockage and not blockage.failure else 0.0
@@ -171,7 +171,7 @@ class Cameras:
         return self.health.judge({x: read[x].image if x in read else None for x in self.names}, delivery)
 
     def _watched(
-        self, read: Mapping[Camera, _Read], delivery: States, circumstances: Circumstances, header: Header
+        self, read: Mapping[Camera, _Read], delivery: States, circumstances: FrameContext, header: Header
     ) -> Capture:
         """A frame of a stream: it is judged with those before it, and its blocked parts are left out."""
         sent = {camera: image for camera, (image, _) in read.items()}
@@ -190,7 +190,9 @@ class Cameras:
         if time_s < self._time_s:
             self._epoch += 1
         self._time_s = time_s
-        self._forms = self._forms | {camera: Form(size_of(image), image.dtype) for camera, (image, _) in read.items()}
+        self._forms = self._forms | {
+            camera: ImageFormat(size_of(image), image.dtype) for camera, (image, _) in read.items()
+        }
         notices = {}
         if any(swapped for _, swapped in read.values()):
             remedy = f"set thermal.swap_bytes to {str(not self.settings.thermal.swap_bytes).lower()}"

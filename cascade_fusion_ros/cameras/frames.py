@@ -14,7 +14,7 @@ States = dict[Camera, str]  # each is one of these four, or says what a blind ca
 OK, SILENT, FROZEN, UNREADABLE = "ok", "silent", "frozen", "unreadable"
 
 
-def other(camera: Camera) -> Camera:
+def other_camera(camera: Camera) -> Camera:
     return "thermal" if camera == "visible" else "visible"
 
 

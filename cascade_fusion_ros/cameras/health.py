@@ -16,9 +16,19 @@ from cascade_fusion_ros.base.monitor import SILENCE_S
 from cascade_fusion_ros.base.settings import FaultSettings
 from cascade_fusion_ros.cameras.blindness import blindness
 from cascade_fusion_ros.cameras.blockage import Blockage
-from cascade_fusion_ros.cameras.frames import CAMERAS, FROZEN, OK, SECOND, SILENT, UNREADABLE, Camera, States, other
+from cascade_fusion_ros.cameras.frames import (
+    CAMERAS,
+    FROZEN,
+    OK,
+    SECOND,
+    SILENT,
+    UNREADABLE,
+    Camera,
+    States,
+    other_camera,
+)
 from cascade_fusion_ros.cameras.matching import Period
-from cascade_fusion_ros.cameras.watch import Circumstances, Watch
+from cascade_fusion_ros.cameras.watch import FrameContext, Watch
 
 _PERIODS = 2.2  # one lost frame is not a failure, and an 8.7 Hz core is still missed within 0.3 s
 _FASTEST_PLAYBACK = 5
@@ -73,7 +83,7 @@ class Health:
 
     def add(self, camera: Camera, time_ns: int, arrival_ns: int, pixels: Array | None) -> None:
         """Take note of every frame that comes, whether or not it is fused. Without `pixels`, it is taken to be new."""
-        own, partner = self._records[camera], self._records[other(camera)]
+        own, partner = self._records[camera], self._records[other_camera(camera)]
         if time_ns < own.time_ns:  # a loop shows its pictures again
             own.pictures = _Pictures()
         # At most one usual period, so that a seek or a gap in both streams counts for little.
@@ -126,7 +136,7 @@ class Health:
                 states[camera] = record.shows = blindness(image) or OK
         return states
 
-    def watch(self, images: Mapping[Camera, Array], judged: States, circumstances: Circumstances) -> States:
+    def watch(self, images: Mapping[Camera, Array], judged: States, circumstances: FrameContext) -> States:
         """The verdict of `judge`, with what shows only over time."""
         self._watch.add(images, circumstances)
         return self._with_blockages(judged)
@@ -148,6 +158,6 @@ class Health:
 
     def slow(self, camera: Camera) -> float | None:
         """The rate in Hz of a camera that has become slow, or that holds a much faster one back."""
-        own, partner = self._records[camera].period, self._records[other(camera)].period
+        own, partner = self._records[camera].period, self._records[other_camera(camera)].period
         fallen = own.ns > max(SECOND / 8, 2.5 * own.least_ns)
         return SECOND / own.ns if own.ns < math.inf and (fallen or own.ns > max(SECOND / 5, 2.5 * partner.ns)) else None

@@ -8,7 +8,7 @@ from statistics import median
 from typing import Protocol
 
 from cascade_fusion_ros.base.settings import SyncSettings
-from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, Frame, FrameSet, other
+from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, Frame, FrameSet, other_camera
 
 QUEUE_FRAMES = 48
 
@@ -73,7 +73,7 @@ class NearestMatcher:
         self._lead = "thermal" if self._periods["thermal"].ns > margin * self._periods["visible"].ns else "visible"
 
     def take(self, now_ns: float) -> list[FrameSet]:
-        leads, partners = self._queues[self._lead], self._queues[other(self._lead)]
+        leads, partners = self._queues[self._lead], self._queues[other_camera(self._lead)]
         pairs = []
         while leads and partners:
             lead = leads[0]
@@ -96,7 +96,7 @@ class NearestMatcher:
 
     def _settled(self, time_ns: int, skew: int) -> bool:
         """Whether no partner still to come can be nearer."""
-        follower = other(self._lead)
+        follower = other_camera(self._lead)
         period = self._periods[follower].ns
         if skew == 0:
             return True

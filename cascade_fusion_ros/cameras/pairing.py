@@ -8,7 +8,7 @@ from statistics import median
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.base.settings import SyncSettings
-from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, FrameSet, other
+from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, FrameSet, other_camera
 from cascade_fusion_ros.cameras.matching import Matcher
 
 _JUMP_NS = SECOND // 4  # a stamp that goes back further starts a new stretch; a nearer one is late
@@ -88,8 +88,10 @@ class Pairer:
             self.jumps += 1
             self._current = _Stretch(self._make_matcher(self._settings), self.jumps)
         stretch = self._current
-        if self._closing and other(camera) in stretch.newest:
-            before, after = (abs(s.newest.get(other(camera), math.inf) - time_ns) for s in (self._closing, stretch))
+        if self._closing and other_camera(camera) in stretch.newest:
+            before, after = (
+                abs(s.newest.get(other_camera(camera), math.inf) - time_ns) for s in (self._closing, stretch)
+            )
             if not jumped and before < after:
                 stretch = self._closing
             else:

@@ -15,7 +15,7 @@ _NEAR_INFRARED = re.compile(
 DEPTH_TOPIC = re.compile(r"depth|disparity|/stereo/image")
 
 
-def may_be_heat(topic: str, topics: Collection[str]) -> bool:
+def may_be_thermal(topic: str, topics: Collection[str]) -> bool:
     """False for what may be a depth camera's or a lidar's picture, as far as its name and its neighbours tell."""
     name, others = topic.lower(), [other.lower() for other in topics]
     if HEAT_TOPIC.search(name):

@@ -9,13 +9,13 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.blockage import Blockage, BlockageFinder
 from cascade_fusion_ros.cameras.change import Layers, change, layers
-from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other_camera
 
 _LOOK_S = 0.25
 _LONGEST_STEP_S = 0.5  # so that a seek or a gap counts for little
 
 
-class Circumstances(NamedTuple):
+class FrameContext(NamedTuple):
     """Of one frame."""
 
     time_s: float
@@ -36,7 +36,7 @@ class Watch:
         upright = self._finders[camera].blockage
         return upright and upright._replace(regions=np.rot90(upright.regions, -self._turns))
 
-    def add(self, images: Mapping[Camera, Array], circumstances: Circumstances) -> None:
+    def add(self, images: Mapping[Camera, Array], circumstances: FrameContext) -> None:
         time_s, white, pose, self._turns = circumstances
         elapsed_s = abs(time_s - self._looked_s)
         due = elapsed_s >= _LOOK_S
@@ -53,5 +53,7 @@ class Watch:
         if place is not None and self._place is not None:
             speed_mps = float(np.linalg.norm(place - self._place)) / elapsed_s
         for camera, seen in changes.items():
-            self._finders[camera].add(seen, changes.get(other(camera)), speed_mps, min(elapsed_s, _LONGEST_STEP_S))
+            self._finders[camera].add(
+                seen, changes.get(other_camera(camera)), speed_mps, min(elapsed_s, _LONGEST_STEP_S)
+            )
         self._before, self._looked_s, self._place = self._before | now, time_s, place

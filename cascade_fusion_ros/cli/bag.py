@@ -6,15 +6,15 @@ from contextlib import closing
 from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.recordings import sinks
-from cascade_fusion_ros.recordings.bag_files import folder_around
-from cascade_fusion_ros.recordings.bag_sink import EVERYTHING, FINDINGS, bag_sink
-from cascade_fusion_ros.recordings.bag_source import BagSource
-from cascade_fusion_ros.recordings.people import People
-from cascade_fusion_ros.recordings.replay import Replay, Replayed
-from cascade_fusion_ros.recordings.summary import summary
+from cascade_fusion_ros.tools.outputs import Outputs
+from cascade_fusion_ros.tools.recordings import sinks
+from cascade_fusion_ros.tools.recordings.bag_files import folder_around
+from cascade_fusion_ros.tools.recordings.bag_sink import EVERYTHING, FINDINGS, bag_sink
+from cascade_fusion_ros.tools.recordings.bag_source import BagSource
+from cascade_fusion_ros.tools.recordings.people import People
+from cascade_fusion_ros.tools.recordings.replay import Replay, Replayed
+from cascade_fusion_ros.tools.recordings.summary import summary
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -9,9 +9,9 @@ from tqdm import tqdm
 
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.evaluation.speed import RIG, WHOLE, Row, time_subjects
 from cascade_fusion_ros.inference.devices import choose_device, thread_count
 from cascade_fusion_ros.networks.model_file import SHIPPED
+from cascade_fusion_ros.tools.benchmark.speed import RIG, WHOLE, Row, time_subjects
 
 _SIZES = [(640, 480), (1280, 1024), (1920, 1080)]
 
@@ -59,10 +59,13 @@ def run(arguments: Namespace) -> None:
 
 
 def _time_ros(arguments: Namespace, device: str) -> dict[str, list[Row]]:
-    from cascade_fusion_ros.evaluation.latency import time_nodes
+    from cascade_fusion_ros.tools.benchmark.latency import time_nodes
 
     fusion: dict[str, object] = {"model": (arguments.model or [DEFAULT_MODEL])[0], "device": device}
-    chains = {"pass-through": ("cascade_fusion_ros.nodes.pass_through:program", {}), "fusion": ("fusion_node", fusion)}
+    chains = {
+        "pass-through": ("cascade_fusion_ros.tools.benchmark.pass_through:program", {}),
+        "fusion": ("fusion_node", fusion),
+    }
     if arguments.weights:
         chains["fusion and detector"] = (
             "fusion_detector_nodes",

@@ -7,24 +7,24 @@ from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array, write_image
-from cascade_fusion_ros.base.outputs import CALIBRATION, PICTURE, Outputs
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import FusionSettings
-from cascade_fusion_ros.calibration.fitting import fit_footage, fit_points
-from cascade_fusion_ros.calibration.footage import common_sizes
-from cascade_fusion_ros.calibration.overlay import alignment_overlay
-from cascade_fusion_ros.calibration.points import read_points
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, Frame, FrameSet
-from cascade_fusion_ros.cameras.preparing import in_eight_bits
+from cascade_fusion_ros.cameras.preprocessing import in_eight_bits
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.recordings.opening import open_source
-from cascade_fusion_ros.recordings.replay import Replay
-from cascade_fusion_ros.recordings.source import Source
+from cascade_fusion_ros.rig.calibration_formats import read_camchain, read_camera_files
 from cascade_fusion_ros.rig.geometry import DEFAULT_DISTANCE_M
-from cascade_fusion_ros.rig.imports import read_camchain, read_camera_files
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.view import camera_pose
+from cascade_fusion_ros.tools.calibration.fit import fit_footage, fit_points
+from cascade_fusion_ros.tools.calibration.footage import common_sizes
+from cascade_fusion_ros.tools.calibration.overlay import alignment_overlay
+from cascade_fusion_ros.tools.calibration.points import read_points
+from cascade_fusion_ros.tools.outputs import CALIBRATION, PICTURE, Outputs
+from cascade_fusion_ros.tools.recordings.replay import Replay
+from cascade_fusion_ros.tools.recordings.source import Source
+from cascade_fusion_ros.tools.recordings.source_factory import open_source
 
 _MOST_PAIRS = 48
 

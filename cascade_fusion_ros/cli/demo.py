@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError, ModelError
-from cascade_fusion_ros.base.outputs import PICTURE, Outputs
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.networks.download import LICENCE, URL, cached_weights, download, find_weights
-from cascade_fusion_ros.recordings.demo_drive import DemoDrive
-from cascade_fusion_ros.recordings.opening import open_source
+from cascade_fusion_ros.tools.outputs import PICTURE, Outputs
+from cascade_fusion_ros.tools.recordings.demo_drive import DemoDrive
+from cascade_fusion_ros.tools.recordings.source_factory import open_source
 
 _STILLS_FPS = 5
 _DOWNLOAD_TIMEOUT_S = 5.0
@@ -54,7 +54,7 @@ def _weights(arguments: Namespace) -> Path | None:
 
 
 def run(arguments: Namespace) -> None:
-    from cascade_fusion_ros.nodes.demo import run_demo
+    from cascade_fusion_ros.tools.demo.run import run_demo
 
     output = Outputs(arguments).file(arguments.output, PICTURE)
     parameters = {name: value for name in ("model", "device", "calibration") if (value := getattr(arguments, name))}

@@ -14,14 +14,14 @@ from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.doctor import findings
-from cascade_fusion_ros.doctor.advice import advice
-from cascade_fusion_ros.doctor.excerpt import Excerpt
-from cascade_fusion_ros.doctor.trial import trials
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.pipeline.faults import with_transport
-from cascade_fusion_ros.pipeline.perception import Perception
-from cascade_fusion_ros.recordings.bag_source import BagSource
+from cascade_fusion_ros.pipeline.perception import PerceptionStage
+from cascade_fusion_ros.tools.doctor import findings
+from cascade_fusion_ros.tools.doctor.advice import advice
+from cascade_fusion_ros.tools.doctor.excerpt import Excerpt
+from cascade_fusion_ros.tools.doctor.trial import trials
+from cascade_fusion_ros.tools.recordings.bag_source import BagSource
 
 
 class _Seen(NamedTuple):
@@ -53,7 +53,7 @@ def _read(arguments: Namespace, parameters: Parameters) -> _Seen:
 
 def _listen(arguments: Namespace, parameters: Parameters) -> _Seen:
     from cascade_fusion_ros.nodes.context import ros_context
-    from cascade_fusion_ros.nodes.listener import LiveSource
+    from cascade_fusion_ros.tools.doctor.live_source import LiveSource
 
     topics = {camera: getattr(arguments, f"{camera}_topic") for camera in CAMERAS}
     with ros_context(), closing(LiveSource(topics, parameters, arguments.seconds)) as source:
@@ -66,7 +66,7 @@ def _detector(parameters: Parameters) -> tuple[DetectorSettings | None, str, lis
         return None, "no weights; 'cascade-fusion download yolov5n' fetches them", []
     try:
         with explained_imports():
-            detector = Perception(parameters.detector).detector
+            detector = PerceptionStage(parameters.detector).detector
     except (FusionError, ImportError) as error:
         return None, "it does not load", [Fault(Cause.DETECTOR, Level.ERROR, one_line(error))]
     return parameters.detector, f"{detector.model_name} on {detector.description}", []

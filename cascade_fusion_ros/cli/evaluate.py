@@ -11,10 +11,10 @@ from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.evaluate_drive import is_drive, score_drive
 from cascade_fusion_ros.cli.evaluate_stills import DOWNLOADED, score_stills
-from cascade_fusion_ros.datasets.addresses import SPLITS
-from cascade_fusion_ros.evaluation.methods import FAULTS
-from cascade_fusion_ros.evaluation.tables import drive_table
 from cascade_fusion_ros.networks.adapter_file import NIGHT
+from cascade_fusion_ros.tools.datasets.addresses import SPLITS
+from cascade_fusion_ros.tools.evaluation.methods import FAULTS
+from cascade_fusion_ros.tools.evaluation.tables import drive_table
 
 
 def add_arguments(parser: ArgumentParser) -> None:

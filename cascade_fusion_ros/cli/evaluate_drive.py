@@ -9,16 +9,16 @@ from pathlib import Path
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import TrackingSettings
-from cascade_fusion_ros.datasets import kitti
-from cascade_fusion_ros.datasets.drive_labels import DriveLabels, find_drive_labels, read_drive_labels
-from cascade_fusion_ros.datasets.places import read_measurements
-from cascade_fusion_ros.evaluation.comparison import Figures
-from cascade_fusion_ros.evaluation.drives import Truth, drive_figures, recording_figures, track_boxes
 from cascade_fusion_ros.inference.detector import find_adapter
 from cascade_fusion_ros.networks.adapter_file import NIGHT
 from cascade_fusion_ros.networks.download import find_weights
-from cascade_fusion_ros.recordings.bag_files import is_bag
-from cascade_fusion_ros.recordings.opening import is_video, open_source
+from cascade_fusion_ros.tools.datasets import kitti
+from cascade_fusion_ros.tools.datasets.drive_labels import DriveLabels, find_drive_labels, read_drive_labels
+from cascade_fusion_ros.tools.datasets.positions import read_measurements
+from cascade_fusion_ros.tools.evaluation.comparison import Figures
+from cascade_fusion_ros.tools.evaluation.drives import Truth, drive_figures, recording_figures, track_boxes
+from cascade_fusion_ros.tools.recordings.bag_files import is_bag
+from cascade_fusion_ros.tools.recordings.source_factory import is_video, open_source
 
 _FOR_STILLS = ("fused", "fault", "compare", "report")
 _FOR_RECORDINGS = ("labels", "places", "nobody", "fps", "adapters", "weights")

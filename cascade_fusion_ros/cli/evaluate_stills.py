@@ -7,20 +7,20 @@ from itertools import combinations
 from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import DetectorSettings, FusionSettings, build
-from cascade_fusion_ros.datasets.folders import PairFiles, SampleFiles, check_class_names, find_frames, find_sets
-from cascade_fusion_ros.evaluation import methods
-from cascade_fusion_ros.evaluation.comparison import Comparison, Figures
-from cascade_fusion_ros.evaluation.methods import Row
-from cascade_fusion_ros.evaluation.precision import NMS_THRESHOLD
-from cascade_fusion_ros.evaluation.tables import Table, make_tables
 from cascade_fusion_ros.inference.detector import Detector, find_adapter
 from cascade_fusion_ros.networks.adapter_file import NIGHT
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.source import RigSource
+from cascade_fusion_ros.tools.datasets.folders import PairFiles, SampleFiles, check_class_names, find_frames, find_sets
+from cascade_fusion_ros.tools.evaluation import methods
+from cascade_fusion_ros.tools.evaluation.comparison import Comparison, Figures
+from cascade_fusion_ros.tools.evaluation.methods import ComparisonRow
+from cascade_fusion_ros.tools.evaluation.precision import NMS_THRESHOLD
+from cascade_fusion_ros.tools.evaluation.tables import Table, make_tables
+from cascade_fusion_ros.tools.outputs import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def _fusion_settings(arguments: Namespace, parameters: Parameters) -> FusionSett
 
 def _rows(
     arguments: Namespace, parameters: Parameters, samples: Sequence[SampleFiles], calibration: Calibration | None
-) -> dict[str, Row]:
+) -> dict[str, ComparisonRow]:
     def own_name(file: str) -> str:
         """A file that is called like another row must not take its place."""
         return own_name(f"./{file}") if file in (*methods.BASELINES, _FUSED, NIGHT, *rows) else file
@@ -93,23 +93,25 @@ def _rows(
     detection, fusion, first = parameters.detector, _fusion_settings(arguments, parameters), samples[0]
     stock = _stock_detector(arguments, detection, labelled=arguments.nobody or any(x.labels for x in samples))
     baselines = methods.BASELINES if isinstance(first, PairFiles) else ["visible" if first.visible else "thermal"]
-    rows = {name: Row(methods.BASELINES[name], stock) for name in baselines}
+    rows = {name: ComparisonRow(methods.BASELINES[name], stock) for name in baselines}
     for model in dict.fromkeys(arguments.models or [fusion.model]):
         settings = fusion.model_copy(update={"model": model})
         method = methods.model_method(settings, calibration, enhanced_source=arguments.source == "enhanced")
-        rows[own_name(model)] = Row(method, stock)
+        rows[own_name(model)] = ComparisonRow(method, stock)
     if arguments.fused:
-        rows[_FUSED] = Row(methods.folder_method(arguments.fused), stock)
+        rows[_FUSED] = ComparisonRow(methods.folder_method(arguments.fused), stock)
     model = list(rows)[len(baselines)]
     for adapter in dict.fromkeys(arguments.adapters or [detection.adapter]):
         if stock and find_adapter(stock.weights, adapter):
             name = NIGHT if adapter.lower() == "auto" or adapter == NIGHT else own_name(adapter)
-            rows[name] = Row(rows[model].method, _detector(detection, arguments.name, adapter), picture_of=model)
+            rows[name] = ComparisonRow(
+                rows[model].method, _detector(detection, arguments.name, adapter), picture_of=model
+            )
     rig = RigSource(parameters).latest
     return {name: row._replace(rig=rig) for name, row in rows.items()}
 
 
-def _contests(asked: list[list[str]] | None, rows: Mapping[str, Row]) -> list[list[str]]:
+def _contests(asked: list[list[str]] | None, rows: Mapping[str, ComparisonRow]) -> list[list[str]]:
     """Unless others are asked for: each adapter against the stock detector, and against the adapters before it."""
     for contest in asked or ():
         if len(rows.keys() & contest) < 2:
@@ -139,7 +141,7 @@ def score_stills(arguments: Namespace, parameters: Parameters) -> tuple[Figures,
     figures = comparison.figures()
     tables = make_tables(figures, contests)
     if report:
-        from cascade_fusion_ros.evaluation.report import write_report
+        from cascade_fusion_ros.tools.evaluation.report import write_report
 
         with report.draft() as draft:
             write_report(draft / _PAGE, str(arguments.dataset[0]), comparison, tables)

@@ -7,16 +7,16 @@ from typing import Any
 import onnx
 
 from cascade_fusion_ros.base.images import Size
-from cascade_fusion_ros.base.outputs import GRAPH, Outputs
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.inference.detector import torch_network
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
 from cascade_fusion_ros.pipeline.fusion import expected_sizes
-from cascade_fusion_ros.pipeline.perception import aim_at
+from cascade_fusion_ros.pipeline.perception import crop_hint
 from cascade_fusion_ros.rig.registration import Warp
 from cascade_fusion_ros.rig.source import RigSource
+from cascade_fusion_ros.tools.outputs import GRAPH, Outputs
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -63,8 +63,8 @@ def _cascade_alone(model: ModelFile, size: Size | None) -> onnx.ModelProto:
 def _whole_frame(arguments: Namespace, parameters: Parameters) -> onnx.ModelProto:
     import torch
 
-    from cascade_fusion_ros.inference.whole_frame import AimedDetection, WholeFrame
     from cascade_fusion_ros.networks.cascades import to_module
+    from cascade_fusion_ros.tools.export.whole_frame import AimedDetection, WholeFrame
 
     settings, rig = parameters.fusion, RigSource(parameters).latest
     size = arguments.size or expected_sizes(rig)[0]
@@ -72,7 +72,7 @@ def _whole_frame(arguments: Namespace, parameters: Parameters) -> onnx.ModelProt
     warp, detection, names = Warp(rig.calibration, thermal_size, size), None, {}
     if chosen := parameters.detector:
         network = torch_network(chosen)
-        detection = AimedDetection(network, chosen, warp, aim_at(rig.view(size), chosen.horizon, 0.0))
+        detection = AimedDetection(network, chosen, warp, crop_hint(rig.view(size), chosen.horizon, 0.0))
         names = {"names": str(dict(enumerate(network.names)))}
     cascade = to_module(load_model(settings.model))
     frame = WholeFrame(cascade, warp, detection, settings.thermal, arguments.thermal_bits or 16)

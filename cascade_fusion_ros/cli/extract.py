@@ -7,17 +7,17 @@ from contextlib import closing
 from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import report
-from cascade_fusion_ros.datasets.writing import ANNOTATIONS, Holdings, folder_to_draw_on, next_part, write_set
 from cascade_fusion_ros.networks.download import cached_weights
-from cascade_fusion_ros.recordings.bag_files import folder_around
-from cascade_fusion_ros.recordings.extraction import Extraction, doubtful_times
-from cascade_fusion_ros.recordings.opening import open_source
-from cascade_fusion_ros.recordings.replay import Replay
-from cascade_fusion_ros.recordings.source import Source
+from cascade_fusion_ros.tools.datasets.writer import ANNOTATIONS, Holdings, folder_to_draw_on, next_part, write_set
+from cascade_fusion_ros.tools.outputs import Outputs
+from cascade_fusion_ros.tools.recordings.bag_files import folder_around
+from cascade_fusion_ros.tools.recordings.extraction import Extraction, doubtful_times
+from cascade_fusion_ros.tools.recordings.replay import Replay
+from cascade_fusion_ros.tools.recordings.source import Source
+from cascade_fusion_ros.tools.recordings.source_factory import open_source
 
 log = logging.getLogger(__name__)
 

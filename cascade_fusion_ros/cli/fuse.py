@@ -8,14 +8,14 @@ from tqdm import tqdm
 
 from cascade_fusion_ros.base.errors import FrameError, InputError
 from cascade_fusion_ros.base.images import SUFFIXES, Array, read_image, write_image
-from cascade_fusion_ros.base.outputs import PICTURE, Outputs
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import report, write_all
-from cascade_fusion_ros.datasets.folders import PairFiles
 from cascade_fusion_ros.pipeline.pipeline import Stages
-from cascade_fusion_ros.recordings import sinks
-from cascade_fusion_ros.recordings.opening import is_video, open_source, still_pairs
-from cascade_fusion_ros.recordings.replay import Replay
+from cascade_fusion_ros.tools.datasets.folders import PairFiles
+from cascade_fusion_ros.tools.outputs import PICTURE, Outputs
+from cascade_fusion_ros.tools.recordings import sinks
+from cascade_fusion_ros.tools.recordings.replay import Replay
+from cascade_fusion_ros.tools.recordings.source_factory import is_video, open_source, still_pairs
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.settings import FusionSettings, build
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.recordings.opening import open_source
+from cascade_fusion_ros.tools.recordings.source_factory import open_source
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from cascade_fusion_ros.nodes.context import ros_context
-    from cascade_fusion_ros.nodes.player import Player
+    from cascade_fusion_ros.tools.demo.player import Player
 
     cameras = build(FusionSettings, {"cameras": arguments.cameras or "both"}).cameras
     source = open_source(arguments.source, arguments.fps, (arguments.visible_topic, arguments.thermal_topic), cameras)

@@ -8,13 +8,13 @@ from pathlib import Path
 from tqdm import tqdm
 
 from cascade_fusion_ros.base.errors import InputError, printable
-from cascade_fusion_ros.base.outputs import Outputs
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.inference.devices import thread_count
-from cascade_fusion_ros.survey import origin, workers
-from cascade_fusion_ros.survey.page import write_page
-from cascade_fusion_ros.survey.running import run_jobs, still_to_do
-from cascade_fusion_ros.survey.shelf import find_bags
+from cascade_fusion_ros.tools.outputs import Outputs
+from cascade_fusion_ros.tools.survey import provenance, workers
+from cascade_fusion_ros.tools.survey.bag_discovery import find_bags
+from cascade_fusion_ros.tools.survey.page import write_page
+from cascade_fusion_ros.tools.survey.scheduler import run_jobs, still_to_do
 
 _PAGE = "index.html"
 
@@ -40,8 +40,10 @@ def run(arguments: Namespace) -> None:
         raise InputError("--jobs takes a number from 1")
     bags = find_bags(arguments.inputs)
     top = Outputs(arguments, *bags.values()).growing(arguments.output, "survey", [_PAGE], resume=True)
-    parameters = origin.with_whole_paths(options.parameters(arguments, "yolov5n"))
-    settings = origin.settings_of(parameters, {"visible": arguments.visible_topic, "thermal": arguments.thermal_topic})
+    parameters = provenance.with_whole_paths(options.parameters(arguments, "yolov5n"))
+    settings = provenance.settings_of(
+        parameters, {"visible": arguments.visible_topic, "thermal": arguments.thermal_topic}
+    )
     to_do, failures = still_to_do(bags, top, settings), dict[str, str]()
     print(f"bags found: {len(bags)}; done before: {len(bags) - len(to_do)}")
     if to_do:
@@ -57,10 +59,10 @@ def run(arguments: Namespace) -> None:
             for name, failure in outcomes:
                 if failure:
                     failures[name] = failure
-                _show(name, failure or _in_brief(origin.read_summary(top.target / name)))
+                _show(name, failure or _in_brief(provenance.read_summary(top.target / name)))
 
     names = [name for name in bags if name not in failures]
-    reasons = {name: failures.get(name) or origin.read_summary(top.target / name)["damage"] for name in bags}
+    reasons = {name: failures.get(name) or provenance.read_summary(top.target / name)["damage"] for name in bags}
     broken = {name: why for name, why in reasons.items() if why}
     with top.draft() as draft:
         write_page(draft / _PAGE, top.target, names, broken, settings)
@@ -71,6 +73,6 @@ def run(arguments: Namespace) -> None:
         raise InputError(f"{len(broken)} of {len(bags)} bags could not be read whole")
 
 
-def _in_brief(summary: origin.Summary) -> str:
+def _in_brief(summary: provenance.Summary) -> str:
     found = [f"{heading}: {text}" for heading, text in summary["overview"] if heading in ("people", "others")]
     return "; ".join([f"{summary['seconds']:.0f} s", *found, f"faults: {len(summary['faults'])}"])

@@ -13,15 +13,15 @@ from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.files import scratch_folder
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.datasets.folders import find_sets
 from cascade_fusion_ros.inference.devices import choose_device
 from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile, is_adapter, load_adapter
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
-from cascade_fusion_ros.recordings.opening import open_source
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.training import loop
-from cascade_fusion_ros.training.checkpoint import stored_config
-from cascade_fusion_ros.training.config import (
+from cascade_fusion_ros.tools.datasets.folders import find_sets
+from cascade_fusion_ros.tools.recordings.source_factory import open_source
+from cascade_fusion_ros.tools.training import loop
+from cascade_fusion_ros.tools.training.checkpoint import stored_config
+from cascade_fusion_ros.tools.training.config import (
     ADAPTER,
     MODEL,
     NAMED,
@@ -30,10 +30,10 @@ from cascade_fusion_ros.training.config import (
     load_config,
     resumed_config,
 )
-from cascade_fusion_ros.training.data import Sets, split_sets
-from cascade_fusion_ros.training.nobody import store_frames
-from cascade_fusion_ros.training.recipes import Sources, make_recipe
-from cascade_fusion_ros.training.run_folder import CHECKPOINT, open_run
+from cascade_fusion_ros.tools.training.data import Sets, split_sets
+from cascade_fusion_ros.tools.training.negatives import store_frames
+from cascade_fusion_ros.tools.training.recipes import Sources, make_recipe
+from cascade_fusion_ros.tools.training.run_folder import CHECKPOINT, open_run
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.base.images import Array, Size, size_of
-from cascade_fusion_ros.cameras.tonemap import tone
+from cascade_fusion_ros.cameras.tone_mapping import tone
 from cascade_fusion_ros.inference import kernels
 from cascade_fusion_ros.inference.devices import open_session, run_session, thread_count
-from cascade_fusion_ros.inference.engine import NOT_FINITE, FusionInput, Pictures
+from cascade_fusion_ros.inference.engine import NOT_FINITE, FusionImages, FusionInput
 from cascade_fusion_ros.networks.constants import PAPER_REACH_PX, grid_size, half_size
 from cascade_fusion_ros.networks.model_file import ModelFile
 
@@ -34,11 +34,11 @@ class CpuEngine:
         self._pool = ThreadPoolExecutor(max(1, self._threads - 1), "pixels")
         self._size: Size | None = None
 
-    def run(self, job: FusionInput) -> tuple[Array, Pictures]:
+    def run(self, job: FusionInput) -> tuple[Array, FusionImages]:
         both = self._enhanced or job.warp.coverage is not None  # outside the thermal view, fused fades into enhanced
         images = np.empty((2 if both else 1, *job.visible.shape), np.uint8)
         thermal = self._cascade(job, images)
-        return images[0], Pictures(images[0], images[1] if self._enhanced else None, thermal, job.warp.coverage)
+        return images[0], FusionImages(images[0], images[1] if self._enhanced else None, thermal, job.warp.coverage)
 
     def _together(self, *calls: Callable[[], Any]) -> list[Any]:
         """Kernels release the GIL, so they can use the cores that ONNX Runtime has left idle."""
@@ -61,7 +61,7 @@ class CpuEngine:
         def shrink_thermal() -> tuple[Array, float, float]:
             thermal = job.warp(tone(job.thermal, job.window), job.shift)
             level, spread = kernels.measure_thermal(kernels.rows(thermal), warmths)
-            kernels.shrink_warmth(kernels.rows(thermal), warmths, small[1])
+            kernels.shrink_thermal(kernels.rows(thermal), warmths, small[1])
             return thermal, level, spread
 
         targets = [small] if self._half is small else [small, self._half]

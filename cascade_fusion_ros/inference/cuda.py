@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array, size_of
-from cascade_fusion_ros.cameras.tonecurve import with_all_knots
-from cascade_fusion_ros.inference.engine import FusionInput, Pictures
-from cascade_fusion_ros.inference.replay import StageRunner
-from cascade_fusion_ros.inference.stages import FusionStage
-from cascade_fusion_ros.inference.transfer import Steady, steady_coverage
+from cascade_fusion_ros.cameras.tone_curve import with_all_knots
+from cascade_fusion_ros.inference.engine import FusionImages, FusionInput
+from cascade_fusion_ros.inference.stage_runner import StageRunner
+from cascade_fusion_ros.inference.stages import TorchFusion
+from cascade_fusion_ros.inference.transfer import ConstantArray, constant_coverage
 from cascade_fusion_ros.networks.cascades import to_module
 from cascade_fusion_ros.networks.model_file import ModelFile
 
@@ -27,17 +27,17 @@ class TorchEngine(StageRunner):
         super().__init__(device, compiled=compiled)
         self._cascade = self._placed(to_module(model))
 
-    def run(self, job: FusionInput) -> tuple[Array, Pictures]:
+    def run(self, job: FusionInput) -> tuple[Array, FusionImages]:
         warp, size = job.warp, size_of(job.visible)
         only_scaled = warp.plain and not any(job.shift)
         values = [
             job.visible,
             job.thermal,
             with_all_knots(job.window),
-            Steady(warp.where()),
-            steady_coverage(warp.coverage, size),
+            ConstantArray(warp.where()),
+            constant_coverage(warp.coverage, size),
             np.array([job.white, only_scaled, *job.shift], np.float32),
         ]
-        results = self._run(None, partial(FusionStage, self._cascade, size_of(job.thermal), size), values)
+        results = self._run(None, partial(TorchFusion, self._cascade, size_of(job.thermal), size), values)
         fused, enhanced, thermal = results.on_device
-        return results.on_host[0].copy(), Pictures(fused, enhanced, thermal, warp.coverage)
+        return results.on_host[0].copy(), FusionImages(fused, enhanced, thermal, warp.coverage)

@@ -14,12 +14,12 @@ from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.engine import DetectorInput
 from cascade_fusion_ros.inference.letterbox import PADDING_GREY, Letterbox
-from cascade_fusion_ros.inference.looks import Plan, Planner, lens_window
-from cascade_fusion_ros.inference.replay import StageRunner
+from cascade_fusion_ros.inference.passes import PassPlan, PassPlanner, lens_window
+from cascade_fusion_ros.inference.stage_runner import StageRunner
 from cascade_fusion_ros.inference.stages import as_buffer, resizer
-from cascade_fusion_ros.inference.transfer import Value, steady_coverage
-from cascade_fusion_ros.networks.adapter_file import heat
-from cascade_fusion_ros.networks.drive import measure_scene, warmth
+from cascade_fusion_ros.inference.transfer import Value, constant_coverage
+from cascade_fusion_ros.networks.adapter_file import thermal_input
+from cascade_fusion_ros.networks.drive import measure_scene, normalised_thermal
 from cascade_fusion_ros.networks.two_stream import TwoStream
 
 CANDIDATES = 768
@@ -43,8 +43,8 @@ class _Look(nn.Module):
         inputs = [functional.pad(rgb.round(), (left, right, top, bottom), value=PADDING_GREY) / 255]
         if scene is not None:
             thermal, coverage = others
-            warm = warmth(thermal.round() / 255, scene) * coverage
-            inputs.append(heat(functional.pad(warm, (left, right, top, bottom))))
+            warm = normalised_thermal(thermal.round() / 255, scene) * coverage
+            inputs.append(thermal_input(functional.pad(warm, (left, right, top, bottom))))
         rows = network(*inputs)[0]
         boxes = rows[:, :4] * self.scale + self.offset
         return torch.cat([boxes[:, :2] + corner, boxes[:, 2:], rows[:, 4:]], dim=1)
@@ -59,7 +59,7 @@ class _Look(nn.Module):
 class DetectionStage(nn.Module):
     """The looks, the detector and top-k. It serves every plan of the same shapes."""
 
-    def __init__(self, network: nn.Module, plan: Plan) -> None:
+    def __init__(self, network: nn.Module, plan: PassPlan) -> None:
         super().__init__()
         self.network, self._plan = network, plan
         self.looks = nn.ModuleList(_Look(look.letterbox, plan.looks[0].letterbox.image) for look in plan.looks)
@@ -95,12 +95,14 @@ class FixedDetection(nn.Module):
         self, network: Any, settings: DetectorSettings, size: Size, coverage: Array | None, horizon: float | None
     ) -> None:
         super().__init__()
-        planner = Planner(size, settings.input_size, network.stride, settings.distant, lens=lens_window(coverage, 0))
+        planner = PassPlanner(
+            size, settings.input_size, network.stride, settings.distant, lens=lens_window(coverage, 0)
+        )
         plan = planner.plan(horizon)
         self.stage, self.two_streams = DetectionStage(network, plan), isinstance(network, TwoStream)
         self.register_buffer("places", as_buffer(plan.places.ravel()))
         self.register_buffer("wanted", torch.ones(len(network.names)))
-        self.register_buffer("coverage", as_buffer(steady_coverage(coverage, size).array))
+        self.register_buffer("coverage", as_buffer(constant_coverage(coverage, size).array))
 
     def forward(self, image: Tensor, thermal: Tensor | None = None) -> tuple[Tensor, ...]:
         heat_images = () if thermal is None else (thermal, self.coverage)
@@ -122,7 +124,7 @@ class TorchDetector(StageRunner):
         self.classes = {index: self._names[index] for index in find_classes(self._names, wanted)}
         self._wanted = np.isin(np.arange(len(self._names)), list(self.classes)).astype(np.float32)
 
-    def run(self, given: DetectorInput, planner: Planner, horizon: float | None, least_score: float) -> Array:
+    def run(self, given: DetectorInput, planner: PassPlanner, horizon: float | None, min_score: float) -> Array:
         plan, images = planner.plan(horizon), self._images(given)
         if plan.shapes not in self._prepared:
             # A horizon may come and go while driving, so the graphs for both cases are captured at once.
@@ -137,8 +139,8 @@ class TorchDetector(StageRunner):
             return [given.image]
         width, height = size_of(given.image)
         thermal = np.zeros((height, width), np.uint8) if given.thermal is None else given.thermal  # it has no warmth
-        return [given.image, thermal, steady_coverage(given.coverage, (width, height))]
+        return [given.image, thermal, constant_coverage(given.coverage, (width, height))]
 
-    def _take(self, plan: Plan, images: Sequence[Value]) -> Array:
+    def _take(self, plan: PassPlan, images: Sequence[Value]) -> Array:
         make = partial(DetectionStage, self._network, plan)
         return self._run(plan.shapes, make, [plan.places.ravel(), self._wanted, *images]).on_host[1]

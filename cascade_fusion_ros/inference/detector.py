@@ -9,14 +9,14 @@ from cascade_fusion_ros.base.boxes import Box, find_classes
 from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
-from cascade_fusion_ros.cameras.preparing import in_eight_bits
+from cascade_fusion_ros.cameras.preprocessing import in_eight_bits
 from cascade_fusion_ros.inference.devices import choose_device, onnx_has_cuda
-from cascade_fusion_ros.inference.engine import DetectorInput, Pictures, Runner
+from cascade_fusion_ros.inference.engine import DetectorInput, FusionImages, Runner
 from cascade_fusion_ros.inference.letterbox import suppress
-from cascade_fusion_ros.inference.looks import Aim as Aim
-from cascade_fusion_ros.inference.looks import Planner, Window, lens_window, turned_back, upright_size
 from cascade_fusion_ros.inference.onnx_detector import OnnxDetector
 from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork, ExportedNetwork
+from cascade_fusion_ros.inference.passes import CropHint as CropHint
+from cascade_fusion_ros.inference.passes import PassPlanner, Window, lens_window, unrotate_boxes, upright_size
 from cascade_fusion_ros.networks.adapter_file import NIGHT, adapter_path, load_adapter
 from cascade_fusion_ros.networks.download import SHA256, cached_weights, checksum, find_weights
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
@@ -44,7 +44,7 @@ class Backend(Runner, Protocol):
     def select(self, wanted: Sequence[str]) -> None:
         """Report other classes. If they are refused, nothing changes."""
 
-    def run(self, given: DetectorInput, planner: Planner, horizon: float | None, least_score: float) -> Array:
+    def run(self, given: DetectorInput, planner: PassPlanner, horizon: float | None, min_score: float) -> Array:
         """The head's rows in the upright picture's pixels. Those that cannot reach the score may be left out."""
 
 
@@ -129,21 +129,21 @@ class Detector:
 
     def detect(self, bgr: Array) -> list[Box]:
         """The objects in any one image, in its pixels, best first."""
-        return self.find(Pictures(in_eight_bits("visible", bgr, ThermalSettings())))
+        return self.find(FusionImages(in_eight_bits("visible", bgr, ThermalSettings())))
 
-    def find(self, pictures: Pictures, least_score: float | None = None, aim: Aim | None = None) -> list[Box]:
+    def find(self, pictures: FusionImages, min_score: float | None = None, aim: CropHint | None = None) -> list[Box]:
         """The same for what fusion made. Without an aim, the picture is upright and its horizon is the setting's."""
         settings, backend = self.settings, self.backend
-        aim = aim or Aim(horizon=settings.horizon if settings.horizon >= 0 else None)
-        turns, score = aim.quarter_turns % 4, settings.score_threshold if least_score is None else least_score
+        aim = aim or CropHint(horizon=settings.horizon if settings.horizon >= 0 else None)
+        turns, score = aim.quarter_turns % 4, settings.score_threshold if min_score is None else min_score
         size, lens = upright_size(size_of(pictures.fused), turns), self._find_lens(pictures.coverage, turns)
-        planner = Planner(
+        planner = PassPlanner(
             size, settings.input_size, backend.stride, settings.distant, turns, lens, backend.fixed_canvas
         )
         both = self.adapter and pictures.enhanced is not None
         given = DetectorInput(*pictures[1:]) if both else DetectorInput(pictures.fused)
         rows = backend.run(given, planner, aim.horizon, score)
-        return turned_back(suppress(rows, backend.classes, size, score, settings.nms_threshold), size, turns)
+        return unrotate_boxes(suppress(rows, backend.classes, size, score, settings.nms_threshold), size, turns)
 
     def _find_lens(self, coverage: Array | None, quarter_turns: int) -> Window | None:
         known_coverage, known_turns, window = self._lens

@@ -63,7 +63,7 @@ def _first_sound_card() -> int | None:
     return next((index for index in range(_card_count()) if not _card_fault(index)), None)
 
 
-def passed_over(request: str) -> str | None:
+def cuda_fallback_reason(request: str) -> str | None:
     """Why this request for a device runs on the CPU, although there is an NVIDIA driver and a CUDA build of PyTorch."""
     if request != "auto" or not _cuda_torch() or _first_sound_card() is not None:
         return None
@@ -77,7 +77,7 @@ def choose_device(request: str) -> str:
     if request == "cpu":
         return "cpu"
     if request == "auto":
-        if reason := passed_over(request):
+        if reason := cuda_fallback_reason(request):
             log.warning("%s", reason)
         card = _first_sound_card()
         return "cpu" if card is None else f"cuda:{card}"

@@ -19,7 +19,7 @@ class FusionInput(NamedTuple):
     shift: tuple[float, float] = (0.0, 0.0)
 
 
-class Pictures(NamedTuple):
+class FusionImages(NamedTuple):
     """uint8 on the visible image's pixels, as arrays or as tensors that stay on the device."""
 
     fused: Any
@@ -46,7 +46,7 @@ class Runner(Protocol):
 
 
 class Engine(Runner, Protocol):
-    def run(self, job: FusionInput) -> tuple[Array, Pictures]:
+    def run(self, job: FusionInput) -> tuple[Array, FusionImages]:
         """The fused image on the host, and the pictures for later steps. All are the caller's own."""
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.jit import inlined, kernel_using
 from cascade_fusion_ros.networks import constants, formulas
-from cascade_fusion_ros.networks.constants import BGR_TO_YCRCB, MIN_SPREAD, WARMTH_UNIT, YCRCB_TO_BGR
+from cascade_fusion_ros.networks.constants import BGR_TO_YCRCB, MIN_SPREAD, THERMAL_UNIT, YCRCB_TO_BGR
 from cascade_fusion_ros.networks.formulas import fused_luma, illumination
 
 kernel = kernel_using(constants, formulas)
@@ -97,7 +97,7 @@ def measure_thermal(thermal: Array, warmths: Array) -> tuple[float, float]:
         total, count = total + int(part), count + int(above)
     level, spread = level / 255, 2 * (total - count * level) / thermal.size / 255 + MIN_SPREAD
     for grey in range(256):
-        warmths[grey] = math.asinh((grey / 255 - level) / (WARMTH_UNIT * math.sqrt(spread)))
+        warmths[grey] = math.asinh((grey / 255 - level) / (THERMAL_UNIT * math.sqrt(spread)))
     return level, spread
 
 
@@ -123,7 +123,7 @@ def shrink_colour(bgr: Array, white: int, planes: Array) -> None:
 
 
 @kernel
-def shrink_warmth(thermal: Array, warmths: Array, plane: Array) -> None:
+def shrink_thermal(thermal: Array, warmths: Array, plane: Array) -> None:
     wide = np.empty(thermal.shape[1], np.float32)
     for row in range(len(plane)):
         above, below, t = _between(row, len(plane), len(thermal))

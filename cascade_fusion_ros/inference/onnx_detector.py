@@ -10,9 +10,9 @@ from cascade_fusion_ros.inference import kernels
 from cascade_fusion_ros.inference.devices import session_status
 from cascade_fusion_ros.inference.engine import DetectorInput, on_host
 from cascade_fusion_ros.inference.letterbox import Letterbox
-from cascade_fusion_ros.inference.looks import Planner
 from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork, ExportedNetwork
-from cascade_fusion_ros.networks.adapter_file import NO_HEAT, heat
+from cascade_fusion_ros.inference.passes import PassPlanner
+from cascade_fusion_ros.networks.adapter_file import NO_THERMAL, thermal_input
 
 
 class OnnxDetector:
@@ -27,7 +27,7 @@ class OnnxDetector:
     def select(self, wanted: Sequence[str]) -> None:
         self._network.select(wanted)
 
-    def run(self, given: DetectorInput, planner: Planner, horizon: float | None, least_score: float) -> Array:
+    def run(self, given: DetectorInput, planner: PassPlanner, horizon: float | None, min_score: float) -> Array:
         plan, found = planner.plan(horizon), []
         upright = [None if x is None else _upright(on_host(x), plan.quarter_turns) for x in given]
         warmths = np.empty(256, np.float32)  # of each grey level; every look goes by the whole scene's
@@ -41,7 +41,7 @@ class OnnxDetector:
             planes = {"images": _rgb_planes(look.letterbox.apply(window.image))}
             if self._network.two_streams:
                 planes["heat"] = _heat(window, warmths, look.letterbox)[None, None]
-            rows = look.letterbox.undo(self._network.rows(least_score, **planes))
+            rows = look.letterbox.undo(self._network.rows(min_score, **planes))
             rows[:, :2] += place[:2]
             found.append(rows[plan.answers(index, rows, plan.places)])
         return np.concatenate(found)
@@ -63,9 +63,9 @@ def _rgb_planes(bgr: Array) -> Array:
 
 def _heat(window: DetectorInput, warmths: Array, letterbox: Letterbox) -> Array:
     if window.thermal is None:
-        return np.full(letterbox.canvas[::-1], NO_HEAT, np.float32)
+        return np.full(letterbox.canvas[::-1], NO_THERMAL, np.float32)
     thermal = resize(window.thermal, letterbox.inner)
     if window.coverage is None:
-        return letterbox.pad(cv2.LUT(thermal, heat(warmths)), NO_HEAT)
+        return letterbox.pad(cv2.LUT(thermal, thermal_input(warmths)), NO_THERMAL)
     coverage = cv2.resize(window.coverage, letterbox.inner)  # it is smooth, so the quick way cannot alias
-    return letterbox.pad(heat(cv2.LUT(thermal, warmths) * coverage), NO_HEAT)
+    return letterbox.pad(thermal_input(cv2.LUT(thermal, warmths) * coverage), NO_THERMAL)

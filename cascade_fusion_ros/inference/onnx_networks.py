@@ -46,9 +46,9 @@ class CheckpointNetwork:
         self.session = _open(self._path, graph.SerializeToString(), self._threads, "cpu")
         self.classes = dict(enumerate(self._layout.names[index] for index in kept))
 
-    def rows(self, least_score: float, **planes: Array) -> Array:
+    def rows(self, min_score: float, **planes: Array) -> Array:
         """Those of the head's rows that may reach this score, from `images` and, with two streams, `heat`."""
-        return decode(_finite(run_session(self.session, **planes)), self._layout, least_score)
+        return decode(_finite(run_session(self.session, **planes)), self._layout, min_score)
 
 
 class ExportedNetwork:
@@ -90,9 +90,9 @@ class ExportedNetwork:
         images = images.astype(np.float16 if "float16" in self._input.type else np.float32, copy=False)
         return _finite(run_session(self.session, **{self._input.name: images})[:1])[0][0]
 
-    def rows(self, least_score: float, **planes: Array) -> Array:
+    def rows(self, min_score: float, **planes: Array) -> Array:
         rows = self._run(planes["images"])
-        return rows[rows[:, 4] > least_score].astype(np.float32, copy=False)
+        return rows[rows[:, 4] > min_score].astype(np.float32, copy=False)
 
 
 def _other_kind(session: Any, metadata: dict[str, str]) -> str | None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cascade_fusion_ros.base.images import Array, Size, resize
-from cascade_fusion_ros.cameras.tonecurve import curve
+from cascade_fusion_ros.cameras.tone_curve import curve
 
 
 def rounded(values: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ def fuse(cascade: nn.Module, colour: Tensor, aligned: Tensor, coverage: Tensor |
     return 255 * fused[0].permute(1, 2, 0), 255 * enhanced[0].permute(1, 2, 0)
 
 
-class FusionStage(nn.Module):
+class TorchFusion(nn.Module):
     """Tone mapping, warp, cascade and blend."""
 
     def __init__(self, cascade: nn.Module, thermal: Size, visible: Size) -> None:

@@ -14,7 +14,7 @@ _SENT_AS = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): torch.uint16} 
 
 
 @dataclass(frozen=True, eq=False)
-class Steady:
+class ConstantArray:
     """A large input that is never written to. It is uploaded only when another array takes its place."""
 
     array: Array
@@ -24,7 +24,7 @@ class Steady:
         return self.array.shape
 
 
-Value = Array | Tensor | Steady
+Value = Array | Tensor | ConstantArray
 
 
 @lru_cache(4)
@@ -32,16 +32,16 @@ def _ones(size: Size) -> Array:
     return np.broadcast_to(np.float32(1), size[::-1])
 
 
-def steady_coverage(coverage: Array | None, size: Size) -> Steady:
+def constant_coverage(coverage: Array | None, size: Size) -> ConstantArray:
     """A warp's coverage as an input."""
-    return Steady(_ones(size) if coverage is None else coverage)
+    return ConstantArray(_ones(size) if coverage is None else coverage)
 
 
 def _pinned(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
 
 
-class Input:
+class InputBuffer:
     """Samples travel in their own type and become float32 on the device, so that one graph serves every type."""
 
     def __init__(self, shape: Sequence[int], device: torch.device) -> None:
@@ -50,7 +50,7 @@ class Input:
         self._last_steady: Array | None = None
 
     def load(self, value: Value) -> None:
-        if isinstance(value, Steady):
+        if isinstance(value, ConstantArray):
             if value.array is not self._last_steady:
                 self.load(value.array)
                 self._last_steady = value.array

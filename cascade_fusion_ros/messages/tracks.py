@@ -10,7 +10,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.messages.definitions import DETECTIONS_3D
 from cascade_fusion_ros.messages.wire import message_bytes, new_message, stored_header
-from cascade_fusion_ros.pipeline.drawing import is_alarming, worth_a_label
+from cascade_fusion_ros.pipeline.drawing import is_alarming, needs_label
 from cascade_fusion_ros.tracking.track import Track
 
 MARKERS = "visualization_msgs/msg/MarkerArray"
@@ -71,7 +71,7 @@ def tracks_bytes(tracks: Sequence[Track], stamp_ns: int, frame_id: str) -> bytes
 def _labelled(tracks: Sequence[Track]) -> set[int]:
     """Of neighbours, whose labels would overprint, only the more urgent has one."""
     places: dict[int, Array] = {}
-    for track in worth_a_label(tracks):
+    for track in needs_label(tracks):
         position = track.position
         if position is not None and all(math.dist(position, other) > _LABELS_APART_M for other in places.values()):
             places[track.id] = position

@@ -14,13 +14,13 @@ from cascade_fusion_ros.networks.tensor_file import WEIGHTS, load_tensors, save_
 
 FORMAT_VERSION = 1
 NIGHT = "night"  # the shipped adapter, and the name of its architecture
-NO_HEAT = 0.38  # the heat of a dead thermal camera, and of whatever lies outside its view
+NO_THERMAL = 0.38  # the heat of a dead thermal camera, and of whatever lies outside its view
 THERMAL_STEM = "thermal.0.conv.weight"  # it reads one channel, and its difference may be stored for three
 
 
-def heat(warmth: Any) -> Any:
+def thermal_input(warmth: Any) -> Any:
     """The thermal stream's input, from `drive`'s warmth as a number, an array or a tensor."""
-    return NO_HEAT + 0.25 * warmth
+    return NO_THERMAL + 0.25 * warmth
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ GRID_LONG_SIDE = 160  # a quarter of what the detector sees, whatever the camera
 MID_GREY = 0.3  # scenes darker than this are lifted towards it
 MAX_GAIN = 10.0
 MIN_SPREAD = 0.012  # about 3 grey levels, so that a flat thermal scene is not stretched into noise
-WARMTH_UNIT = 0.5  # times the root of the spread: a flat camera is stretched, but only part of the way
+THERMAL_UNIT = 0.5  # times the root of the spread: a flat camera is stretched, but only part of the way
 
 
 def _larger(a: Any, b: Any) -> Any:

@@ -11,7 +11,7 @@ from cascade_fusion_ros.networks.constants import (
     MAX_GAIN,
     MID_GREY,
     MIN_SPREAD,
-    WARMTH_UNIT,
+    THERMAL_UNIT,
     grid_size,
     half_size,
 )
@@ -26,10 +26,10 @@ def measure_scene(y: Tensor, thermal: Tensor) -> Tensor:
     return torch.cat([y.mean((2, 3), keepdim=True), level, spread], dim=1)
 
 
-def warmth(thermal: Tensor, scene: Tensor) -> Tensor:
+def normalised_thermal(thermal: Tensor, scene: Tensor) -> Tensor:
     """Thermal, free of the camera's level and much of its gain. Hot things are compressed, never clipped."""
     _, level, spread = scene.split(1, dim=1)  # a slice would be exported with computed axes, which TensorRT refuses
-    units = (thermal - level) / (WARMTH_UNIT * spread.sqrt())
+    units = (thermal - level) / (THERMAL_UNIT * spread.sqrt())
     return (units + (units * units + 1).sqrt()).log()  # asinh, which PyTorch does not vectorise
 
 
@@ -90,7 +90,7 @@ class IXNet(nn.Module):
         return self.head(self.mix((level0 + _double(level1)).relu()).relu()).float()
 
 
-class Plan(NamedTuple):
+class FusionCoefficients(NamedTuple):
     """What to do with each full-resolution pixel, as maps on the grid.
 
     fused Y = visible * enhanced Y + thermal * warmth + offset + hot * max(warmth - threshold, 0)
@@ -126,11 +126,11 @@ class DriveCascade(nn.Module):
             for parameter in last.parameters():
                 nn.init.zeros_(parameter)
 
-    def plan(self, visible: Tensor, warm: Tensor, scene: Tensor) -> Plan:
+    def plan(self, visible: Tensor, warm: Tensor, scene: Tensor) -> FusionCoefficients:
         """From thumbnails at twice the grid's size."""
         return self.plan_planes(luma(visible), warm, chroma(visible), scene)
 
-    def plan_planes(self, y: Tensor, warm: Tensor, crcb: Tensor, scene: Tensor) -> Plan:
+    def plan_planes(self, y: Tensor, warm: Tensor, crcb: Tensor, scene: Tensor) -> FusionCoefficients:
         with full_precision(y):
             darkness = self.llenet(y, scene)
         light = illumination(y, zoom(darkness, 2))
@@ -145,7 +145,7 @@ class DriveCascade(nn.Module):
         # Fine detail has weights of its own, so that noise can be left out and edges kept. The offset makes up the
         # difference for what the grid resolves.
         keep, keep_detail = 1.2 * (head[0] + 0.5).sigmoid(), 2 * (head[0] + head[1] - 0.5).sigmoid()
-        return Plan(
+        return FusionCoefficients(
             darkness,
             visible=keep_detail,
             thermal=0.1 + 0.2 * (head[2] + head[3]),
@@ -161,7 +161,7 @@ class DriveCascade(nn.Module):
         thumbnail = (2 * width, 2 * height)
         small = scale(visible, thumbnail)
         scene = measure_scene(luma(small), thermal)
-        warm = warmth(thermal, scene)
+        warm = normalised_thermal(thermal, scene)
         plan = self.plan(small, scale(warm, thumbnail), scene)
         fused, enhanced = apply_plan(plan, luma(visible), warm)
         return (
@@ -170,7 +170,7 @@ class DriveCascade(nn.Module):
         )
 
 
-def apply_plan(plan: Plan, y: Tensor, warm: Tensor) -> tuple[Tensor, Tensor]:
+def apply_plan(plan: FusionCoefficients, y: Tensor, warm: Tensor) -> tuple[Tensor, Tensor]:
     """Fused and enhanced Y at full resolution."""
     darkness, visible, thermal, offset, hot, threshold = (scale(x, tensor_size(y)) for x in plan[:6])
     enhanced = y / illumination(y, darkness)

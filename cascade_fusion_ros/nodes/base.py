@@ -14,14 +14,14 @@ from cascade_fusion_ros.base.images import Size, size_of
 from cascade_fusion_ros.base.monitor import SILENCE_S, Fault, Level
 from cascade_fusion_ros.messages.outputs import Output, no_signal, outputs
 from cascade_fusion_ros.nodes.diagnostics import Reporter
-from cascade_fusion_ros.nodes.inputs import Input
+from cascade_fusion_ros.nodes.inputs import InputSubscription
 from cascade_fusion_ros.nodes.lifecycle import ManagedNode
 from cascade_fusion_ros.nodes.messages import installed_type
 from cascade_fusion_ros.nodes.parameters import Vehicle
 from cascade_fusion_ros.nodes.qos import publisher_options
 from cascade_fusion_ros.nodes.rig_inputs import RigInputs
 from cascade_fusion_ros.nodes.worker import Slot, Worker
-from cascade_fusion_ros.pipeline.faults import Watched, what_is_wrong
+from cascade_fusion_ros.pipeline.faults import MonitoredParts, active_faults
 from cascade_fusion_ros.pipeline.result import Result
 
 _TICK_S = 0.1
@@ -39,7 +39,9 @@ class StageNode(ManagedNode):
         super().__init__(kind, vehicle, (*fixed, "autostart", "output.reliability"))
         cv2.setNumThreads(1)  # its calls are too short to gain, and its idle threads spin on the model's cores
         self.slot, self.monitor = slot, slot.monitor
-        self.inputs: dict[str, Input | None] = {}  # by the monitor's name for their frames; None is another node's slot
+        self.inputs: dict[
+            str, InputSubscription | None
+        ] = {}  # by the monitor's name for their frames; None is another node's slot
         self.rig_inputs: RigInputs | None = None
         self._outputs = {output: self.output(installed_type(output.type), output.topic) for output in published}
         self._worker: Worker[Any] | None = None
@@ -82,9 +84,9 @@ class StageNode(ManagedNode):
         if result.fused is not None:
             self._size = size_of(result.fused)
 
-    def watched(self) -> Watched:
+    def watched(self) -> MonitoredParts:
         best_effort = [name for name, source in self.inputs.items() if source and source.best_effort]
-        return Watched(self.monitor, list(self.inputs), self.vehicle.rig, best_effort=best_effort)
+        return MonitoredParts(self.monitor, list(self.inputs), self.vehicle.rig, best_effort=best_effort)
 
     def model(self) -> dict[str, str]:
         """What runs, and where."""
@@ -124,7 +126,7 @@ class StageNode(ManagedNode):
             self.follow_graph()
         self._ticks += 1
         silences = [fault for name, fault in self._silences.items() if self._silent(name)]
-        faults = what_is_wrong(self.watched()._replace(busy_s=self._worker.busy_s, silences=silences))
+        faults = active_faults(self.watched()._replace(busy_s=self._worker.busy_s, silences=silences))
         if not faults and self.monitor.count("output") == self._published_before:
             faults = [Fault(Cause.STARTING, Level.WARN, "waiting for the first frames")]
         self._reporter.update(faults, self.values)

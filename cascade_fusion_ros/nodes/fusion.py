@@ -10,26 +10,26 @@ from std_msgs.msg import String
 
 from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.base.parameters import Parameters
-from cascade_fusion_ros.cameras.capture import Cameras, check_encodings
+from cascade_fusion_ros.cameras.capture import CaptureStage, check_encodings
 from cascade_fusion_ros.cameras.frames import Camera, FrameSet, cameras_of, frame_of
 from cascade_fusion_ros.messages.outputs import OF_FUSION
 from cascade_fusion_ros.nodes.base import StageNode
 from cascade_fusion_ros.nodes.filters import make_matcher
-from cascade_fusion_ros.nodes.inputs import Input
+from cascade_fusion_ros.nodes.inputs import InputSubscription
 from cascade_fusion_ros.nodes.parameters import Vehicle
 from cascade_fusion_ros.nodes.preview import Mosaic
 from cascade_fusion_ros.nodes.rig_inputs import RigInputs
 from cascade_fusion_ros.nodes.worker import Slot
-from cascade_fusion_ros.pipeline.faults import Watched, cannot_fuse
-from cascade_fusion_ros.pipeline.fusion import Fused, Fusion
+from cascade_fusion_ros.pipeline.faults import MonitoredParts, cannot_fuse
+from cascade_fusion_ros.pipeline.fusion import Fused, FusionStage
 from cascade_fusion_ros.pipeline.result import Result
 
 FIXED = ("cameras", "model", "device", "threads", "compile")
 
 
 class FusionNode(StageNode):
-    _cameras: Cameras
-    _fusion: Fusion
+    _cameras: CaptureStage
+    _fusion: FusionStage
 
     def __init__(self, vehicle: Vehicle, pictures: Slot[Fused]) -> None:
         """`pictures` leads to a detector in this process, if there is one."""
@@ -43,8 +43,8 @@ class FusionNode(StageNode):
     def load(self) -> None:
         settings = self.vehicle.parameters.fusion
         names = {camera: self.resolve_topic_name(f"{camera}/image_raw") for camera in cameras_of(settings.cameras)}
-        self._cameras = Cameras(settings, names, self.monitor, make_matcher)
-        self._fusion = Fusion(settings, enhanced=True)
+        self._cameras = CaptureStage(settings, names, self.monitor, make_matcher)
+        self._fusion = FusionStage(settings, enhanced=True)
         self.get_logger().info("warming up; a first start compiles for some seconds")
         self._fusion.warm_up(self.vehicle.rig.latest)
 
@@ -61,7 +61,9 @@ class FusionNode(StageNode):
         for camera, name in names.items():
             self.vehicle.rig.add_image(camera, name, "")
             topic, callback = f"{camera}/image_raw", partial(self._on_image, camera)
-            self.inputs[camera] = Input(self, self.monitor, topic, callback, getattr(settings, camera), camera)
+            self.inputs[camera] = InputSubscription(
+                self, self.monitor, topic, callback, getattr(settings, camera), camera
+            )
         self.work_with(self._work)
 
     def stop(self) -> None:
@@ -118,7 +120,7 @@ class FusionNode(StageNode):
     def model(self) -> dict[str, str]:
         return {"model": self._cameras.settings.model, "device": self._fusion.engine.description}
 
-    def watched(self) -> Watched:
+    def watched(self) -> MonitoredParts:
         return super().watched()._replace(cameras=self._cameras, fusion=self._fusion)
 
     def values(self) -> dict[str, object]:

@@ -32,7 +32,7 @@ def _why_unusable(kind: str) -> str | None:
     return None
 
 
-class Input:
+class InputSubscription:
     """Messages reach the callback as `wire` reads them. Without a `kind`, they are images by any transport.
 
     `group` is the name of its settings, and of its frames in the monitor.

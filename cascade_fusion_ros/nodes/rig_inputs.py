@@ -15,7 +15,7 @@ from cascade_fusion_ros.base.monitor import Monitor
 from cascade_fusion_ros.base.settings import TopicSettings
 from cascade_fusion_ros.cameras.frames import Camera
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, TRANSFORMS, read_message
-from cascade_fusion_ros.nodes.inputs import Input
+from cascade_fusion_ros.nodes.inputs import InputSubscription
 from cascade_fusion_ros.nodes.messages import installed_type
 
 _DEPTH = 100  # as tf2_ros has it
@@ -35,7 +35,7 @@ class RigInputs:
     def __init__(self, node: Node, monitor: Monitor, rig: RigListener, topics: Mapping[Camera, str]) -> None:
         self._node, self._rig, self._started = node, rig, time.monotonic()
         self._infos = [
-            Input(node, monitor, topic, partial(rig.add_info, camera), TopicSettings(), camera, CAMERA_INFO)
+            InputSubscription(node, monitor, topic, partial(rig.add_info, camera), TopicSettings(), camera, CAMERA_INFO)
             for camera, topic in topics.items()
         ]
         self._transforms = [self._subscribe(topic) for topic in _TOPICS] if find_spec("tf2_msgs") else []

@@ -14,14 +14,14 @@ from cascade_fusion_ros.messages.definitions import DETECTIONS
 from cascade_fusion_ros.messages.outputs import OF_TRACKER
 from cascade_fusion_ros.messages.wire import read_boxes
 from cascade_fusion_ros.nodes.base import StageNode
-from cascade_fusion_ros.nodes.inputs import Input
+from cascade_fusion_ros.nodes.inputs import InputSubscription
 from cascade_fusion_ros.nodes.parameters import Vehicle
 from cascade_fusion_ros.nodes.upstream import Upstream
 from cascade_fusion_ros.nodes.worker import Slot
-from cascade_fusion_ros.pipeline.faults import Watched
+from cascade_fusion_ros.pipeline.faults import MonitoredParts
 from cascade_fusion_ros.pipeline.fusion import Fused
-from cascade_fusion_ros.pipeline.perception import Following
-from cascade_fusion_ros.tracking.tracks import warm_up
+from cascade_fusion_ros.pipeline.perception import TrackingStage
+from cascade_fusion_ros.tracking.track_manager import warm_up
 
 _COCO_PERSON = "0"  # many detectors give a class's number in place of its name
 
@@ -32,18 +32,20 @@ class TrackerNode(StageNode):
     def __init__(self, vehicle: Vehicle) -> None:
         super().__init__("tracker_node", vehicle, (), OF_TRACKER, Slot[tuple[Header, Any]]())
         assert vehicle.parameters.detector
-        self._following, self._busy = Following(vehicle.parameters.detector), threading.Lock()
+        self._following, self._busy = TrackingStage(vehicle.parameters.detector), threading.Lock()
         self._info_topic, self._stamps = self.resolve_topic_name("camera_info"), StampClock()
 
     def load(self) -> None:
         warm_up()
 
     def start(self) -> None:
-        self._following.keeper.reset()
+        self._following.manager.reset()
         assert self.vehicle.parameters.detector
         self.rig_inputs = self._upstream = Upstream(self, self.monitor, self.vehicle.rig, self._info_topic)
         settings = self.vehicle.parameters.detector.input
-        self.inputs["input"] = Input(self, self.monitor, "detections", self._on_boxes, settings, "input", DETECTIONS)
+        self.inputs["input"] = InputSubscription(
+            self, self.monitor, "detections", self._on_boxes, settings, "input", DETECTIONS
+        )
         self.work_with(self._work)
 
     def change(self, parameters: Parameters) -> None:
@@ -75,5 +77,5 @@ class TrackerNode(StageNode):
     def rig_description(self) -> str:
         return self.vehicle.rig.latest.metres(None)
 
-    def watched(self) -> Watched:
+    def watched(self) -> MonitoredParts:
         return super().watched()._replace(following=self._following)

@@ -11,7 +11,7 @@ from cascade_fusion_ros.base.monitor import Monitor
 from cascade_fusion_ros.base.settings import TopicSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, States
 from cascade_fusion_ros.messages.wire import DIAGNOSTICS, TEXT
-from cascade_fusion_ros.nodes.inputs import Input
+from cascade_fusion_ros.nodes.inputs import InputSubscription
 from cascade_fusion_ros.nodes.rig_inputs import RigInputs
 from cascade_fusion_ros.pipeline.result import Result
 from cascade_fusion_ros.rig.source import Mounting, RigSource
@@ -24,8 +24,10 @@ class Upstream(RigInputs):
         self._source, self._states = rig, States()
         folder = info_topic.rpartition("/")[0]
         self._beside = [
-            Input(node, monitor, f"{folder}/mounting", self._on_mounting, TopicSettings(), "input", TEXT),
-            Input(node, monitor, f"{folder}/cameras", self._on_cameras, TopicSettings(), "input", DIAGNOSTICS),
+            InputSubscription(node, monitor, f"{folder}/mounting", self._on_mounting, TopicSettings(), "input", TEXT),
+            InputSubscription(
+                node, monitor, f"{folder}/cameras", self._on_cameras, TopicSettings(), "input", DIAGNOSTICS
+            ),
         ]
         super().__init__(node, monitor, rig, {"visible": info_topic})
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box, class_key
 from cascade_fusion_ros.base.images import Array, Size, resize, size_of, to_bgr, to_uint8
-from cascade_fusion_ros.pipeline.pen import HIGHLIGHT, Colour, Pen
+from cascade_fusion_ros.pipeline.annotator import HIGHLIGHT, Annotator, Colour
 from cascade_fusion_ros.tracking.track import Track
 
 _WHITE, _GREY, _RED = (255, 255, 255), (210, 210, 210), (30, 30, 200)
@@ -42,7 +42,7 @@ _outline = _Outline()
 
 def draw_boxes(image: Array, boxes: Sequence[Box], *, tagged: bool = True) -> Array:
     """A BGR copy with the boxes on it."""
-    pen = Pen(to_bgr(to_uint8(image)).copy())
+    pen = Annotator(to_bgr(to_uint8(image)).copy())
     for box in reversed(boxes):
         pen.frame(box, HIGHLIGHT)
     if tagged:
@@ -54,7 +54,7 @@ def is_alarming(track: Track) -> bool:
     return track.time_to_collision_s < _ALARM_S
 
 
-def worth_a_label(tracks: Sequence[Track]) -> list[Track]:
+def needs_label(tracks: Sequence[Track]) -> list[Track]:
     """The few who are near or on our path, the most urgent first. Without metres, the largest."""
 
     def matters(track: Track) -> bool:
@@ -88,16 +88,16 @@ def _label(track: Track) -> str:
     return text if track.sighted else f"{text}?"
 
 
-def _draw_tracks(pen: Pen, tracks: Sequence[Track]) -> None:
+def _draw_tracks(pen: Annotator, tracks: Sequence[Track]) -> None:
     in_picture = []
     for track in sorted(tracks, key=is_alarming):  # red lies on top
         if pen.frame(track.box, _colour(track), whole=track.sighted):
             in_picture.append(track)
-    labels = [(track.box, _label(track), _colour(track)) for track in worth_a_label(in_picture)]
+    labels = [(track.box, _label(track), _colour(track)) for track in needs_label(in_picture)]
     pen.labels(labels, [track.box for track in in_picture])
 
 
-def _draw_detections(pen: Pen, boxes: Sequence[Box]) -> None:
+def _draw_detections(pen: Annotator, boxes: Sequence[Box]) -> None:
     for box in boxes:
         pen.frame(box, HIGHLIGHT if _is_person(box.name) else _GREY)
     pen.labels([(box, box.name, _GREY) for box in boxes if not _is_person(box.name)], boxes)
@@ -116,7 +116,7 @@ def operator_view(
     The detections are drawn only if `tracks` is None. `failed` maps a camera's name to its state, and `blocked` is a
     mask of what a partly blocked camera does not see.
     """
-    pen = Pen(to_bgr(to_uint8(image)).copy())
+    pen = Annotator(to_bgr(to_uint8(image)).copy())
     if coverage is not None and "thermal" not in failed:
         cv2.polylines(pen.canvas, _outline(coverage, size_of(image)), True, _COVERAGE_COLOUR, pen.thickness)
     banners = [f"{camera.upper()} CAMERA FAILED: {state.replace('_', ' ')}" for camera, state in failed.items()]
@@ -137,7 +137,7 @@ def side_by_side(views: Mapping[str, Array | None], size: Size) -> Array:
     row = np.zeros((height, width * len(views), 3), np.uint8)
     for index, (caption, view) in enumerate(views.items()):
         panel = row[:, index * width : (index + 1) * width]
-        pen = Pen(panel)
+        pen = Annotator(panel)
         if view is None:
             pen.notice("NO SIGNAL", _WHITE)
         else:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.base.monitor import SILENCE_S, Fault, Level, Monitor
-from cascade_fusion_ros.cameras.capture import Cameras
+from cascade_fusion_ros.cameras.capture import CaptureStage
 from cascade_fusion_ros.cameras.frames import FROZEN, OK, SILENT, UNREADABLE, Camera
-from cascade_fusion_ros.pipeline.fusion import Fusion
-from cascade_fusion_ros.pipeline.perception import Following, Perception
+from cascade_fusion_ros.pipeline.fusion import FusionStage
+from cascade_fusion_ros.pipeline.perception import PerceptionStage, TrackingStage
 from cascade_fusion_ros.rig.rig import Rig
 from cascade_fusion_ros.rig.source import RigSource
 
@@ -27,22 +27,22 @@ _FAILURES = {
 }
 
 
-class Watched(NamedTuple):
+class MonitoredParts(NamedTuple):
     """The parts that one node or one conversion runs."""
 
     monitor: Monitor
     inputs: Sequence[str]  # the names under which the monitor counts their frames
     rig: RigSource
-    cameras: Cameras | None = None
-    fusion: Fusion | None = None
-    perception: Perception | None = None
-    following: Following | None = None
+    cameras: CaptureStage | None = None
+    fusion: FusionStage | None = None
+    perception: PerceptionStage | None = None
+    following: TrackingStage | None = None
     busy_s: float = 0.0  # for how long the present frame has been worked on
     silences: Sequence[Fault] = ()  # one for each input on which nothing comes
     best_effort: Collection[str] = ()  # the inputs whose raw images are published so
 
 
-def what_is_wrong(watched: Watched) -> list[Fault]:
+def active_faults(watched: MonitoredParts) -> list[Fault]:
     monitor, cameras = watched.monitor, watched.cameras
     faults = [*dict.fromkeys(watched.silences), *monitor.faults()]
     if len(watched.silences) < len(watched.inputs):
@@ -55,7 +55,7 @@ def what_is_wrong(watched: Watched) -> list[Fault]:
         message = f"the model has worked on one frame for {watched.busy_s:.0f} s; use a faster model or device"
         faults.append(Fault(Cause.MODEL_SLOW, Level.ERROR, message))
     elif coming_in and not watched.busy_s and (output_age_s is None or output_age_s > SILENCE_S):
-        faults = why_nothing_comes_out(faults, cameras)
+        faults = no_output_reason(faults, cameras)
     return [with_transport(fault, watched.best_effort) for fault in faults] + list(_skipping(watched))
 
 
@@ -70,7 +70,7 @@ def with_transport(fault: Fault, best_effort: Collection[str]) -> Fault:
     return fault._replace(message=f"{fault.message}; {hint}")
 
 
-def why_nothing_comes_out(faults: Sequence[Fault], cameras: Cameras | None) -> list[Fault]:
+def no_output_reason(faults: Sequence[Fault], cameras: CaptureStage | None) -> list[Fault]:
     """When frames come in and nothing goes out, whatever is the matter is an error."""
     explained = any(fault.cause != Cause.SLOW_PATH for fault in faults)  # a slow path still gives output
     if explained or cameras is None or len(cameras.names) < 2:
@@ -84,14 +84,14 @@ def why_nothing_comes_out(faults: Sequence[Fault], cameras: Cameras | None) -> l
     return [Fault(Cause.UNPAIRED, Level.ERROR, message), *faults]
 
 
-def cannot_fuse(error: FrameError, cameras: Cameras, rig: Rig) -> Fault:
+def cannot_fuse(error: FrameError, cameras: CaptureStage, rig: Rig) -> Fault:
     message = f"cannot fuse {' with '.join(cameras.names.values())}: {error}"
     return Fault(
         error.cause, Level.ERROR, f"{message} ({rig.description})" if error.cause == Cause.SHAPE_MISMATCH else message
     )
 
 
-def _stream_faults(watched: Watched) -> Iterator[Fault]:
+def _stream_faults(watched: MonitoredParts) -> Iterator[Fault]:
     if cameras := watched.cameras:
         yield from camera_faults(cameras)
     if watched.fusion and (verdict := watched.fusion.alignment.verdict):
@@ -100,14 +100,14 @@ def _stream_faults(watched: Watched) -> Iterator[Fault]:
         yield Fault(Cause.NO_METRES, Level.WARN, misfit)
 
 
-def camera_faults(cameras: Cameras) -> list[Fault]:
+def camera_faults(cameras: CaptureStage) -> list[Fault]:
     """A failed or slow camera upsets the stamps too, so the clocks are judged only while all work."""
     faults = [fault for camera in cameras.names if (fault := _camera_fault(cameras, camera))]
     upset = any(fault.cause != Cause.BLOCKED for fault in faults)
     return faults if upset else [*faults, *_clock_faults(cameras)]
 
 
-def _camera_fault(cameras: Cameras, camera: Camera) -> Fault | None:
+def _camera_fault(cameras: CaptureStage, camera: Camera) -> Fault | None:
     health, name = cameras.health, f"the {camera} camera {cameras.names[camera]}"
     states = health.states()
     if (state := states[camera]) != OK:
@@ -121,7 +121,7 @@ def _camera_fault(cameras: Cameras, camera: Camera) -> Fault | None:
         else:
             then = "output is stopped (faults.policy)" if OK in states.values() else "output is stopped"
         return Fault(cause, Level.ERROR, f"{name} {what}; {then}", camera)
-    if share := cameras.blocked_share(camera):
+    if share := cameras.blocked_fraction(camera):
         message = f"{name} is partly blocked: {share:.0%} of its view is left out; clean its lens"
         return Fault(Cause.BLOCKED, Level.WARN, message, camera)
     if rate := health.slow(camera):
@@ -130,7 +130,7 @@ def _camera_fault(cameras: Cameras, camera: Camera) -> Fault | None:
     return None
 
 
-def _clock_faults(cameras: Cameras) -> Iterator[Fault]:
+def _clock_faults(cameras: CaptureStage) -> Iterator[Fault]:
     pairer, names = cameras.intake.pairer, cameras.names
     offset = pairer.offset.seconds or 0
     if pairer.offset.sure and (abs(offset) > _NOTABLE_OFFSET_S or pairer.clocks_disagree):
@@ -147,7 +147,7 @@ def _clock_faults(cameras: Cameras) -> Iterator[Fault]:
         yield Fault(Cause.LATE, Level.WARN, message)
 
 
-def _skipping(watched: Watched) -> Iterator[Fault]:
+def _skipping(watched: MonitoredParts) -> Iterator[Fault]:
     """Fusion is to keep up with the cameras. A detector skips frames by design."""
     monitor, remedy = watched.monitor, "use a faster model or device"
     skipped_hz, output_hz = monitor.rate_hz("busy"), monitor.rate_hz("output")

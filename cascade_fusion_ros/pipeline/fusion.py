@@ -7,13 +7,13 @@ import numpy as np
 
 from cascade_fusion_ros.base.images import Array, Size, resize, size_of
 from cascade_fusion_ros.base.settings import FusionSettings, ThermalSettings
-from cascade_fusion_ros.cameras.capture import Capture, Form
-from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other
-from cascade_fusion_ros.cameras.preparing import in_range
-from cascade_fusion_ros.cameras.tonemap import ToneMapper, fixed_window
+from cascade_fusion_ros.cameras.capture import Capture, ImageFormat
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other_camera
+from cascade_fusion_ros.cameras.preprocessing import visible_to_uint8
+from cascade_fusion_ros.cameras.tone_mapping import ToneMapper, fixed_window
 from cascade_fusion_ros.inference.cpu import CpuEngine
-from cascade_fusion_ros.inference.devices import choose_device, passed_over
-from cascade_fusion_ros.inference.engine import Engine, FusionInput, Pictures, on_host
+from cascade_fusion_ros.inference.devices import choose_device, cuda_fallback_reason
+from cascade_fusion_ros.inference.engine import Engine, FusionImages, FusionInput, on_host
 from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.rig.alignment import Alignment
 from cascade_fusion_ros.rig.camera import same_shape
@@ -32,7 +32,7 @@ class Fused:
     capture: Capture
     rig: Rig
     fused: Array | None = None  # BGR uint8 at the visible size
-    pictures: Pictures = field(default=Pictures(None), repr=False)  # what a detector reads, on its device
+    pictures: FusionImages = field(default=FusionImages(None), repr=False)  # what a detector reads, on its device
     warp: Warp | None = field(default=None, repr=False)
 
     @classmethod
@@ -40,14 +40,14 @@ class Fused:
         """For a detector whose input is a picture already."""
         if "visible" not in capture.images:
             return cls(capture, rig)
-        image = in_range(capture.images["visible"], capture.white)
-        return cls(capture, rig, image, Pictures(image))
+        image = visible_to_uint8(capture.images["visible"], capture.white)
+        return cls(capture, rig, image, FusionImages(image))
 
     @property
     def visible(self) -> Array | None:
         """In 8 bits, if it was used."""
         images = self.capture.images
-        return in_range(images["visible"], self.capture.white) if "visible" in images else None
+        return visible_to_uint8(images["visible"], self.capture.white) if "visible" in images else None
 
     @property
     def thermal(self) -> Array | None:
@@ -85,7 +85,7 @@ def _open_engine(settings: FusionSettings, device: str, *, enhanced: bool) -> En
     return TorchEngine(model, device, compiled=settings.compile)
 
 
-class Fusion:
+class FusionStage:
     """Serves one rig, from one thread. `enhanced` says whether anything will read the enhanced image."""
 
     def __init__(self, settings: FusionSettings, *, enhanced: bool) -> None:
@@ -98,7 +98,7 @@ class Fusion:
     @property
     def problem(self) -> str | None:
         """Why a slower path runs than the one that was asked for."""
-        return self.engine.problem or passed_over(self._settings.device)
+        return self.engine.problem or cuda_fallback_reason(self._settings.device)
 
     def fuse(self, capture: Capture, rig: Rig) -> Fused:
         if not capture.images:
@@ -135,7 +135,7 @@ class Fusion:
             self.alignment = Alignment(settings.rig.correct_shift)
         self._settings = settings
 
-    def warm_up(self, rig: Rig) -> Pictures:
+    def warm_up(self, rig: Rig) -> FusionImages:
         """Compile and capture now, so that no frame waits for it. This also shows that the model runs at all."""
         visible, thermal = expected_sizes(rig)
         warp = self._warp(rig.calibration, thermal, visible)
@@ -161,9 +161,9 @@ def _image_or_black(camera: Camera, capture: Capture, rig: Rig) -> Array:
     """
     if camera in capture.images:
         return capture.images[camera]
-    fitting: Size = size_of(capture.images[other(camera)])
+    fitting: Size = size_of(capture.images[other_camera(camera)])
     if rig.calibration:
         fitting = getattr(rig.calibration, f"{camera}_size")
-    size, dtype = capture.forms.get(camera, Form(fitting, np.dtype(np.uint8)))
+    size, dtype = capture.forms.get(camera, ImageFormat(fitting, np.dtype(np.uint8)))
     width, height = size if same_shape(size, fitting) else fitting
     return np.zeros((height, width, 3) if camera == "visible" else (height, width), dtype)

@@ -8,37 +8,37 @@ import numpy as np
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Size, size_of
 from cascade_fusion_ros.base.settings import DetectorSettings, TrackingSettings
-from cascade_fusion_ros.inference.detector import Aim, Detector
-from cascade_fusion_ros.inference.devices import passed_over
-from cascade_fusion_ros.inference.engine import Pictures
+from cascade_fusion_ros.inference.detector import CropHint, Detector
+from cascade_fusion_ros.inference.devices import cuda_fallback_reason
+from cascade_fusion_ros.inference.engine import FusionImages
 from cascade_fusion_ros.pipeline.fusion import Fused
 from cascade_fusion_ros.pipeline.result import Result
-from cascade_fusion_ros.rig.view import View
-from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
-from cascade_fusion_ros.tracking.tracks import warm_up as warm_up_tracking
+from cascade_fusion_ros.rig.view import CameraView
+from cascade_fusion_ros.tracking.track_manager import Observation, TrackManager
+from cascade_fusion_ros.tracking.track_manager import warm_up as warm_up_tracking
 
 _LEAST_LEVEL = 0.1  # of the optical axis along the ground: a camera that looks straight down has no horizon
 _HIGHEST_M = 4.0  # from a mast, small people stand well below the horizon
 
 
-class Following:
+class TrackingStage:
     """Tracks and metres from any detector's boxes."""
 
     def __init__(self, settings: TrackingSettings) -> None:
-        self._settings, self.keeper, self._epoch = settings, TrackKeeper(settings), 0
+        self._settings, self.manager, self._epoch = settings, TrackManager(settings), 0
         self.size: Size | None = None  # of the latest picture
 
     def change(self, settings: TrackingSettings) -> None:
         """Go on with other settings, or raise and change nothing."""
-        self.keeper.change(settings)
+        self.manager.change(settings)
         self._settings = settings
 
     def follow(self, fused: Fused, boxes: Sequence[Box], size: Size) -> Result:
         capture, rig = fused.capture, fused.rig
         if capture.epoch != self._epoch:
-            self.keeper.reset()
+            self.manager.reset()
         self._epoch, self.size, view = capture.epoch, size, rig.view(size)
-        detections, tracks = self.keeper.update(Observation(boxes, capture.time_s, size, view, rig.pose, fused.fused))
+        detections, tracks = self.manager.update(Observation(boxes, capture.time_s, size, view, rig.pose, fused.fused))
         if rig.base.height_m:  # the tracks count from the road
             down = rig.base.from_road[:3, 3]
             tracks = [x if x.position is None else x._replace(position=x.position + down) for x in tracks]
@@ -46,21 +46,25 @@ class Following:
         return Result.of(fused, detections=detections, tracks=tracks, placed=placed, vehicle_width_m=width_m)
 
 
-class Perception:
+class PerceptionStage:
     def __init__(self, settings: DetectorSettings, detector: Detector | None = None) -> None:
-        self._settings, self.detector, self.following = settings, detector or Detector(settings), Following(settings)
+        self._settings, self.detector, self.following = (
+            settings,
+            detector or Detector(settings),
+            TrackingStage(settings),
+        )
 
     @property
     def problem(self) -> str | None:
         """Why a slower path runs than the one that was asked for."""
-        return self.detector.problem or passed_over(self._settings.device)
+        return self.detector.problem or cuda_fallback_reason(self._settings.device)
 
     def perceive(self, fused: Fused) -> Result:
         if fused.fused is None:
             return Result.of(fused)
-        size, keeper = size_of(fused.fused), self.following.keeper
-        aim = aim_at(fused.rig.view(size), self._settings.horizon, keeper.tilt_rad)
-        return self.following.follow(fused, self.detector.find(fused.pictures, keeper.least_score, aim), size)
+        size, manager = size_of(fused.fused), self.following.manager
+        aim = crop_hint(fused.rig.view(size), self._settings.horizon, manager.tilt_rad)
+        return self.following.follow(fused, self.detector.find(fused.pictures, manager.min_score, aim), size)
 
     def change(self, settings: DetectorSettings) -> None:
         """Go on with other settings, or raise and change nothing."""
@@ -72,19 +76,19 @@ class Perception:
             raise
         self._settings = settings
 
-    def warm_up(self, pictures: Pictures, view: View | None = None) -> None:
-        self.detector.find(pictures, aim=aim_at(view, self._settings.horizon, 0.0))
+    def warm_up(self, pictures: FusionImages, view: CameraView | None = None) -> None:
+        self.detector.find(pictures, aim=crop_hint(view, self._settings.horizon, 0.0))
         warm_up_tracking()
 
 
-def aim_at(view: View | None, horizon: float, tilt_rad: float) -> Aim:
+def crop_hint(view: CameraView | None, horizon: float, tilt_rad: float) -> CropHint:
     """A stated `horizon`, which is 0 or more, wins over the view's."""
     turns = view.quarter_turns if view else 0
     if horizon >= 0 or view is None or view.base_from_camera is None:
-        return Aim(turns, horizon if horizon >= 0 else None)
+        return CropHint(turns, horizon if horizon >= 0 else None)
     rotation = view.base_from_camera[:3, :3]
     if (level := math.hypot(*rotation[:2, 2])) < _LEAST_LEVEL or view.base_from_camera[2, 3] > _HIGHEST_M:
-        return Aim(turns)
+        return CropHint(turns)
     ahead = np.array([*rotation[:2, 2] / level, math.tan(tilt_rad)])
     across, down = (view.camera.project(ahead[None] @ rotation)[0] + 0.5) / view.camera.size
-    return Aim(turns, float((down, 1 - across, 1 - down, across)[turns]))
+    return CropHint(turns, float((down, 1 - across, 1 - down, across)[turns]))

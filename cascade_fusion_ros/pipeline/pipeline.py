@@ -8,12 +8,12 @@ from cascade_fusion_ros.base.images import Array, size_of
 from cascade_fusion_ros.base.monitor import Fault, Monitor
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL, Settings
-from cascade_fusion_ros.cameras.capture import Cameras, Capture
+from cascade_fusion_ros.cameras.capture import Capture, CaptureStage
 from cascade_fusion_ros.cameras.frames import Camera, cameras_of
 from cascade_fusion_ros.inference.detector import Detector
-from cascade_fusion_ros.pipeline.faults import Watched, what_is_wrong
-from cascade_fusion_ros.pipeline.fusion import Fusion
-from cascade_fusion_ros.pipeline.perception import Perception
+from cascade_fusion_ros.pipeline.faults import MonitoredParts, active_faults
+from cascade_fusion_ros.pipeline.fusion import FusionStage
+from cascade_fusion_ros.pipeline.perception import PerceptionStage
 from cascade_fusion_ros.pipeline.result import Result
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.rig import Rig
@@ -31,10 +31,10 @@ class Stages:
         self.parameters, self.monitor = parameters, monitor or Monitor()
         names = names or {camera: camera for camera in cameras_of(parameters.fusion.cameras)}
         self.rig = RigSource(parameters, calibration)
-        self.cameras = Cameras(parameters.fusion, names, self.monitor)
-        self.perception = Perception(parameters.detector, detector) if parameters.detector else None
+        self.cameras = CaptureStage(parameters.fusion, names, self.monitor)
+        self.perception = PerceptionStage(parameters.detector, detector) if parameters.detector else None
         adapted = bool(self.perception and self.perception.detector.adapter)
-        self.fusion = Fusion(parameters.fusion, enhanced=adapted)
+        self.fusion = FusionStage(parameters.fusion, enhanced=adapted)
 
     def run(self, capture: Capture, rig: Rig) -> Result:
         fused = self.fusion.fuse(capture, rig)
@@ -55,10 +55,10 @@ class Stages:
 
     def faults(self) -> list[Fault]:
         """What is wrong right now, for a caller that gives its frames to the cameras' intake."""
-        watched = Watched(self.monitor, list(self.cameras.names), self.rig, self.cameras, self.fusion)
+        watched = MonitoredParts(self.monitor, list(self.cameras.names), self.rig, self.cameras, self.fusion)
         if self.perception:
             watched = watched._replace(perception=self.perception, following=self.perception.following)
-        return what_is_wrong(watched)
+        return active_faults(watched)
 
 
 def from_keywords(given: Mapping[str, Any]) -> Parameters:

@@ -9,7 +9,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.rig.edges import Peak, find_peak
 from cascade_fusion_ros.rig.overlap import Edges, Overlap, match, moved
 from cascade_fusion_ros.rig.registration import Warp
-from cascade_fusion_ros.rig.trial import ShiftTrial
+from cascade_fusion_ros.rig.shift_confirmation import ShiftTrial
 
 # Lengths are in pixels of a visible image whose long side is 640.
 BOUND = 16.0

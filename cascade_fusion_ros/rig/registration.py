@@ -15,11 +15,11 @@ from cascade_fusion_ros.base.errors import FrameError, InputError
 from cascade_fusion_ros.base.files import read_yaml, staged
 from cascade_fusion_ros.base.images import Array, Size, resize
 from cascade_fusion_ros.base.settings import build
+from cascade_fusion_ros.rig.calibration_formats import is_camchain, lower_keys, read_camchain
 from cascade_fusion_ros.rig.camera import CameraModel
 from cascade_fusion_ros.rig.camera import same_shape as same_shape
 from cascade_fusion_ros.rig.camera import scaling as scaling
 from cascade_fusion_ros.rig.geometry import CameraPair, PlaneFit, grid, thermal_pixels
-from cascade_fusion_ros.rig.imports import is_camchain, lower_keys, read_camchain
 from cascade_fusion_ros.rig.sampling import Sampler
 
 FORMAT_VERSION = 2

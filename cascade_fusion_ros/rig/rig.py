@@ -13,7 +13,7 @@ from cascade_fusion_ros.rig.intrinsics import Intrinsics
 from cascade_fusion_ros.rig.poses import pose as make_pose
 from cascade_fusion_ros.rig.poses import rigid
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.rig.view import View
+from cascade_fusion_ros.rig.view import CameraView
 
 
 @lru_cache(maxsize=8)
@@ -54,15 +54,15 @@ class Rig:
         except (ValueError, TypeError) as error:
             raise InputError(f"bad pose: {error}") from error
 
-    def view(self, size: Size) -> View | None:
+    def view(self, size: Size) -> CameraView | None:
         """For a picture of this size, if the camera is known."""
         camera = self.camera and _fitted(self.camera, self.telemetry_rows, size)
-        return View(camera, self.road_from_camera) if camera else None
+        return CameraView(camera, self.road_from_camera) if camera else None
 
     @property
     def quarter_turns(self) -> int:
         """How often `np.rot90` must turn the picture for people to stand upright in it."""
-        return View(self.camera, self.road_from_camera).quarter_turns if self.camera else 0
+        return CameraView(self.camera, self.road_from_camera).quarter_turns if self.camera else 0
 
     def camera_info(self, size: Size) -> Intrinsics | None:
         """The same, to be passed on with the picture."""

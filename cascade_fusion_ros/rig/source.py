@@ -15,10 +15,10 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import GroundSettings, Settings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, cameras_of
+from cascade_fusion_ros.rig.calibration_formats import lower_keys, read_camera_file
 from cascade_fusion_ros.rig.camera import CameraModel
 from cascade_fusion_ros.rig.discovery import Discovery, Published
 from cascade_fusion_ros.rig.geometry import CameraPair
-from cascade_fusion_ros.rig.imports import lower_keys, read_camera_file
 from cascade_fusion_ros.rig.intrinsics import Intrinsics
 from cascade_fusion_ros.rig.poses import LEAST_HEIGHT_M, Pose
 from cascade_fusion_ros.rig.registration import Calibration

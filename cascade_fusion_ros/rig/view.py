@@ -21,7 +21,7 @@ def camera_pose(height_m: float, pitch_rad: float = 0.0) -> Array:
 _LEVEL = camera_pose(0)
 
 
-class View(NamedTuple):
+class CameraView(NamedTuple):
     """A camera, and the 4x4 pose of its optical frame in a base frame whose plane z = 0 is the ground.
 
     Without a pose, range comes from people's height alone, as seen by a level camera at the origin.

@@ -17,7 +17,7 @@ _INSIDE = 0.75  # the share of a box that lies in another on the same person
 _MUCH_CLEARER = 2.0
 
 
-class Sightings(NamedTuple):
+class Measurements(NamedTuple):
     """A frame's detections."""
 
     indices: Array  # among the frame's boxes
@@ -60,7 +60,9 @@ def _misses(expected: Array, variances: Array, kinds: Array, given: Array, given
     return misses
 
 
-def match(boxes: Array, kinds: Array, probabilities: Array, sightings: Sightings, picture: box_filter.Picture) -> Array:
+def match(
+    boxes: Array, kinds: Array, probabilities: Array, sightings: Measurements, picture: box_filter.ImageGeometry
+) -> Array:
     """For each track the index of its sighting, or -1."""
     expected = boxes["value"].copy()
     variances = boxes["variance"] + box_filter.jitter(expected, picture)

@@ -28,7 +28,7 @@ _OUTSIDE = 0.25  # of a box, beyond the picture's edge
 _VAGUE = 0.13  # of a box's length: a prediction that may have strayed by more is of no use
 
 
-class Picture(NamedTuple):
+class ImageGeometry(NamedTuple):
     size: Size
     on_its_side: bool = False
 
@@ -49,12 +49,12 @@ def _lengths(values: Array) -> Array:
     return np.maximum(values[:, 2:3], values[:, 3:])
 
 
-def jitter(values: Array, picture: Picture) -> Array:
+def jitter(values: Array, picture: ImageGeometry) -> Array:
     """The variance of detected boxes."""
     return (picture.turned(_JITTER) * _lengths(values)) ** 2 + (_PIXEL * max(picture.size)) ** 2
 
 
-def start(boxes: Array, values: Array, picture: Picture) -> None:
+def start(boxes: Array, values: Array, picture: ImageGeometry) -> None:
     boxes["value"], boxes["variance"] = values, jitter(values, picture)
     boxes["rate_variance"] = (picture.turned(_FIRST_RATE) * _lengths(values)) ** 2
     boxes["rate_variance"][:, :2] += (_LOOMING * (values[:, :2] - np.divide(picture.size, 2))) ** 2
@@ -68,13 +68,13 @@ def resize(boxes: Array, before: Size, size: Size) -> None:
         boxes[name] *= factor**2
 
 
-def _drift_error(drift: Drift | None, picture: Picture) -> Array | float:
+def _drift_error(drift: Drift | None, picture: ImageGeometry) -> Array | float:
     if drift is None:
         return _UNKNOWN_SHIFT
     return _SHIFT_ERROR if drift.with_pitching else picture.turned(np.array([_SHIFT_ERROR, _PITCHING, 0, 0]))[:2]
 
 
-def predict(boxes: Array, seconds: float, drift: Drift | None, picture: Picture) -> None:
+def predict(boxes: Array, seconds: float, drift: Drift | None, picture: ImageGeometry) -> None:
     """One long step equals many short ones."""
     value, rate, variance = boxes["value"], boxes["rate"], boxes["variance"]
     covariance, rate_variance = boxes["covariance"], boxes["rate_variance"]
@@ -90,7 +90,7 @@ def predict(boxes: Array, seconds: float, drift: Drift | None, picture: Picture)
     np.maximum(value[:, 2:], 1, out=value[:, 2:])
 
 
-def correct(boxes: Array, values: Array, clarities: Array, picture: Picture) -> None:
+def correct(boxes: Array, values: Array, clarities: Array, picture: ImageGeometry) -> None:
     """There is a row for each track, and one that was missed has a clarity of 0."""
     value, rate, variance = boxes["value"], boxes["rate"], boxes["variance"]
     covariance, rate_variance = boxes["covariance"], boxes["rate_variance"]
@@ -104,7 +104,7 @@ def correct(boxes: Array, values: Array, clarities: Array, picture: Picture) -> 
     variance *= kept
 
 
-def is_leaving(boxes: Array, picture: Picture) -> Array:
+def is_leaving(boxes: Array, picture: ImageGeometry) -> Array:
     centres, extents = boxes["value"][:, :2], boxes["value"][:, 2:]
     return (np.minimum(centres, picture.size - centres) < (0.5 - _OUTSIDE) * extents).any(1)
 

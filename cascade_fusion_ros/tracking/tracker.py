@@ -14,9 +14,9 @@ from cascade_fusion_ros.base.settings import GroundSettings, Settings, TrackingS
 from cascade_fusion_ros.rig.camera import CameraModel, Side, same_shape
 from cascade_fusion_ros.rig.poses import Pose
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.rig.view import View, camera_pose
+from cascade_fusion_ros.rig.view import CameraView, camera_pose
 from cascade_fusion_ros.tracking.track import Track
-from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper, warm_up
+from cascade_fusion_ros.tracking.track_manager import Observation, TrackManager, warm_up
 
 
 class _Picture(Settings):
@@ -102,9 +102,9 @@ class Tracker:
             if camera is None:
                 raise InputError("camera_height_m gives no metres without camera_matrix or calibration")
             mount = camera_pose(ground.camera_height_m, math.radians(ground.camera_pitch_deg))
-        self._view = View(camera.resized(self._size), mount) if camera else None
+        self._view = CameraView(camera.resized(self._size), mount) if camera else None
         given = {name: x for name, x in settings.items() if x is not None}
-        self._keeper = TrackKeeper(build(TrackingSettings, given))
+        self._keeper = TrackManager(build(TrackingSettings, given))
         warm_up()
 
     def update(self, boxes: ArrayLike, time_s: float, pose: ArrayLike | None = None) -> list[Track]:

@@ -15,8 +15,8 @@ import pytest
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.files import scratch_folder
-from cascade_fusion_ros.base.outputs import CALIBRATION, GRAPH, PICTURE, Outputs
 from cascade_fusion_ros.base.ownership import CONVERSION, RECORD, marked
+from cascade_fusion_ros.tools.outputs import CALIBRATION, GRAPH, PICTURE, Outputs
 
 MIB = 1 << 20
 RIG = "format_version: 2\nhomography: [1, 0, 0, 0, 1, 0, 0, 0, 1]\n"

@@ -12,7 +12,7 @@ from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.monitor import Level, Monitor
 from cascade_fusion_ros.base.settings import FusionSettings, build
 from cascade_fusion_ros.cameras.blockage import MOSTLY_BLOCKED
-from cascade_fusion_ros.cameras.capture import Cameras
+from cascade_fusion_ros.cameras.capture import CaptureStage
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
 from cascade_fusion_ros.pipeline.faults import camera_faults
@@ -62,7 +62,7 @@ def covered(part, level=None):
 
 
 def rig(*names, **settings):
-    return Cameras(build(FusionSettings, settings), {name: name for name in names}, Monitor())
+    return CaptureStage(build(FusionSettings, settings), {name: name for name in names}, Monitor())
 
 
 def drive(cameras, streams, start=0, speed=None):
@@ -146,7 +146,7 @@ def test_a_partly_blocked_camera_is_a_warning_and_that_part_is_left_out(camera, 
     last = drive(cameras, spoilt(street(light), camera, covered(part, level)))[-1]
     assert (last.failed, list(last.blocked), list(last.notices)) == ({}, [camera], [f"{camera}_blocked"])
     mask, image = last.blocked[camera], last.images[camera]
-    assert mask.mean() == pytest.approx(cameras.blocked_share(camera)) == pytest.approx(share, abs=0.1)
+    assert mask.mean() == pytest.approx(cameras.blocked_fraction(camera)) == pytest.approx(share, abs=0.1)
     assert (mask & ~truth).mean() < 0.05
     assert (image.shape[:2], image.dtype, np.ptp(image[mask])) == (truth.shape, np.uint8, 0)
     assert image[mask].max() <= np.quantile(image[~mask], 0.7)

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import calls, commands
 from benchmarks.turns import Case, time_case
-from cascade_fusion_ros.evaluation.speed import FLOOR, RIG, WHOLE
+from cascade_fusion_ros.tools.benchmark.speed import FLOOR, RIG, WHOLE
 
 from support import cli_command
 

@@ -13,9 +13,9 @@ from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cameras.frames import stamp_of
 from cascade_fusion_ros.cli import demo
 from cascade_fusion_ros.networks.download import cached_weights
-from cascade_fusion_ros.pipeline.pen import HIGHLIGHT
-from cascade_fusion_ros.recordings.demo_drive import DemoDrive
+from cascade_fusion_ros.pipeline.annotator import HIGHLIGHT
 from cascade_fusion_ros.rig.source import RigSource
+from cascade_fusion_ros.tools.recordings.demo_drive import DemoDrive
 
 from support import cli_command, drive_messages, scene, write_bag, write_pairs
 

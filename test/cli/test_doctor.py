@@ -12,12 +12,12 @@ from rosbags import rosbag2
 
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND, Frame
-from cascade_fusion_ros.doctor import findings
-from cascade_fusion_ros.doctor.excerpt import Excerpt
-from cascade_fusion_ros.doctor.telemetry import telemetry_rows
 from cascade_fusion_ros.messages.wire import IMAGE, image_bytes, standard_types
 from cascade_fusion_ros.nodes.environment import profile_variable
-from cascade_fusion_ros.recordings.source import Source
+from cascade_fusion_ros.tools.doctor import findings
+from cascade_fusion_ros.tools.doctor.excerpt import Excerpt
+from cascade_fusion_ros.tools.doctor.telemetry import telemetry_rows
+from cascade_fusion_ros.tools.recordings.source import Source
 
 from support import EPOCH, ROOT, K, cli, cli_command, drive_messages, raw_counts, scene, street, write_bag
 
@@ -207,7 +207,7 @@ def test_a_running_system(rig):
 
 def test_a_system_without_cameras(monkeypatch, capsys):
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
-    monkeypatch.setattr("cascade_fusion_ros.nodes.listener.DISCOVERY_S", 0.2)
+    monkeypatch.setattr("cascade_fusion_ros.tools.doctor.live_source.DISCOVERY_S", 0.2)
     assert cli("doctor") == 1
     assert "found no cameras" in capsys.readouterr().err
     assert cli("doctor", "--visible-topic", "a", "--thermal-topic", "b", "--seconds", 0.1) == 1

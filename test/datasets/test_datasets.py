@@ -3,7 +3,7 @@ import json
 import pytest
 
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.datasets.folders import PairFiles, find_frames, find_sets, match_folders
+from cascade_fusion_ros.tools.datasets.folders import PairFiles, find_frames, find_sets, match_folders
 
 from support import find_pairs
 

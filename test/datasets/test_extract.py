@@ -7,9 +7,9 @@ import pytest
 
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.images import resize, write_image
-from cascade_fusion_ros.datasets.folders import find_sets
-from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.inference import kernels
+from cascade_fusion_ros.tools.datasets.folders import find_sets
+from cascade_fusion_ros.tools.datasets.pairs import load_pair
 
 from support import cli, drive_messages, find_pairs, narrow_rig, scene, write_bag
 

@@ -5,10 +5,10 @@ import pytest
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import write_image
-from cascade_fusion_ros.datasets import catalogues
-from cascade_fusion_ros.datasets.folders import check_class_names, find_sets
-from cascade_fusion_ros.datasets.pairs import load_pair
 from cascade_fusion_ros.rig.registration import Calibration
+from cascade_fusion_ros.tools.datasets import catalogues
+from cascade_fusion_ros.tools.datasets.folders import check_class_names, find_sets
+from cascade_fusion_ros.tools.datasets.pairs import load_pair
 
 from support import find_pairs
 

@@ -3,8 +3,8 @@ import pytest
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import write_image
-from cascade_fusion_ros.datasets.folders import find_sets
-from cascade_fusion_ros.datasets.pairs import load_pair
+from cascade_fusion_ros.tools.datasets.folders import find_sets
+from cascade_fusion_ros.tools.datasets.pairs import load_pair
 
 
 @pytest.mark.parametrize(("camera", "other"), [("visible", "thermal"), ("thermal", "visible")])

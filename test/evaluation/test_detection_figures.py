@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.evaluation import fading
-from cascade_fusion_ros.evaluation.precision import Precision
+from cascade_fusion_ros.tools.evaluation import fading
+from cascade_fusion_ros.tools.evaluation.precision import Precision
 
 
 def person(left, height, score=1.0):

@@ -3,9 +3,9 @@ import pytest
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.errors import InputError
-from cascade_fusion_ros.datasets.drive_labels import Place, read_drive_labels
-from cascade_fusion_ros.datasets.kitti import read_boxed_drives
-from cascade_fusion_ros.datasets.places import read_measurements
+from cascade_fusion_ros.tools.datasets.drive_labels import TruePosition, read_drive_labels
+from cascade_fusion_ros.tools.datasets.kitti import read_boxed_drives
+from cascade_fusion_ros.tools.datasets.positions import read_measurements
 
 MOT = "1,7,10.5,20,8,30,1,1,1\n3,7,12,20,8,30,1,1,1\n"
 
@@ -103,7 +103,7 @@ def test_kitti_places_and_poses_are_in_the_base_frame_under_the_camera(tmp_path)
     ],
 )
 def test_measured_places_go_to_their_frames(tmp_path, text):
-    assert read_measurements(saved(tmp_path, text)).places([1000, 1000.1, 1000.2]) == [Place(1, 0, 10.5, -1)]
+    assert read_measurements(saved(tmp_path, text)).places([1000, 1000.1, 1000.2]) == [TruePosition(1, 0, 10.5, -1)]
 
 
 @pytest.mark.parametrize(

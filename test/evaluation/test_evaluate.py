@@ -7,11 +7,11 @@ import pytest
 
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.datasets.pairs import load_pair
-from cascade_fusion_ros.evaluation import metrics
-from cascade_fusion_ros.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision, gain_interval
 from cascade_fusion_ros.networks.adapter_file import adapter_path
 from cascade_fusion_ros.networks.model_file import load_model
+from cascade_fusion_ros.tools.datasets.pairs import load_pair
+from cascade_fusion_ros.tools.evaluation import metrics
+from cascade_fusion_ros.tools.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision, gain_interval
 
 from support import cli, find_pairs, shared, write_pairs
 

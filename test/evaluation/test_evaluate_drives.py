@@ -6,13 +6,13 @@ import pytest
 
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.images import write_image
-from cascade_fusion_ros.datasets.drive_labels import read_drive_labels
-from cascade_fusion_ros.evaluation.following import following_figures
-from cascade_fusion_ros.evaluation.replaying import drive_through
-from cascade_fusion_ros.evaluation.runs import Run
-from cascade_fusion_ros.recordings.demo_drive import DemoDrive
-from cascade_fusion_ros.recordings.opening import open_source
-from cascade_fusion_ros.recordings.synthetic import night_drive, people_in
+from cascade_fusion_ros.tools.datasets.drive_labels import read_drive_labels
+from cascade_fusion_ros.tools.evaluation.drive_replay import drive_through
+from cascade_fusion_ros.tools.evaluation.runs import Run
+from cascade_fusion_ros.tools.evaluation.tracking_metrics import following_figures
+from cascade_fusion_ros.tools.recordings.demo_drive import DemoDrive
+from cascade_fusion_ros.tools.recordings.source_factory import open_source
+from cascade_fusion_ros.tools.recordings.synthetic import night_drive, people_in
 
 from support import cli, drive_messages, scene, shared, write_bag
 

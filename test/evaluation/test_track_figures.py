@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from cascade_fusion_ros.base.boxes import Box
-from cascade_fusion_ros.datasets.drive_labels import DriveLabels, FrameLabels, Place
-from cascade_fusion_ros.datasets.kitti import read_boxed_drives
-from cascade_fusion_ros.evaluation.drives import track_boxes
-from cascade_fusion_ros.evaluation.following import following_figures
-from cascade_fusion_ros.evaluation.identity import identity_figures
-from cascade_fusion_ros.evaluation.ranges import range_figures
-from cascade_fusion_ros.evaluation.runs import Run
+from cascade_fusion_ros.tools.datasets.drive_labels import DriveLabels, FrameLabels, TruePosition
+from cascade_fusion_ros.tools.datasets.kitti import read_boxed_drives
+from cascade_fusion_ros.tools.evaluation.drives import track_boxes
+from cascade_fusion_ros.tools.evaluation.identity import identity_figures
+from cascade_fusion_ros.tools.evaluation.ranges import range_figures
+from cascade_fusion_ros.tools.evaluation.runs import Run
+from cascade_fusion_ros.tools.evaluation.tracking_metrics import following_figures
 from cascade_fusion_ros.tracking.track import Track
 
 from support import shared
@@ -74,7 +74,7 @@ def test_hota_is_what_trackeval_makes_of_kittis_own_files(tmp_path):
 
 
 def test_ranges_of_places_without_boxes_are_matched_by_bearing():
-    places = [Place(0, None, 8, 0), Place(0, None, 20, 10), Place(0, None, 20, -10)]
+    places = [TruePosition(0, None, 8, 0), TruePosition(0, None, 20, 10), TruePosition(0, None, 20, -10)]
     figures = range_figures([Run(DriveLabels({}, places), [0], [[placed(21, 10.5), placed(16, 0), placed(8, 3)]])])
     assert figures == {"places": 3, "ranges": 2, "near_ranges": 1, "range_within_10": 50, "in_ellipse": 50} | {
         "near_range_within_10": 0,
@@ -83,7 +83,7 @@ def test_ranges_of_places_without_boxes_are_matched_by_bearing():
 
 
 def test_someone_who_stands_has_the_vehicles_speed_but_none_over_the_ground():
-    places = [Place(frame, 1, 20 - frame, 0) for frame in range(10)]
+    places = [TruePosition(frame, 1, 20 - frame, 0) for frame in range(10)]
     poses = [np.array([[0, -1, 0, 0], [1, 0, 0, frame], [0, 0, 1, 0], [0, 0, 0, 1]]) for frame in range(10)]
     speeds = {"velocity": np.array([-9, 0, 0]), "ground_velocity": np.array([0, 0.5, 0])}
     tracks = [[placed(place.x, 0, **speeds)] for place in places]

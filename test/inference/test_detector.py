@@ -13,12 +13,12 @@ import torch
 from cascade_fusion_ros.base.errors import FusionError
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.detector import Detector, torch_network
-from cascade_fusion_ros.inference.export import to_onnx
 from cascade_fusion_ros.inference.letterbox import Letterbox, suppress
 from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork
 from cascade_fusion_ros.networks.adapter_file import adapter_path
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
+from cascade_fusion_ros.tools.export.fusion_graphs import to_onnx
 
 from support import cli, read_pair, shared
 

@@ -8,9 +8,9 @@ import pytest
 
 from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.errors import ModelError
-from cascade_fusion_ros.datasets.pairs import load_pair
-from cascade_fusion_ros.evaluation.precision import SCORE_THRESHOLD, Precision
 from cascade_fusion_ros.inference.detector import find_adapter
+from cascade_fusion_ros.tools.datasets.pairs import load_pair
+from cascade_fusion_ros.tools.evaluation.precision import SCORE_THRESHOLD, Precision
 
 from support import find_pairs, raw_counts, shared
 

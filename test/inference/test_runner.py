@@ -13,13 +13,13 @@ import torch
 
 from cascade_fusion_ros import Pipeline, ThermalSettings
 from cascade_fusion_ros.base.errors import DeviceLostError, ModelError
-from cascade_fusion_ros.cameras.tonemap import ToneMapper
-from cascade_fusion_ros.inference import detector, devices, replay
+from cascade_fusion_ros.cameras.tone_mapping import ToneMapper
+from cascade_fusion_ros.inference import detector, devices, stage_runner
 from cascade_fusion_ros.inference.cpu import CpuEngine
 from cascade_fusion_ros.inference.cuda import TorchEngine
 from cascade_fusion_ros.inference.cuda_graph import CudaGraph
 from cascade_fusion_ros.inference.engine import FusionInput
-from cascade_fusion_ros.inference.transfer import Input, Steady
+from cascade_fusion_ros.inference.transfer import ConstantArray, InputBuffer
 from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.pipeline import fusion
 from cascade_fusion_ros.rig.registration import Warp
@@ -56,12 +56,12 @@ def graphs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph", capture)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
     monkeypatch.setattr("gc.collect", lambda: None)  # it takes longer than all the rest
-    monkeypatch.setattr(replay, "CudaGraph", Owned)
+    monkeypatch.setattr(stage_runner, "CudaGraph", Owned)
     monkeypatch.setattr(CudaGraph, "failure", None)
     return state
 
 
-class Scores(replay.StageRunner):
+class Scores(stage_runner.StageRunner):
     """An empty road's scores, a thousandth of the picture."""
 
     def __init__(self, hook=lambda: None, compiled=False):
@@ -139,10 +139,15 @@ def test_a_warm_pipeline_captures_nothing_more(graphs, weights, monkeypatch):
 
 
 def test_a_steady_input_is_uploaded_only_when_it_is_another_array():
-    target, first, second = Input((2,), torch.device("cpu")), np.ones(2), np.full(2, 2)
-    target.load(Steady(first))
+    target, first, second = InputBuffer((2,), torch.device("cpu")), np.ones(2), np.full(2, 2)
+    target.load(ConstantArray(first))
     target.tensor += 10
-    for value, expected in [(Steady(first), 11), (Steady(second), 2), (first, 1), (Steady(second), 2)]:
+    for value, expected in [
+        (ConstantArray(first), 11),
+        (ConstantArray(second), 2),
+        (first, 1),
+        (ConstantArray(second), 2),
+    ]:
         target.load(value)
         assert target.tensor.tolist() == [expected] * 2
 
@@ -268,13 +273,13 @@ def cards(monkeypatch):
 def test_auto_passes_over_a_card_without_kernels_and_says_why(cards, caplog):
     cards.append("no kernel image is available")
     assert devices.choose_device("auto") == "cpu"
-    assert "cuda:0: CUDA error: no kernel image is available; install" in devices.passed_over("auto")
-    assert devices.passed_over("auto") in caplog.text
-    assert devices.passed_over("cpu") is None
+    assert "cuda:0: CUDA error: no kernel image is available; install" in devices.cuda_fallback_reason("auto")
+    assert devices.cuda_fallback_reason("auto") in caplog.text
+    assert devices.cuda_fallback_reason("cpu") is None
     with pytest.raises(ModelError, match="no kernel image"):
         devices.choose_device("cuda")
     cards.append(None)
-    assert (devices.choose_device("auto"), devices.passed_over("auto")) == ("cuda:1", None)
+    assert (devices.choose_device("auto"), devices.cuda_fallback_reason("auto")) == ("cuda:1", None)
     with pytest.raises(ModelError, match="finds 2 CUDA devices"):
         devices.choose_device("cuda:2")
 
@@ -292,7 +297,7 @@ def test_an_error_that_stays_ends_the_process(cards, graphs, monkeypatch):
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
     cards.append("an illegal memory access was encountered")
-    monkeypatch.setattr(replay, "check_device", lambda _: devices.check_device("cuda:0"))
+    monkeypatch.setattr(stage_runner, "check_device", lambda _: devices.check_device("cuda:0"))
     for run in (Scores(fail).run, lambda: devices.run_session(session("CUDAExecutionProvider"))):
         with pytest.raises(DeviceLostError, match=r"started again.*illegal memory access"):
             run()

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from cascade_fusion_ros import Pipeline, ThermalSettings
-from cascade_fusion_ros.cameras.tonemap import fixed_window
-from cascade_fusion_ros.inference import cpu, cuda, detector, replay
+from cascade_fusion_ros.cameras.tone_mapping import fixed_window
+from cascade_fusion_ros.inference import cpu, cuda, detector, stage_runner
 from cascade_fusion_ros.inference.engine import FusionInput
 from cascade_fusion_ros.inference.stages import fuse
 from cascade_fusion_ros.networks.cascades import to_module
@@ -96,8 +96,8 @@ def test_detections_match(weights, day_pair, settings):
 @pytest.mark.parametrize("model", SHIPPED)
 def test_each_stage_traces_whole_and_reads_nothing_on_the_host(model, weights, monkeypatch):
     steps = []
-    prepare = replay.StageRunner._prepare
-    monkeypatch.setattr(replay.StageRunner, "_prepare", lambda *x: steps.append(x[1:]) or prepare(*x))
+    prepare = stage_runner.StageRunner._prepare
+    monkeypatch.setattr(stage_runner.StageRunner, "_prepare", lambda *x: steps.append(x[1:]) or prepare(*x))
     rig, detects = narrow_rig((96, 64), (120, 96)), model == "drive"
     settings = {"weights": weights, "input_size": 320} if detects else {}
     pipeline = on_torch(lambda: Pipeline(model=model, calibration=rig, **settings))

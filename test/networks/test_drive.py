@@ -8,11 +8,11 @@ from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.images import to_grey
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.cameras.encodings import decode
-from cascade_fusion_ros.datasets.pairs import load_pair
-from cascade_fusion_ros.evaluation import fading
-from cascade_fusion_ros.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision
 from cascade_fusion_ros.inference.detector import Detector
-from cascade_fusion_ros.recordings.opening import open_source
+from cascade_fusion_ros.tools.datasets.pairs import load_pair
+from cascade_fusion_ros.tools.evaluation import fading
+from cascade_fusion_ros.tools.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision
+from cascade_fusion_ros.tools.recordings.source_factory import open_source
 
 from support import difference, find_pairs, read_pairs, shared, with_enhanced
 

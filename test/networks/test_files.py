@@ -12,9 +12,9 @@ import safetensors.numpy
 
 from cascade_fusion_ros import Fuser, FusionError
 from cascade_fusion_ros.base.images import read_image
-from cascade_fusion_ros.inference.export import shipped_graphs
 from cascade_fusion_ros.networks import model_file
 from cascade_fusion_ros.networks.model_file import SHIPPED, load_model
+from cascade_fusion_ros.tools.export.fusion_graphs import shipped_graphs
 
 from support import difference
 

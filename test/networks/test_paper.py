@@ -12,8 +12,8 @@ from cascade_fusion_ros.base.images import to_bgr, to_grey
 from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.networks.operators import chroma, colourise, luma
 from cascade_fusion_ros.networks.paper import PaperCascade
-from cascade_fusion_ros.training.config import load_config
-from cascade_fusion_ros.training.paper import (
+from cascade_fusion_ros.tools.training.config import load_config
+from cascade_fusion_ros.tools.training.paper import (
     PaperObjective,
     fidelity_loss,
     gradient_loss,

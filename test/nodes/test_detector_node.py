@@ -15,7 +15,7 @@ from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.inference.detector import Detector
-from cascade_fusion_ros.nodes.processes import node_command
+from cascade_fusion_ros.tools.demo.processes import node_command
 
 from harness import ERROR, OK, pixels, refusal
 from support import EPOCH, TYPE_HASH, read_pair, scene

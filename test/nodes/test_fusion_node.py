@@ -19,7 +19,7 @@ from cascade_fusion_ros.base.parameters import NODES
 from cascade_fusion_ros.cameras import frames
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.nodes.fusion import FIXED
-from cascade_fusion_ros.nodes.processes import node_command
+from cascade_fusion_ros.tools.demo.processes import node_command
 
 from harness import OK, pixels, refusal
 from support import EPOCH, K, cli_command, difference, read_pairs, scene, write_pairs

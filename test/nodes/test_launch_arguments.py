@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from cascade_fusion_ros.nodes.launching import base_frames, camera_remappings, parameter_files, player_arguments
+from cascade_fusion_ros.nodes.launch_arguments import base_frames, camera_remappings, parameter_files, player_arguments
 
 from support import ROOT
 

@@ -29,10 +29,10 @@ from vision_msgs.msg import Detection2DArray
 
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.nodes.messages import make_header
-from cascade_fusion_ros.nodes.processes import node_command
-from cascade_fusion_ros.recordings.synthetic import photograph, street
-from cascade_fusion_ros.recordings.synthetic.canvas import CAMERA_HEIGHT_M, FOCAL, Canvas, Eye
-from cascade_fusion_ros.recordings.synthetic.people import Walker
+from cascade_fusion_ros.tools.demo.processes import node_command
+from cascade_fusion_ros.tools.recordings.synthetic import photograph, street
+from cascade_fusion_ros.tools.recordings.synthetic.canvas import CAMERA_HEIGHT_M, FOCAL, Canvas, Eye
+from cascade_fusion_ros.tools.recordings.synthetic.people import Walker
 
 from support import EPOCH, ROOT, shared
 

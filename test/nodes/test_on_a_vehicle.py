@@ -26,7 +26,7 @@ from visualization_msgs.msg import MarkerArray
 
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.nodes.messages import make_header
-from cascade_fusion_ros.nodes.processes import node_command
+from cascade_fusion_ros.tools.demo.processes import node_command
 
 from harness import ERROR, OK, WARN, link, pixels, refusal
 from support import EPOCH, difference, narrow_rig, scene

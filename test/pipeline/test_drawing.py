@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.pipeline.annotator import HIGHLIGHT, Annotator
 from cascade_fusion_ros.pipeline.drawing import ALARM, operator_view, side_by_side
-from cascade_fusion_ros.pipeline.pen import HIGHLIGHT, Pen
 from cascade_fusion_ros.tracking.track import Track
 
 GREY = np.full((480, 640, 3), 90, np.uint8)
@@ -14,13 +14,13 @@ PERSON = Track(7, "person", 0.8, 300, 200, 330, 290, position=np.array([12.0, 5,
 @pytest.fixture
 def labels(monkeypatch):
     """The text, left, top and right of each label that is written."""
-    written, write = [], Pen.write
+    written, write = [], Annotator.write
 
     def spy(pen, text, left, top, colour):
         written.append((text, left, top, left + pen._length(text)))
         write(pen, text, left, top, colour)
 
-    monkeypatch.setattr(Pen, "write", spy)
+    monkeypatch.setattr(Annotator, "write", spy)
     return written
 
 

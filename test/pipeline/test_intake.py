@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cascade_fusion_ros.base.monitor import Level, Monitor
 from cascade_fusion_ros.base.settings import FusionSettings, build
-from cascade_fusion_ros.cameras.capture import Cameras
+from cascade_fusion_ros.cameras.capture import CaptureStage
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
 from cascade_fusion_ros.cameras.matching import QUEUE_FRAMES
@@ -37,7 +37,7 @@ class Run:
     def __init__(self, *streams, **values):
         self.now_ns = 0
         self.monitor = Monitor(lambda: self.now_ns / SECOND)
-        self.cameras = Cameras(build(FusionSettings, values), {name: f"/{name}" for name in CAMERAS}, self.monitor)
+        self.cameras = CaptureStage(build(FusionSettings, values), {name: f"/{name}" for name in CAMERAS}, self.monitor)
         self.intake = self.cameras.intake
         self.outputs, self.faults = [], {}
         for frame in sorted((frame for stream in streams for frame in stream), key=lambda frame: frame.arrival_ns):

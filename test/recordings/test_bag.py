@@ -17,8 +17,8 @@ from cascade_fusion_ros import Fuser
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import payload_of, stamp_of
 from cascade_fusion_ros.messages.wire import standard_types
-from cascade_fusion_ros.recordings.bag_files import BagFiles
-from cascade_fusion_ros.recordings.message_types import as_cdr
+from cascade_fusion_ros.tools.recordings.bag_files import BagFiles
+from cascade_fusion_ros.tools.recordings.message_types import as_cdr
 
 from support import TYPE_HASH, K, cli, difference, drive_messages, read_bag, read_pairs, scene, shared, write_bag
 

@@ -11,8 +11,8 @@ from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import SECOND, payload_of, stamp_of
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, IMAGE, image_bytes, standard_types, stored_header
-from cascade_fusion_ros.recordings.bag_source import BagSource
-from cascade_fusion_ros.recordings.source import TransformMessage
+from cascade_fusion_ros.tools.recordings.bag_source import BagSource
+from cascade_fusion_ros.tools.recordings.source import TransformMessage
 
 from support import EPOCH, cli, cli_command, difference, read_bag
 

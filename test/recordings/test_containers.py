@@ -13,8 +13,8 @@ import zstandard
 from mcap.writer import CompressionType, IndexType, Writer
 from rosbags import rosbag1, rosbag2
 
-from cascade_fusion_ros.recordings import unpacking
-from cascade_fusion_ros.recordings.bag_files import BagFiles
+from cascade_fusion_ros.tools.recordings import decompression
+from cascade_fusion_ros.tools.recordings.bag_files import BagFiles
 
 from support import cli, drive_messages, read_bag, scene, write_bag
 
@@ -154,7 +154,7 @@ def test_a_message_past_the_limit_is_left_out_without_taking_the_memory(messages
 
 @pytest.mark.parametrize("kind", ["file", "mcap zstd", "mcap lz4", "mcap unindexed", "ros1 BZ2", "ros1 LZ4"])
 def test_a_file_or_chunk_past_the_limit_is_refused(kind, messages, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(unpacking, "MAX_BYTES", 2 << 20)  # so that the test is quick
+    monkeypatch.setattr(decompression, "MAX_BYTES", 2 << 20)  # so that the test is quick
     zeros = bytes(3 << 20)
     if kind == "file":
         (bag := tmp_path / "in.db3.zstd").write_bytes(zstd_bomb(3))
@@ -180,4 +180,4 @@ def test_a_file_or_chunk_past_the_limit_is_refused(kind, messages, tmp_path, cap
 
 
 def test_a_large_message_below_the_limit_is_whole():
-    assert unpacking.unpack("zstd", zstd_bomb(40)) == bytes(40 << 20)
+    assert decompression.unpack("zstd", zstd_bomb(40)) == bytes(40 << 20)

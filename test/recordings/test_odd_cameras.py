@@ -8,8 +8,8 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE, standard_types, stored_header
-from cascade_fusion_ros.recordings.bag_source import BagSource
-from cascade_fusion_ros.recordings.source import InfoMessage, TransformMessage
+from cascade_fusion_ros.tools.recordings.bag_source import BagSource
+from cascade_fusion_ros.tools.recordings.source import InfoMessage, TransformMessage
 
 from support import EPOCH, _message, cli, difference, scene
 

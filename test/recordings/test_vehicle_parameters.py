@@ -7,9 +7,9 @@ from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
 from cascade_fusion_ros.base.parameters import Parameters, read_parameters
-from cascade_fusion_ros.cameras.capture import Cameras
+from cascade_fusion_ros.cameras.capture import CaptureStage
 from cascade_fusion_ros.cameras.frames import SECOND
-from cascade_fusion_ros.pipeline.faults import Watched, what_is_wrong, why_nothing_comes_out
+from cascade_fusion_ros.pipeline.faults import MonitoredParts, active_faults, no_output_reason
 from cascade_fusion_ros.rig.source import RigSource
 
 from support import EPOCH, cli, drive_messages, read_bag, scene, write_bag
@@ -93,7 +93,7 @@ def test_a_detector_that_skips_frames_is_no_fault_until_its_results_are_stale(ev
     for tick in range(90):
         monitor.record("input")
         monitor.record("busy" if tick % every else "output", latency_ms)
-    faults = what_is_wrong(Watched(monitor, ["input"], RigSource(Parameters())))
+    faults = active_faults(MonitoredParts(monitor, ["input"], RigSource(Parameters())))
     assert [(fault.level, cause in fault.message) for fault in faults] == ([(Level.WARN, True)] if cause else [])
 
 
@@ -121,8 +121,8 @@ def test_sections_that_reach_one_rig_are_joined_and_another_nodes_are_not(tmp_pa
 
 
 def test_a_slow_path_does_not_hide_that_no_pairs_are_made():
-    cameras = Cameras(Parameters().fusion, {"visible": "/a", "thermal": "/b"}, Monitor())
-    faults = why_nothing_comes_out([Fault(Cause.SLOW_PATH, Level.WARN, "the GPU is passed over")], cameras)
+    cameras = CaptureStage(Parameters().fusion, {"visible": "/a", "thermal": "/b"}, Monitor())
+    faults = no_output_reason([Fault(Cause.SLOW_PATH, Level.WARN, "the GPU is passed over")], cameras)
     assert {(x.cause, x.level) for x in faults} == {(Cause.SLOW_PATH, Level.WARN), (Cause.UNPAIRED, Level.ERROR)}
 
 

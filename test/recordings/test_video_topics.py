@@ -16,7 +16,7 @@ from cascade_fusion_ros.cameras.frames import SECOND, CompressedImage, frame_of,
 from cascade_fusion_ros.cameras.video_topics import VideoTopic, _Bits, _frame_number_bits
 from cascade_fusion_ros.messages.definitions import VIDEO_DEFINITIONS
 from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE, new_message, standard_types, stored_header
-from cascade_fusion_ros.recordings.bag_source import BagSource
+from cascade_fusion_ros.tools.recordings.bag_source import BagSource
 
 from support import EPOCH, cli, cli_command, difference, scene
 

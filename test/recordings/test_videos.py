@@ -9,7 +9,7 @@ import pytest
 
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import SECOND
-from cascade_fusion_ros.recordings.opening import open_source
+from cascade_fusion_ros.tools.recordings.source_factory import open_source
 
 from support import cli, difference, scene
 

@@ -21,11 +21,11 @@ import pytest
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.frames import SECOND, Header
-from cascade_fusion_ros.recordings.bag_files import BagFiles
-from cascade_fusion_ros.recordings.people import Encounter, People
-from cascade_fusion_ros.survey.job import _rows
-from cascade_fusion_ros.survey.page import _urgency
-from cascade_fusion_ros.survey.shelf import find_bags
+from cascade_fusion_ros.tools.recordings.bag_files import BagFiles
+from cascade_fusion_ros.tools.recordings.people import Encounter, People
+from cascade_fusion_ros.tools.survey.bag_discovery import find_bags
+from cascade_fusion_ros.tools.survey.job import _rows
+from cascade_fusion_ros.tools.survey.page import _urgency
 from cascade_fusion_ros.tracking.track import Track
 
 from support import EPOCH, cli, cli_command, read_bag, shared, write_bag

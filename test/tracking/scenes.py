@@ -5,11 +5,11 @@ import numpy as np
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.rig.camera import CameraModel
-from cascade_fusion_ros.rig.view import View, camera_pose
-from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
+from cascade_fusion_ros.rig.view import CameraView, camera_pose
+from cascade_fusion_ros.tracking.track_manager import Observation, TrackManager
 
 LENS = CameraModel(size=(640, 480), focal=(620, 620), centre=(319.5, 239.5))
-CAR = View(LENS, camera_pose(1.4))
+CAR = CameraView(LENS, camera_pose(1.4))
 
 
 def seen(view, x, y=0.0, height=1.71, name="person", width=None, z=0.0):
@@ -27,8 +27,8 @@ def base_at(x, y=0.0, yaw=0.0):
 
 def follow(view, boxes_at, seconds=1.5, pose_at=lambda _: None, period=0.05, **settings):
     """The confirmed tracks of each frame."""
-    keeper, times = TrackKeeper(TrackingSettings(**settings)), np.arange(0, seconds, period)
-    return [keeper.update(Observation(boxes_at(t), t, view.camera.size, view, pose_at(t))).tracks for t in times]
+    manager, times = TrackManager(TrackingSettings(**settings)), np.arange(0, seconds, period)
+    return [manager.update(Observation(boxes_at(t), t, view.camera.size, view, pose_at(t))).tracks for t in times]
 
 
 def holds(track, x, y=0.0):

@@ -7,8 +7,8 @@ import pytest
 from scenes import CAR, LENS, base_at, follow, seen
 
 from cascade_fusion_ros.base.settings import TrackingSettings
-from cascade_fusion_ros.rig.view import View
-from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
+from cascade_fusion_ros.rig.view import CameraView
+from cascade_fusion_ros.tracking.track_manager import Observation, TrackManager
 
 
 def driving(t):
@@ -71,13 +71,13 @@ def test_no_one_runs_when_odometry_jumps_comes_or_goes(pose_at):
 
 @pytest.mark.parametrize("turning", ["the vehicle", "a pan head"])
 def test_a_known_turn_keeps_the_ids_of_a_row_of_people(turning):
-    keeper, ids = TrackKeeper(TrackingSettings()), set()
+    manager, ids = TrackManager(TrackingSettings()), set()
     for frame in range(20):
         turn = base_at(0, 0, 0.25 * math.sin(frame / 3))
-        true = View(LENS, turn @ CAR.pose)
+        true = CameraView(LENS, turn @ CAR.pose)
         view, pose = (CAR, turn) if turning == "the vehicle" else (true, None)
         boxes = [seen(true, 30, index - 2) for index in range(5)]
-        detections, tracks = keeper.update(Observation(boxes, frame / 5, LENS.size, view, pose))
+        detections, tracks = manager.update(Observation(boxes, frame / 5, LENS.size, view, pose))
         ids |= set(enumerate(box.id for box in detections))
     assert ids == {(index, index + 1) for index in range(5)}
     assert max(np.abs(x.velocity if pose is None else x.ground_velocity).max() for x in tracks) < 0.3

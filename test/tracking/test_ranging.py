@@ -7,8 +7,8 @@ from scenes import CAR, LENS, follow, holds, seen
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.rig.camera import CameraModel
-from cascade_fusion_ros.rig.view import View, camera_pose
-from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
+from cascade_fusion_ros.rig.view import CameraView, camera_pose
+from cascade_fusion_ros.tracking.track_manager import Observation, TrackManager
 
 NARROW = LENS.model_copy(update={"focal": (1400, 1400)})
 BENT = LENS.model_copy(update={"distortion": (-0.3, 0.1)})
@@ -17,7 +17,9 @@ BENT = LENS.model_copy(update={"distortion": (-0.3, 0.1)})
 @pytest.mark.parametrize("metres", [5, 15, 30])
 @pytest.mark.parametrize("height", [1.62, 1.85])
 @pytest.mark.parametrize(
-    "view", [CAR, View(BENT, camera_pose(0.5, -0.1)), View(LENS, camera_pose(2.8, 0.25))], ids=["car", "robot", "bus"]
+    "view",
+    [CAR, CameraView(BENT, camera_pose(0.5, -0.1)), CameraView(LENS, camera_pose(2.8, 0.25))],
+    ids=["car", "robot", "bus"],
 )
 def test_adults_are_within_a_tenth(view, height, metres):
     (track,) = follow(view, lambda _: [seen(view, metres, metres / 4, height)])[-1]
@@ -41,7 +43,7 @@ def test_learning_that_someone_is_a_child_does_not_look_like_speed():
 
 
 def test_adults_show_a_badly_measured_pitch_for_the_child_beside_them():
-    true = View(LENS, camera_pose(1.4, math.radians(0.6)))
+    true = CameraView(LENS, camera_pose(1.4, math.radians(0.6)))
     child, adults = seen(true, 22, 0, 1.15), [seen(true, 25 + 5 * index, 2 * index - 5) for index in (0, 1, 4)]
     alone, together = (
         follow(CAR, lambda _, boxes=boxes: boxes)[-1][0].distance for boxes in ([child], [child, *adults])
@@ -52,12 +54,12 @@ def test_adults_show_a_badly_measured_pitch_for_the_child_beside_them():
 
 def test_pitching_does_not_swing_the_range():
     def boxes(t):
-        return [seen(View(LENS, camera_pose(1.4, math.radians(math.sin(8 * t)))), 30)]
+        return [seen(CameraView(LENS, camera_pose(1.4, math.radians(math.sin(8 * t)))), 30)]
 
     assert [track.distance for (track,) in follow(CAR, boxes, track_probability=0)] == pytest.approx([30] * 30, rel=0.1)
 
 
-@pytest.mark.parametrize("view", [View(NARROW, camera_pose(1.4)), View(NARROW, camera_pose(0.4))])
+@pytest.mark.parametrize("view", [CameraView(NARROW, camera_pose(1.4)), CameraView(NARROW, camera_pose(0.4))])
 @pytest.mark.parametrize("metres", [2, 4, 6])
 def test_feet_or_heads_that_the_edge_cuts_off_are_not_trusted(view, metres):
     box = seen(view, metres)
@@ -120,12 +122,12 @@ def test_the_ellipse_holds_someone_on_a_hill(metres, grade):
 
 
 def test_the_tilt_follows_the_road_and_fades_without_people():
-    keeper, tilts = TrackKeeper(TrackingSettings()), []
+    manager, tilts = TrackManager(TrackingSettings()), []
     for time_s in np.arange(0, 15, 0.1):
-        true = View(LENS, camera_pose(1.4, math.radians(np.interp(time_s, (4, 5), (2, -1.5)))))
+        true = CameraView(LENS, camera_pose(1.4, math.radians(np.interp(time_s, (4, 5), (2, -1.5)))))
         boxes = [seen(true, 10 + 4 * index, 3 - 3 * index) for index in range(3) if time_s < 10]
-        keeper.update(Observation(boxes, time_s, LENS.size, CAR))
-        tilts.append(math.degrees(keeper.tilt_rad))
+        manager.update(Observation(boxes, time_s, LENS.size, CAR))
+        tilts.append(math.degrees(manager.tilt_rad))
     assert [tilts[39], tilts[99], tilts[-1]] == pytest.approx([2, -1.5, 0], abs=0.4)
 
 
@@ -136,7 +138,7 @@ def test_a_rig_on_its_side_or_upside_down_ranges_as_an_upright_one(metres, turns
     roll = np.linalg.matrix_power([[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], turns)
     (level,), (rolled,) = (
         follow(view, lambda t, view=view: [seen(view, metres + 3 - 2 * t, 0.3)])[-1]
-        for view in (View(square, CAR.pose), View(square, CAR.pose @ roll))
+        for view in (CameraView(square, CAR.pose), CameraView(square, CAR.pose @ roll))
     )
     assert [*rolled.position, *rolled.velocity] == pytest.approx([*level.position, *level.velocity], abs=0.01)
 
@@ -144,14 +146,14 @@ def test_a_rig_on_its_side_or_upside_down_ranges_as_an_upright_one(metres, turns
 def test_a_camera_at_the_rear_reports_in_the_base_frame():
     pose = np.diag([-1.0, -1, 1, 1]) @ camera_pose(1.0, 0.1)
     pose[:2, 3] = -1.2, 0.3
-    (track,) = follow(View(LENS, pose), lambda _: [seen(View(LENS, pose), -9, 2)])[-1]
+    (track,) = follow(CameraView(LENS, pose), lambda _: [seen(CameraView(LENS, pose), -9, 2)])[-1]
     assert track.position == pytest.approx([-9, 2, 0], abs=0.2)
 
 
 @pytest.mark.parametrize("pose", [None, camera_pose(0)])
 def test_without_the_ground_height_alone_tells_and_leaves_room_for_a_child(pose):
     boxes = [seen(CAR, 12, 3), seen(CAR, 12, 0, 1.15), seen(CAR, 12, -3, name="car")]
-    adult, child, car = follow(View(LENS, pose), lambda _: boxes)[-1]
+    adult, child, car = follow(CameraView(LENS, pose), lambda _: boxes)[-1]
     assert adult.position == pytest.approx([12, 3, -1.4], rel=0.07)
     assert holds(child, 12)
     assert car.position is None

@@ -10,12 +10,12 @@ from scenes import CAR, LENS, base_at, seen
 from cascade_fusion_ros import FusionError, Tracker
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.settings import TrackingSettings
-from cascade_fusion_ros.datasets.kitti import read_boxed_drives
-from cascade_fusion_ros.evaluation.drives import track_boxes
-from cascade_fusion_ros.evaluation.ranges import range_figures
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.rig.view import View, camera_pose
-from cascade_fusion_ros.tracking.tracks import Observation, TrackKeeper
+from cascade_fusion_ros.rig.view import CameraView, camera_pose
+from cascade_fusion_ros.tools.datasets.kitti import read_boxed_drives
+from cascade_fusion_ros.tools.evaluation.drives import track_boxes
+from cascade_fusion_ros.tools.evaluation.ranges import range_figures
+from cascade_fusion_ros.tracking.track_manager import Observation, TrackManager
 
 from support import shared
 
@@ -29,7 +29,7 @@ def last(tracker, view=CAR):
 
 def test_rows_and_poses_become_tracks_in_metres():
     tracker = Tracker(**CAMERA, camera_height_m=1.4, camera_pitch_deg=5, score_threshold=0.7)
-    (track,) = last(tracker, View(LENS, camera_pose(1.4, math.radians(5))))
+    (track,) = last(tracker, CameraView(LENS, camera_pose(1.4, math.radians(5))))
     assert (track.distance, track.time_to_collision_s) == pytest.approx((12, 1.2), rel=0.05)
     assert track.nearest_position[0] == pytest.approx(track.distance - 1.5 * track.range_sigma_m, rel=0.05)
     assert [track.sighted for track in tracker.update([], 0.9)] == [False]
@@ -89,15 +89,15 @@ def test_a_bad_frame_is_refused_and_loses_no_track(arguments, message):
     assert [track.id for track in tracker.update([], 0.9)] == [1]
 
 
-def detected(keeper):
-    return [box.left for box in keeper.update(Observation([ON_BONNET, AHEAD], 0, (640, 480))).detections]
+def detected(manager):
+    return [box.left for box in manager.update(Observation([ON_BONNET, AHEAD], 0, (640, 480))).detections]
 
 
 @pytest.mark.parametrize(
     "polygon", ["0,0.85 1,0.85 1,1 0,1", " [(0, .85), (1, .85), (1, 1), (0, 1)] ", "0,85e-2 1,85e-2 1,1 0,1"]
 )
 def test_nothing_is_detected_in_a_polygon(polygon):
-    assert detected(TrackKeeper(TrackingSettings(mask=polygon))) == [AHEAD.left]
+    assert detected(TrackManager(TrackingSettings(mask=polygon))) == [AHEAD.left]
 
 
 @pytest.mark.parametrize("white", [np.uint8(1), np.uint8(255), np.uint16(65535)])
@@ -105,14 +105,14 @@ def test_a_painted_mask_of_any_size_is_read_once_and_a_bad_one_changes_nothing(t
     image, path = np.zeros((120, 160), white.dtype), tmp_path / "bonnet.PNG"
     image[102:] = white
     cv2.imwrite(str(path), image)
-    keeper = TrackKeeper(TrackingSettings(mask=str(path)))
+    manager = TrackManager(TrackingSettings(mask=str(path)))
     path.unlink()
-    keeper.change(TrackingSettings(mask=str(path), score_threshold=0.5))
+    manager.change(TrackingSettings(mask=str(path), score_threshold=0.5))
     with pytest.raises(FusionError):
-        keeper.change(TrackingSettings(mask="absent.png", score_threshold=0.95))
-    assert detected(keeper) == [AHEAD.left]
-    keeper.change(TrackingSettings())
-    assert detected(keeper) == [ON_BONNET.left, AHEAD.left]
+        manager.change(TrackingSettings(mask="absent.png", score_threshold=0.95))
+    assert detected(manager) == [AHEAD.left]
+    manager.change(TrackingSettings())
+    assert detected(manager) == [ON_BONNET.left, AHEAD.left]
 
 
 def test_real_ranges_and_velocities_on_kitti():

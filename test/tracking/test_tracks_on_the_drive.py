@@ -9,9 +9,9 @@ import pytest
 from scenes import CAR, seen
 
 from cascade_fusion_ros import Pipeline
-from cascade_fusion_ros.evaluation.runs import overlaps
-from cascade_fusion_ros.recordings.synthetic import FPS, drive_view, night_drive, people_in, pose_at
 from cascade_fusion_ros.rig.registration import Calibration
+from cascade_fusion_ros.tools.evaluation.runs import overlaps
+from cascade_fusion_ros.tools.recordings.synthetic import FPS, drive_view, night_drive, people_in, pose_at
 
 from support import shared
 

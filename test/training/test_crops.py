@@ -5,15 +5,15 @@ import pytest
 import torch
 
 from cascade_fusion_ros.base.images import write_image
-from cascade_fusion_ros.datasets.folders import find_sets
 from cascade_fusion_ros.networks.drive import DriveCascade
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.training import data
-from cascade_fusion_ros.training.augment import augment
-from cascade_fusion_ros.training.config import load_config
-from cascade_fusion_ros.training.crops import CropSampler
-from cascade_fusion_ros.training.drive import DriveObjective
+from cascade_fusion_ros.tools.datasets.folders import find_sets
+from cascade_fusion_ros.tools.training import data
+from cascade_fusion_ros.tools.training.augment import augment
+from cascade_fusion_ros.tools.training.config import load_config
+from cascade_fusion_ros.tools.training.crops import CropSampler
+from cascade_fusion_ros.tools.training.drive import DriveObjective
 
 from support import write_pairs
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from cascade_fusion_ros.training.config import load_config
-from cascade_fusion_ros.training.crops import IGNORED
-from cascade_fusion_ros.training.detection_loss import adapter_losses, detection_loss, keep_loss
-from cascade_fusion_ros.training.picture import box_contrast, plain_blend
+from cascade_fusion_ros.tools.training.config import load_config
+from cascade_fusion_ros.tools.training.crops import IGNORED
+from cascade_fusion_ros.tools.training.detection_loss import adapter_losses, detection_loss, keep_loss
+from cascade_fusion_ros.tools.training.image_losses import box_contrast, plain_blend
 
 PERSON = torch.tensor([[[40.0, 30, 60, 70, 0, 1], [0, 0, 0, 0, -1, 0]]])
 

@@ -6,12 +6,12 @@ import torch
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import write_image
-from cascade_fusion_ros.datasets.folders import find_sets
-from cascade_fusion_ros.training.config import load_config
-from cascade_fusion_ros.training.crops import CropSampler
-from cascade_fusion_ros.training.data import Scene, Scenes
-from cascade_fusion_ros.training.lying import in_full_view, lay_down
-from cascade_fusion_ros.training.mining import find_alarms, is_false_alarm
+from cascade_fusion_ros.tools.datasets.folders import find_sets
+from cascade_fusion_ros.tools.training.config import load_config
+from cascade_fusion_ros.tools.training.crops import CropSampler
+from cascade_fusion_ros.tools.training.data import Scene, Scenes
+from cascade_fusion_ros.tools.training.lying import in_full_view, lay_down
+from cascade_fusion_ros.tools.training.mining import find_alarms, is_false_alarm
 
 PERSON, POST = Box("person", 100, 200, 130, 290), Box("person", 400, 220, 410, 260)
 

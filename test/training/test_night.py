@@ -15,7 +15,7 @@ from cascade_fusion_ros.networks.adapter_file import adapter_path, load_adapter
 from cascade_fusion_ros.networks.download import SHA256
 from cascade_fusion_ros.networks.two_stream import TwoStream
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
-from cascade_fusion_ros.training import loop
+from cascade_fusion_ros.tools.training import loop
 
 from support import cli, shared, write_pairs
 

@@ -1,0 +1,1 @@
+"""The demo, and the player that publishes a recording as camera topics."""

@@ -1,0 +1,1 @@
+"""Exporting the networks as ONNX graphs."""

@@ -1,0 +1,91 @@
+"""Raw frames to the picture and the candidates, as one ONNX graph of fixed sizes."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
+from cascade_fusion_ros.cameras.tone_curve import curve, scene_window
+from cascade_fusion_ros.cameras.tone_mapping import cropped, fixed_window
+from cascade_fusion_ros.inference.detection_stage import FixedDetection
+from cascade_fusion_ros.inference.passes import CropHint, upright_size
+from cascade_fusion_ros.inference.stages import as_buffer, fuse, in_bytes, resizer, rounded, sampled
+from cascade_fusion_ros.rig.registration import Warp
+from cascade_fusion_ros.tools.export.fusion_graphs import to_onnx
+
+
+def bisect(edges: Tensor, values: Tensor) -> Tensor:
+    """`torch.searchsorted`, in operators that ONNX has."""
+    count, passed = int(edges.shape[0]), torch.zeros_like(values, dtype=torch.int64)
+    for bit in reversed(range(count.bit_length())):
+        further = torch.minimum(passed + 2**bit, torch.tensor(count))
+        passed = torch.where(edges[further - 1] < values, further, passed)
+    return passed
+
+
+class AimedDetection(nn.Module):
+    """The detector for one aim, with its rows in the camera's own pixels."""
+
+    def __init__(self, network: Any, settings: DetectorSettings, warp: Warp, aim: CropHint) -> None:
+        super().__init__()
+        self._turns, self._upright = aim.quarter_turns, upright_size(warp.size, aim.quarter_turns)
+        coverage = None if warp.coverage is None else np.rot90(warp.coverage, self._turns).copy()
+        self.stage = FixedDetection(network, settings, self._upright, coverage, aim.horizon)
+
+    def forward(self, fused: Tensor, enhanced: Tensor, thermal: Tensor) -> Tensor:
+        images = [enhanced.round(), thermal] if self.stage.two_streams else [fused.round()]
+        for _ in range(self._turns):  # the exporter knows no rot90
+            images = [image.transpose(0, 1).flip(0) for image in images]
+        rows, (width, height) = self.stage(*images)[1], self._upright
+        for _ in range(self._turns):
+            rows = torch.cat([height - rows[:, 1:2], rows[:, :1], rows[:, 3:4], rows[:, 2:3], rows[:, 4:]], dim=1)
+            width, height = height, width
+        return rows
+
+
+class WholeFrame(nn.Module):
+    """Both stages in a row, with the thermal window measured on each frame by itself."""
+
+    coverage: Tensor | None
+
+    def __init__(self, cascade: nn.Module, warp: Warp, detection: Any, settings: ThermalSettings, bits: int) -> None:
+        super().__init__()
+        self.cascade, self.detection, self.resize = cascade, detection, resizer(warp.thermal_size, warp.size)
+        self._warp, self._settings, self._bits = warp, settings, bits
+        self.register_buffer("coverage", as_buffer(warp.coverage))
+
+    def forward(self, visible: Tensor, thermal: Tensor) -> tuple[Tensor, ...]:
+        aligned = rounded(self._aligned(self._toned(thermal.float()[0, :, :, 0])))
+        fused, enhanced = fuse(self.cascade, visible.float()[0] / 255, aligned, self.coverage)
+        pictures = in_bytes(fused[None]), in_bytes(enhanced[None])
+        if self.detection is None:
+            return pictures
+        return *pictures, self.detection(fused, enhanced, aligned)[None]
+
+    def _toned(self, thermal: Tensor) -> Tensor:
+        values = cropped(thermal, self._settings)
+        if (fixed := fixed_window(self._settings, np.dtype(np.uint8 if self._bits == 8 else np.float32))) is None:
+            window = scene_window(torch, values, counts=self._bits == 16, black_hot=self._settings.black_hot)
+        else:
+            window = torch.from_numpy(fixed)
+        return rounded(curve(torch, values, window, bisect))
+
+    def _aligned(self, grey: Tensor) -> Tensor:
+        if self._warp.plain:
+            return self.resize(grey[None, None])[0, 0]
+        return sampled(grey, torch.tensor(self._warp.where()), torch.zeros(2))
+
+    def graph(self, precision: torch.dtype) -> onnx.ModelProto:
+        """`precision` is the networks'. Deep thermal goes in as float32, because TensorRT has no 16-bit integers."""
+        width, height = self._warp.thermal_size
+        height += self._settings.crop_top + self._settings.crop_bottom
+        inputs = {
+            "visible": torch.zeros(1, *self._warp.size[::-1], 3, dtype=torch.uint8),
+            "thermal": torch.zeros(1, height, width, 1, dtype=torch.uint8 if self._bits == 8 else torch.float32),
+        }
+        outputs = ["fused", "enhanced"] if self.detection is None else ["fused", "enhanced", "candidates"]
+        with torch.autocast("cpu", torch.float16, enabled=precision == torch.float16, cache_enabled=False):
+            return to_onnx(self, inputs, outputs)

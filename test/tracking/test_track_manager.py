@@ -1,0 +1,210 @@
+import math
+import tracemalloc
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.settings import TrackingSettings
+from cascade_fusion_ros.tools.recordings.synthetic import drive_view
+from cascade_fusion_ros.tracking.track_manager import EXPIRY_S, MAX_TRACKS, Observation, TrackManager
+
+BLANK = np.zeros((480, 640, 3), np.uint8)
+_COARSE = np.random.default_rng(0).integers(0, 255, (24, 70, 3), np.uint8)
+WORLD = cv2.resize(_COARSE, (2100, 720), interpolation=cv2.INTER_CUBIC)
+
+
+def person(x, score=0.8, height=60, top=210, name="person"):
+    return Box(name, x, top, x + height / 3, top + height, score)
+
+
+def manager(**settings):
+    return TrackManager(TrackingSettings(**settings))
+
+
+def step(tracker, time_s, *boxes, image=BLANK, view=None):
+    return tracker.update(Observation(boxes, time_s, image.shape[1::-1], view, None, image))
+
+
+def followed(x=300, **options):
+    tracker = manager()
+    for frame in range(10):
+        step(tracker, frame / 25, person(x), **options)
+    return tracker
+
+
+def test_strong_boxes_come_back_at_once_in_their_order_and_weak_ones_start_nothing():
+    boxes = [person(100, 0.25), person(200, manager().min_score), person(300, 0.9)]
+    strong, tracks = step(manager(track_probability=0), 0, *boxes)
+    assert strong == [boxes[0]._replace(id=1), boxes[2]._replace(id=2)]
+    assert [(track.id, track.score) for track in tracks] == [(1, 0.25), (2, 0.9)]
+    assert all(track.sighted and track.position is None and track.distance is None for track in tracks)
+
+
+def test_a_weak_box_continues_a_track_only_where_it_lies_on_it():
+    tracker = followed()
+    for frame in range(10, 14):
+        strong, (track,) = step(tracker, frame / 25, person(300, 0.12))
+        assert (strong, track.id, track.sighted, track.score) == ([], 1, True, 0.12)
+    assert not step(tracker, 0.56, person(312, 0.12))[1][0].sighted
+
+
+def confirmed_at_s(box, period, **settings):
+    tracker = manager(**settings)
+    return next((time_s for time_s in np.arange(0, 3, period) if step(tracker, time_s, box).tracks), math.inf)
+
+
+@pytest.mark.parametrize("period", [1 / 60, 1 / 30, 1 / 9, 0.5])
+@pytest.mark.parametrize(("threshold", "score"), [(0.25, 0.8), (0.25, 0.99), (0.7, 0.85)])
+def test_a_clear_near_person_is_confirmed_by_the_second_sighting(threshold, score, period):
+    assert confirmed_at_s(person(300, score), period, score_threshold=threshold) == period
+
+
+def test_a_faint_person_takes_the_same_time_at_any_rate_and_a_small_one_longer():
+    slow, fast = (confirmed_at_s(person(300, 0.35), period) for period in (1 / 9, 1 / 30))
+    assert 0.3 < fast == pytest.approx(slow, abs=1 / 9)
+    assert 1.5 * fast < confirmed_at_s(person(300, 0.35, height=18), 1 / 30) < math.inf
+    assert confirmed_at_s(person(300, 0.35), 1 / 30, track_probability=0.7) < fast
+
+
+def test_weak_boxes_after_one_false_alarm_never_become_a_track():
+    tracker, rng = manager(), np.random.default_rng(0)
+    scores = [0.6, *rng.uniform(0.1, 0.33, 150)]
+    assert not any(step(tracker, frame / 30, person(300, score)).tracks for frame, score in enumerate(scores))
+
+
+def test_a_prediction_says_so_and_fades_but_the_id_is_kept_for_a_second():
+    tracker = followed()
+    (early,), (late,) = (step(tracker, time_s).tracks for time_s in (0.4, 0.5))
+    assert (late.sighted, late.unseen_s) == (False, pytest.approx(0.14))
+    assert 0.9 <= late.probability < early.probability
+    assert [step(tracker, time_s).tracks for time_s in np.arange(0.6, 1.3, 0.1)][-1] == []
+    assert step(tracker, 0.36 + EXPIRY_S - 0.01, person(300)).detections[0].id == 1
+
+
+def test_an_id_expires():
+    tracker = followed()
+    for time_s in (0.8, 0.36 + EXPIRY_S + 0.01):
+        step(tracker, time_s)
+    assert step(tracker, 1.4, person(300)).detections[0].id == 2
+
+
+def test_a_single_false_detection_is_not_predicted_even_if_every_track_is_asked_for():
+    tracker = manager(track_probability=0)
+    step(tracker, 0, person(300))
+    assert step(tracker, 0.04) == ([], [])
+
+
+def test_someone_who_walks_out_of_the_picture_is_not_predicted():
+    tracker = manager()
+    for frame in range(20):
+        step(tracker, frame / 25, person(57 - 3 * frame))
+    assert step(tracker, 0.88).tracks == []
+
+
+@pytest.mark.parametrize("second", [person(304, 0.8, height=30), person(290, 0.35, height=110, top=190)])
+def test_a_second_box_on_one_person_is_no_second_person(second):
+    tracker = manager()
+    for frame in range(1, 40):
+        detections, tracks = step(tracker, frame / 25, person(300, 0.9), second)
+        assert ([box.id for box in detections], [track.id for track in tracks]) == ([1, 2], [1][: frame - 1])
+
+
+def test_someone_who_steps_in_front_of_a_distant_person_is_confirmed():
+    tracker = followed()
+    frames = [step(tracker, time_s, person(300, 0.9), person(270, 0.8, 200, 190)) for time_s in (0.4, 0.44)]
+    assert [track.id for track in frames[-1].tracks] == [1, 2]
+
+
+@pytest.mark.parametrize("period", [0.033, 0.11, 0.2])
+def test_people_who_cross_keep_their_ids_through_an_occlusion_at_uneven_times(period):
+    tracker, rng, ids = manager(), np.random.default_rng(1), set()
+    times = np.cumsum(rng.uniform(0.3, 1.7, int(3 / period)) * period)
+    for time_s in times:
+        boxes = [person(230 + 50 * time_s + rng.normal()), person(380 - 50 * time_s + rng.normal(), height=56)]
+        hidden = 1.2 < time_s < 1.8
+        ids |= set(enumerate(box.id for box in step(tracker, time_s, *boxes[: 2 - hidden])[0]))
+    assert ids == {(0, 1), (1, 2)}
+
+
+def test_a_row_of_small_people_keep_their_ids_while_the_camera_jerks_and_they_are_hidden():
+    tracker, rng, x, y, ids = manager(), np.random.default_rng(2), 600, 120, set()
+    for frame in range(50):
+        x, y = x + int(rng.integers(-20, 25)), 120 + int(rng.integers(-12, 12))
+        boxes = [person(950 + 18 * index - x, height=27, top=340 - y) for index in range(4) if not 20 <= frame < 33]
+        strong, _ = step(tracker, frame / 25, *boxes, image=WORLD[y : y + 480, x : x + 640])
+        ids |= set(enumerate(box.id for box in strong))
+    assert ids == {(index, index + 1) for index in range(4)}
+
+
+@pytest.mark.parametrize("after", [BLANK, 255 - WORLD[:480, :640], WORLD[200:680, 900:1540]])
+def test_a_picture_that_changes_as_a_camera_fails_moves_no_track(after):
+    tracker = followed(image=WORLD[:480, :640])
+    assert [track.id for track in step(tracker, 0.4, person(300), image=after)[1]] == [1]
+
+
+@pytest.mark.parametrize("size", [(320, 240), (1920, 1080)])
+def test_another_image_size_keeps_the_id_and_the_range(size):
+    tracker, view = followed(view=drive_view()), drive_view()
+    before = step(tracker, 0.4, person(300), view=view)[1][0]
+    box = Box("person", *np.multiply(person(300)[1:5], size * 2) / ((640, 480) * 2), 0.8)
+    (after,) = step(tracker, 0.44, box, image=cv2.resize(BLANK, size), view=view)[1]
+    assert (after.id, after.distance) == (1, pytest.approx(before.distance, rel=0.02))
+
+
+@pytest.mark.parametrize("time_s", [0.1, 5, math.nan, None])
+def test_a_jump_in_time_or_a_reset_starts_afresh_with_new_ids(time_s):
+    tracker = followed()
+    if time_s is None:
+        tracker.reset()
+    assert [box.id for box in step(tracker, time_s or 0.4, person(300)).detections] == [2]
+
+
+def test_classes_do_not_share_tracks():
+    tracker = followed()
+    *_, (_, tracks) = (step(tracker, time_s, person(300, name="dog")) for time_s in (0.4, 0.44))
+    assert [(track.id, track.name, track.sighted) for track in tracks] == [(1, "person", False), (2, "dog", True)]
+
+
+def test_metres_come_and_go_with_the_view():
+    tracker = followed()
+    assert step(tracker, 0.4, person(300), view=drive_view())[1][0].distance == pytest.approx(18, rel=0.1)
+    assert step(tracker, 0.44, person(300))[1][0].position is None
+
+
+def test_thousands_of_boxes_take_bounded_memory_and_the_best_are_tracked():
+    tracker, rng = manager(), np.random.default_rng(3)
+    tracemalloc.start()
+    for frame in range(4):
+        boxes = [person(x, score, top=y) for x, y, score in rng.uniform(0.3, (600, 400, 1), (5000, 3)).tolist()]
+        strong, tracks = step(tracker, frame / 25, *boxes, view=drive_view())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30e6
+    assert (len(strong), len(tracks) <= 2 * MAX_TRACKS) == (5000, True)
+    assert [box.id is not None for box in sorted(strong, key=lambda box: -box.score)] == [True] * 500 + [False] * 4500
+
+
+_PIXELS = st.floats(-50, 700, width=32) | st.sampled_from([0, 480, 640, math.nan, math.inf])
+_BOXES = st.builds(Box, st.sampled_from(["person", "car"]), _PIXELS, _PIXELS, _PIXELS, _PIXELS, st.floats(0, 1))
+
+
+@settings(max_examples=40)
+@given(st.lists(_BOXES, max_size=12), st.lists(st.floats(-0.1, 0.6), min_size=4, max_size=8), st.booleans())
+@pytest.mark.filterwarnings("error")
+def test_any_boxes_give_unique_ids_and_finite_metres(boxes, gaps, posed):
+    tracker, view = (
+        manager(track_probability=0),
+        drive_view() if posed else drive_view()._replace(base_from_camera=None),
+    )
+    for frame, time_s in enumerate(np.cumsum(gaps)):
+        strong, tracks = step(tracker, time_s, *boxes[frame // 4 :], view=view)
+        assert len(strong) == sum(box.score >= 0.25 for box in boxes[frame // 4 :])
+        assert len({track.id for track in tracks}) == len(tracks)
+        for track in tracks:
+            if track.position is not None:
+                assert np.isfinite([*track.position, *track.velocity, *track.size, *track.box[1:5]]).all()
+                assert (np.diag(track.position_covariance) > 0).all()
