@@ -1,4 +1,4 @@
-"""Every setting, defined once. ROS parameters, command-line options and their docs follow from here."""
+"""Every setting, defined once. The ROS parameters, command-line options and their docs are generated from here."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -91,15 +91,26 @@ class SyncSettings(Settings):
         description="If one camera's stamps trail the other's by more, the clocks disagree and nothing is paired.",
     )  # fmt: skip
     thermal_offset_s: float = Field(default=0.0, description="Added to thermal stamps, to correct a clock offset.")
+    hold_thermal: bool = Field(
+        default=False, description="Fuse every visible frame with the latest thermal frame, for a 9 Hz thermal core."
+    )
 
 
 class FreezeSettings(Settings):
     timeout_s: float = Field(
         default=0.2, ge=0.01, le=60,
-        description="A camera with no new picture for this long has failed. A slow camera gets 2.2 of its periods.",
+        description="A camera with no new image for this long has failed. A slow camera gets 2.2 of its periods.",
     )  # fmt: skip
     detect_frozen: bool = Field(
-        default=True, description="false takes a picture that stands still for sound, as a simulator's may."
+        default=True, description="false accepts an image that does not change, as a simulator may send."
+    )
+    detect_blocked: bool = Field(default=True, description="false turns off the check for a covered or soiled lens.")
+    grace_s: float = Field(
+        default=1.5, ge=0, le=60,
+        description="A thermal shutter or dropout up to this long is a warning, and tracks/points goes on.",
+    )  # fmt: skip
+    without_thermal: Literal["stop", "continue"] = Field(
+        default="stop", description="Whether tracks/points stops or continues once the thermal camera has failed."
     )
 
 
@@ -111,15 +122,15 @@ class FaultSettings(FreezeSettings):
 
 class RigSettings(Settings):
     distance_m: float = Field(
-        default=20.0, ge=0.1, le=10000, description="With a rig from TF: the distance that is aligned above the road."
+        default=20.0, ge=0.1, le=10000, description="With extrinsics from TF: the range at which the views are aligned."
     )
     correct_shift: bool = Field(
-        default=True, description="Correct a small lasting shift between the views while running."
+        default=True, description="Correct a small, lasting misalignment of the views while running."
     )
 
 
 class GroundSettings(Settings):
-    """What the camera is, and where it stands. Every node takes these, and one that is given them tells the next."""
+    """The camera's calibration and mounting. Every node takes these, and passes them on to the nodes after it."""
 
     calibration: str = Field(
         default="", description="A file from 'cascade-fusion calibrate'. It wins over CameraInfo and TF."
@@ -127,14 +138,14 @@ class GroundSettings(Settings):
     base_frame: str = Field(
         default="base_link", min_length=1, description="The vehicle's frame, with x ahead and z up."
     )
-    base_height_m: float = Field(default=0.0, ge=0, le=100, description="How high base_frame lies over the road.")
+    base_height_m: float = Field(default=0.0, ge=0, le=100, description="The height of base_frame above the road.")
     camera_height_m: float = Field(
-        default=0.0, ge=0, le=1000, description="The camera's height over the road, for when TF lacks it. 0 is unknown."
+        default=0.0, ge=0, le=1000, description="The camera's height above the road, if TF lacks it. 0 means unknown."
     )
-    camera_pitch_deg: float = Field(default=0.0, ge=-89, le=89, description="With that height: how far it looks down.")
-    odom_frame: str = Field(
-        default="odom", description="Where TF has this fixed frame, people are tracked over the ground."
+    camera_pitch_deg: float = Field(
+        default=0.0, ge=-89, le=89, description="The camera's downward pitch, if TF lacks it."
     )
+    odom_frame: str = Field(default="odom", description="The odometry frame. If TF has it, ego motion is compensated.")
 
 
 class OutputSettings(Settings):
@@ -176,29 +187,56 @@ class FusionSettings(DeviceSettings, NodeSettings):
 
 
 class TrackingSettings(Settings):
-    score_threshold: float = Field(default=0.25, ge=0, le=1, description="The least score to report.")
+    score_threshold: float = Field(default=0.25, ge=0, le=1, description="The minimum detection score to report.")
     track_probability: float = Field(
-        default=0.9, ge=0, le=0.999, description="How sure a track must be to be reported. 0 reports every track."
+        default=0.9, ge=0, le=0.999, description="The existence probability that confirms a track. 0 reports all."
     )
     vehicle_width_m: float = Field(
         default=2.0, ge=0.1, le=20, description="The width of the corridor ahead, for the time to collision."
     )
     mask: str = Field(
-        default="", description="What is the vehicle's own: an image file, or a polygon as 'x,y x,y x,y' in shares."
+        default="",
+        description="The vehicle's own body in the image: an image file, or a normalised polygon as 'x,y x,y x,y'.",
     )
+
+
+class BoxSettings(Settings):
+    """How another detector's boxes relate to the camera's image."""
+
+    width: int = Field(
+        default=0, ge=0, le=16384,
+        description="The width of the network input that boxes refer to. 0 means camera pixels, and 1 normalised.",
+    )  # fmt: skip
+    height: int = Field(default=0, ge=0, le=16384, description="The height of that input.")
+    resize: Literal["stretched", "padded", "padded_top_left", "cropped"] = Field(
+        default="stretched",
+        description="How the image was fitted to it: stretched, padded (centred), padded_top_left or cropped.",
+    )
+    person_class: str = Field(
+        default="", description="The class_id of a person, as a name or a number. Empty takes person and 0."
+    )
+    default_score: float = Field(
+        default=0.0, ge=0, le=1, description="The score of a box that has none. With 0, such a box is a fault."
+    )
+
+    @field_validator("person_class", mode="before")
+    @classmethod
+    def _numbers_are_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, int) else value
 
 
 class TrackerSettings(TrackingSettings, NodeSettings):
     input: TopicSettings = TopicSettings()
+    boxes: BoxSettings = BoxSettings()
 
 
-class DetectorSettings(TrackerSettings, DeviceSettings):
+class DetectorSettings(TrackingSettings, NodeSettings, DeviceSettings):
     weights: str = Field(default="", description="A YOLOv5 .pt or .onnx file. Empty takes the downloaded yolov5n.")
     adapter: str = Field(
         default="auto", min_length=1, description="auto (night, if the weights are the stock yolov5n), none, or a file."
     )
     classes: list[str] = Field(default=["person"], min_length=1, description="Class names to report, or [all].")
-    nms_threshold: float = Field(default=0.45, ge=0, le=1, description="Boxes that overlap more are merged.")
+    nms_threshold: float = Field(default=0.45, ge=0, le=1, description="The IoU threshold of non-maximum suppression.")
     input_size: int = Field(
         default=640,
         ge=64,
@@ -207,10 +245,10 @@ class DetectorSettings(TrackerSettings, DeviceSettings):
     )
     distant: Literal["auto", "lean", "always", "never"] = Field(
         default="auto",
-        description="The close look along the horizon: auto, lean (small computers), always (spends more) or never.",
+        description="The horizon crop for distant people: auto, lean (for small computers), always or never.",
     )
     horizon: float = Field(
-        default=-1.0, ge=-1, le=1, description="The horizon's row, as a share of the height. Below 0, the rig tells."
+        default=-1.0, ge=-1, le=1, description="The horizon's row as a fraction of the height. Below 0, TF gives it."
     )
     input: InputSettings = InputSettings()
     faults: FreezeSettings = FreezeSettings()
@@ -226,7 +264,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Each setting under its dotted name."""
+    """Yield each setting with its dotted name, such as `sync.policy`."""
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
             yield from leaves(type(field.default), f"{prefix}{name}.")
@@ -235,7 +273,7 @@ def leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fiel
 
 
 def limits(field: FieldInfo) -> tuple[float, float] | None:
-    """A numeric setting's least and greatest value, if it has them."""
+    """The minimum and maximum of a numeric setting, if it has them."""
     bounds = {key: getattr(rule, key) for rule in field.metadata for key in ("ge", "le") if hasattr(rule, key)}
     return (bounds["ge"], bounds["le"]) if bounds else None
 
@@ -248,16 +286,16 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def build(model: type[Model], values: Mapping[str, Any], what: str = "setting") -> Model:
-    """Validate values that have dotted names."""
+    """Build settings from values with dotted names. `what` names their source in an error message."""
     nested: dict[str, Any] = {}
     for name, value in values.items():
         *groups, leaf = name.split(".")
-        place = nested
+        parent = nested
         for group in groups:
-            place = place.setdefault(group, {})
-            if not isinstance(place, dict):
+            parent = parent.setdefault(group, {})
+            if not isinstance(parent, dict):
                 raise InputError(f"bad {what}: {name}: {group} has a value of its own")
-        place[leaf] = value
+        parent[leaf] = value
     try:
         return model.model_validate(nested)
     except ValidationError as error:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import MAX_SIDE, Size
-from cascade_fusion_ros.base.parameters import NODES, Parameters, read_parameters
+from cascade_fusion_ros.base.parameters import NODES, Parameters
+from cascade_fusion_ros.tools.parameter_file import read_parameters
 
 _OF_PIPELINE = ("model", "device", "calibration", "cameras")
 _OF_DETECTOR = ("weights", "adapter", "distant", "classes", "score_threshold")
@@ -34,7 +35,7 @@ def image_size(text: str) -> Size:
 
 
 def add_overwrite(parser: ArgumentParser) -> None:
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier output of ours")
+    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
 
 
 def add_topics(parser: ArgumentParser) -> None:
@@ -71,14 +72,20 @@ def add_detector(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--weights", metavar="FILE", help="detect with this YOLOv5 file, or with the downloaded 'yolov5n'"
     )
-    parser.add_argument("--adapter", help="auto (night, if the weights are the stock yolov5n), none, or a file")
+    parser.add_argument("--adapter", help="auto, night, night-fast, none, or a file")
     parser.add_argument("--distant", nargs="?", const="always", help="auto, lean, never, or always if given alone")
     parser.add_argument("--classes", nargs="+", help="the classes to detect (default: person)")
-    parser.add_argument("--score-threshold", type=float, help="the least score to report")
+    parser.add_argument("--score-threshold", type=float, help="the minimum detection score to report")
+
+
+def _sets_the_detector(tree: Parameters) -> bool:
+    """Whether any parameter that only the detector has differs from its default."""
+    values, fields = tree.values("detector_node"), NODES["detector_node"]
+    return any(values[name] != fields[name].default for name in fields.keys() - NODES["fusion_node"].keys())
 
 
 def parameters(arguments: Namespace, weights: str | None = None) -> Parameters:
-    """What the nodes would run on, from the parameter file, then --set, then the options that the command has.
+    """Build the settings from the parameter file, then --set, then the command's options. A later source wins.
 
     The detector runs if it is given weights, or if the file changes anything of it. `weights` is the command's default.
     """
@@ -89,7 +96,7 @@ def parameters(arguments: Namespace, weights: str | None = None) -> Parameters:
         what = f"parameter in {arguments.params_file}"
         for node, values in read_parameters(arguments.params_file).items():
             tree = tree.started_with(node, values, what)
-        if weights is None and "weights" not in given and not tree.changes_the_detector():
+        if weights is None and "weights" not in given and not _sets_the_detector(tree):
             tree = tree.model_copy(update={"detector": None})
     if weights is not None and not (tree.detector and tree.detector.weights):
         given.setdefault("weights", weights)
@@ -97,7 +104,7 @@ def parameters(arguments: Namespace, weights: str | None = None) -> Parameters:
 
 
 def fusion_parameters(arguments: Namespace) -> Parameters:
-    """The same for a command that detects nothing. A vehicle's file may hold the detector's too."""
+    """Like `parameters`, for a command that runs no detector. The detector's part of a parameter file is ignored."""
     for name in dict(arguments.set).keys() & NODES["detector_node"].keys() - NODES["fusion_node"].keys():
         raise InputError(f"{name} is for the detector, which this command does not run")
     return parameters(arguments).model_copy(update={"detector": None})

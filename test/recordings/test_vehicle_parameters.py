@@ -6,11 +6,12 @@ import pytest
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
-from cascade_fusion_ros.base.parameters import Parameters, read_parameters
+from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cameras.capture import CaptureStage
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.pipeline.faults import MonitoredParts, active_faults, no_output_reason
 from cascade_fusion_ros.rig.source import RigSource
+from cascade_fusion_ros.tools.parameter_file import read_parameters
 
 from support import EPOCH, cli, drive_messages, read_bag, scene, write_bag
 
