@@ -174,7 +174,14 @@ class DeviceSettings(Settings):
     )
 
 
-class FusionSettings(DeviceSettings, NodeSettings):
+class MaskSettings(Settings):
+    mask: str = Field(
+        default="",
+        description="The vehicle's own body in the image: an image file, or a normalised polygon as 'x,y x,y x,y'.",
+    )
+
+
+class FusionSettings(DeviceSettings, NodeSettings, MaskSettings):
     cameras: Literal["both", "thermal", "visible"] = Field(
         default="both", description="The cameras that the rig has: both, thermal or visible."
     )
@@ -186,17 +193,13 @@ class FusionSettings(DeviceSettings, NodeSettings):
     faults: FaultSettings = FaultSettings()
 
 
-class TrackingSettings(Settings):
+class TrackingSettings(MaskSettings):
     score_threshold: float = Field(default=0.25, ge=0, le=1, description="The minimum detection score to report.")
     track_probability: float = Field(
         default=0.9, ge=0, le=0.999, description="The existence probability that confirms a track. 0 reports all."
     )
     vehicle_width_m: float = Field(
         default=2.0, ge=0.1, le=20, description="The width of the corridor ahead, for the time to collision."
-    )
-    mask: str = Field(
-        default="",
-        description="The vehicle's own body in the image: an image file, or a normalised polygon as 'x,y x,y x,y'.",
     )
 
 
