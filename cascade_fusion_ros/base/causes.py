@@ -23,7 +23,9 @@ class Cause(str, Enum):
     UNREADABLE = "unreadable"
     BLIND = "blind"
     BLOCKED = "blocked"
+    INTERRUPTED = "interrupted"
     SLOW = "slow"
+    STUCK_PIXELS = "stuck_pixels"
     TELEMETRY = "telemetry"
     # Its topic.
     NO_PUBLISHER = "no_publisher"
@@ -38,6 +40,10 @@ class Cause(str, Enum):
     SHAPE_MISMATCH = "shape_mismatch"
     MISALIGNED = "misaligned"
     NO_METRES = "no_metres"
+    NO_TRANSFORM = "no_transform"
+    FUTURE_STAMPS = "future_stamps"
+    BAD_BOXES = "bad_boxes"
+    NO_CLOUD = "no_cloud"
     # The models.
     BUSY = "busy"
     DROPPING = "dropping"

@@ -21,6 +21,7 @@ class Result(Fused):
     tracks: list[Track] | None = None
     placed: bool = False  # the tracks' positions are in the base frame; if not, none would claim a free road
     vehicle_width_m: float = 0.0  # of the corridor that their times to collision are for
+    curvature: float = 0.0  # of that corridor, in 1/m and positive to the left
 
     @classmethod
     def of(cls, fused: Fused, **found: Any) -> "Result":
