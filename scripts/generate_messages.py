@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cascade_fusion_ros.messages.definitions import DEFINITIONS
+from cascade_fusion_ros.messages.definitions import VISION_DEFINITIONS
 
 # By package: its version in Jazzy, and its types.
 PACKAGES = {
-    "vision_msgs": ("4.1.1", DEFINITIONS),
+    "vision_msgs": ("4.1.1", VISION_DEFINITIONS),
     "tf2_msgs": ("0.36.0", {"TFMessage": "geometry_msgs/TransformStamped[] transforms\n"}),
 }
 MANIFEST = """<package format="3">

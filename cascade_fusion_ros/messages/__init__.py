@@ -1,1 +1,1 @@
-"""ROS messages as bytes, for nodes and bags alike."""
+"""Serialised ROS messages, which the nodes publish and bags store. Nothing here needs ROS."""

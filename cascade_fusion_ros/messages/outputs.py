@@ -7,7 +7,9 @@ from typing import NamedTuple
 from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
 from cascade_fusion_ros.messages.definitions import DETECTIONS, DETECTIONS_3D
-from cascade_fusion_ros.messages.tracks import MARKERS, POINTS, markers_bytes, points_bytes, tracks_bytes
+from cascade_fusion_ros.messages.markers import MARKERS, markers_bytes
+from cascade_fusion_ros.messages.point_cloud import POINT_CLOUD
+from cascade_fusion_ros.messages.tracks import points_bytes, tracks_bytes
 from cascade_fusion_ros.messages.wire import (
     CAMERA_INFO,
     DIAGNOSTICS,
@@ -88,7 +90,7 @@ OF_FUSION = [
 ]
 OF_TRACKER = [
     Output("tracks", DETECTIONS_3D, partial(_tracks, tracks_bytes)),
-    Output("tracks/points", POINTS, _points, on_demand=True),
+    Output("tracks/points", POINT_CLOUD, _points, on_demand=True),
     Output("tracks/markers", MARKERS, _markers, on_demand=True),
 ]
 OF_DETECTOR = [

@@ -1,9 +1,10 @@
-"""Messages as the bytes that travel between nodes, which are also those that a bag holds.
+"""Reading and writing messages in CDR, the wire format that travels between nodes and that a bag stores.
 
-rclpy would build each message twice, in C and in Python. That costs about 0.3 ms for an image there and back, and as
-much for a few detections.
+The nodes publish and receive these bytes directly. rclpy would build each message twice, in C and in Python, which
+costs about 0.3 ms for an image, and as much for a few detections.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -19,31 +20,41 @@ from cascade_fusion_ros.base.errors import FrameError, one_line
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import OK, SECOND, States
-from cascade_fusion_ros.messages.definitions import DEFINITIONS, DETECTIONS, VIDEO_DEFINITIONS
+from cascade_fusion_ros.messages.definitions import (
+    AUTOWARE_DEFINITIONS,
+    DETECTIONS,
+    VIDEO_DEFINITIONS,
+    VISION_DEFINITIONS,
+)
 from cascade_fusion_ros.rig.intrinsics import Intrinsics
 
-IMAGE, COMPRESSED_IMAGE, CAMERA_INFO = (
-    f"sensor_msgs/msg/{name}" for name in ("Image", "CompressedImage", "CameraInfo")
-)
+IMAGE = "sensor_msgs/msg/Image"
+COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
+CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
-TRANSFORMS, TEXT = "tf2_msgs/msg/TFMessage", "std_msgs/msg/String"
+TRANSFORMS = "tf2_msgs/msg/TFMessage"
+STRING = "std_msgs/msg/String"
 HEADER = "std_msgs/msg/Header"
 _NO_PIXELS = np.empty(0, np.uint8)
 
 
 @cache
 def standard_types() -> Typestore:
-    """ROS's own definitions, vision_msgs, and those of video."""
+    """ROS's common interfaces, and the types in `definitions`."""
     store = get_typestore(Stores.ROS2_HUMBLE)
-    for name, text in DEFINITIONS.items():
-        store.register(get_types_from_msg(text, f"vision_msgs/msg/{name}"))
+    for package, definitions in {
+        "vision_msgs": VISION_DEFINITIONS,
+        "autoware_perception_msgs": AUTOWARE_DEFINITIONS,
+    }.items():
+        for name, text in definitions.items():
+            store.register(get_types_from_msg(text, f"{package}/msg/{name}"))
     for name, text in VIDEO_DEFINITIONS.items():
         store.register(get_types_from_msg(text, name))
     return store
 
 
 def read_message(data: bytes, type_name: str) -> Any:
-    """It has the fields of the ROS message, and shares the pixels with `data`."""
+    """An object with the fields of the ROS message. Its arrays are views of `data`, not copies."""
     try:
         return standard_types().deserialize_cdr(memoryview(data), type_name)
     except SerdeError as error:
@@ -51,68 +62,64 @@ def read_message(data: bytes, type_name: str) -> Any:
 
 
 def new_message(type_name: str, *fields: object) -> Any:
-    kind: Any = standard_types().types[type_name]
-    return kind(*fields)
+    """A message for `message_bytes` to nest in another, from its fields in the order of its definition."""
+    message_class: Any = standard_types().types[type_name]
+    return message_class(*fields)
 
 
 def message_bytes(type_name: str, *fields: object) -> bytes:
+    """A serialised message, from its fields in the order of its definition."""
     return bytes(standard_types().serialize_cdr(new_message(type_name, *fields), type_name, little_endian=True))
 
 
 def stored_header(stamp_ns: int, frame_id: str) -> Any:
-    """A header for the messages of `standard_types`."""
+    """A std_msgs/Header for `new_message` and `message_bytes`."""
     return new_message(HEADER, new_message("builtin_interfaces/msg/Time", *divmod(stamp_ns, SECOND)), frame_id)
 
 
 def image_bytes(image: Array, stamp_ns: int, frame_id: str) -> bytes:
-    """An Image for a bag, or for a publisher in place of a message."""
+    """An Image, in the encoding that fits the array's shape and number type."""
     raw, header = encode(image), stored_header(stamp_ns, frame_id)
     empty = message_bytes(
         IMAGE, header, raw.height, raw.width, raw.encoding, int(raw.is_bigendian), raw.step, _NO_PIXELS
     )
-    # A message ends with the count of its pixel bytes, and those. Adding them here copies them only once.
+    # An Image ends with the length of its data and then the data. Appending it here copies the pixels only once.
     return b"".join((empty[:-4], raw.data.size.to_bytes(4, "little"), raw.data.data))
 
 
-@cache
-def _no_pose() -> Any:
-    point, turn = (
-        new_message("geometry_msgs/msg/Point", 0, 0, 0),
-        new_message("geometry_msgs/msg/Quaternion", 0, 0, 0, 1),
-    )
-    return new_message(
-        "geometry_msgs/msg/PoseWithCovariance", new_message("geometry_msgs/msg/Pose", point, turn), np.zeros(36)
-    )
+def new_pose(position: Sequence[float], yaw: float = 0.0) -> Any:
+    orientation = new_message("geometry_msgs/msg/Quaternion", 0.0, 0.0, math.sin(yaw / 2), math.cos(yaw / 2))
+    return new_message("geometry_msgs/msg/Pose", new_message("geometry_msgs/msg/Point", *position), orientation)
 
 
 def detections_bytes(boxes: Sequence[Box], stamp_ns: int, frame_id: str) -> bytes:
-    """A Detection2DArray, likewise."""
+    """A Detection2DArray. Each detection's `id` is that of its track."""
 
-    def vision(kind: str, *fields: object) -> Any:
-        return new_message(f"vision_msgs/msg/{kind}", *fields)
+    def vision(name: str, *fields: object) -> Any:
+        return new_message(f"vision_msgs/msg/{name}", *fields)
 
     header, detections = stored_header(stamp_ns, frame_id), []
+    no_pose = new_message("geometry_msgs/msg/PoseWithCovariance", new_pose((0, 0, 0)), np.zeros(36))
     for box in boxes:
         left, top, width, height = box.xywh
         centre = vision("Pose2D", vision("Point2D", left + width / 2, top + height / 2), 0)
-        result = vision("ObjectHypothesisWithPose", vision("ObjectHypothesis", box.name, box.score), _no_pose())
-        track = "" if box.id is None else str(box.id)
+        result = vision("ObjectHypothesisWithPose", vision("ObjectHypothesis", box.name, box.score), no_pose)
+        track_id = "" if box.id is None else str(box.id)
         detections.append(
-            vision("Detection2D", header, [result], vision("BoundingBox2D", centre, width, height), track)
+            vision("Detection2D", header, [result], vision("BoundingBox2D", centre, width, height), track_id)
         )
     return message_bytes(DETECTIONS, header, detections)
 
 
 def read_boxes(message: Any) -> list[Box]:
-    """Of a Detection2DArray, each under its best hypothesis."""
+    """The boxes of a Detection2DArray, each with its best hypothesis. One that has none has no name and no score."""
     boxes = []
     for detection in message.detections:
-        centre, box = detection.bbox.center.position, detection.bbox
-        across, down = box.size_x / 2, box.size_y / 2
-        for best in sorted((result.hypothesis for result in detection.results), key=lambda x: -x.score)[:1]:
-            boxes.append(
-                Box(best.class_id, centre.x - across, centre.y - down, centre.x + across, centre.y + down, best.score)
-            )
+        centre, width, height = detection.bbox.center.position, detection.bbox.size_x, detection.bbox.size_y
+        left, top = centre.x - width / 2, centre.y - height / 2
+        hypotheses = [(result.hypothesis.score, result.hypothesis.class_id) for result in detection.results]
+        score, name = max(hypotheses, default=(0.0, ""))
+        boxes.append(Box(name, left, top, centre.x + width / 2, centre.y + height / 2, score))
     return boxes
 
 
@@ -125,7 +132,7 @@ def camera_info_bytes(info: Intrinsics, stamp_ns: int, frame_id: str) -> bytes:
 
 
 def cameras_bytes(states: States, stamp_ns: int, frame_id: str) -> bytes:
-    """A DiagnosticArray with a status for each camera: OK if the output of this stamp rests on it, and else ERROR."""
+    """A DiagnosticArray with a status for each camera: OK if the image of this stamp uses it, and else ERROR."""
     statuses = [
         new_message("diagnostic_msgs/msg/DiagnosticStatus", 0 if state == OK else 2, camera, state, camera, [])
         for camera, state in states.items()

@@ -10,7 +10,7 @@ from cascade_fusion_ros.base.errors import one_line
 from cascade_fusion_ros.base.monitor import Monitor
 from cascade_fusion_ros.base.settings import TopicSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, States
-from cascade_fusion_ros.messages.wire import DIAGNOSTICS, TEXT
+from cascade_fusion_ros.messages.wire import DIAGNOSTICS, STRING
 from cascade_fusion_ros.nodes.inputs import InputSubscription
 from cascade_fusion_ros.nodes.rig_inputs import RigInputs
 from cascade_fusion_ros.pipeline.result import Result
@@ -24,7 +24,7 @@ class Upstream(RigInputs):
         self._source, self._states = rig, States()
         folder = info_topic.rpartition("/")[0]
         self._beside = [
-            InputSubscription(node, monitor, f"{folder}/mounting", self._on_mounting, TopicSettings(), "input", TEXT),
+            InputSubscription(node, monitor, f"{folder}/mounting", self._on_mounting, TopicSettings(), "input", STRING),
             InputSubscription(
                 node, monitor, f"{folder}/cameras", self._on_cameras, TopicSettings(), "input", DIAGNOSTICS
             ),
