@@ -1,4 +1,4 @@
-"""An object in an image."""
+"""Bounding boxes and their class names."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ _SYNONYMS = {"people": "person", "pedestrian": "person", "pedestrians": "person"
 
 
 class Box(NamedTuple):
-    """An object in an image's pixels. A label has a score of 1."""
+    """A bounding box in pixels: a detection, or a ground-truth label with a score of 1."""
 
     name: str
     left: float
@@ -17,7 +17,7 @@ class Box(NamedTuple):
     right: float
     bottom: float
     score: float = 1.0
-    id: int | None = None  # of its track
+    id: int | None = None  # The ID of its track, if it has one.
 
     @property
     def xywh(self) -> list[float]:
@@ -34,6 +34,7 @@ def class_key(name: str) -> str:
 
 
 def find_classes(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """The indices of the wanted classes among a detector's class names."""
     keys = [class_key(name) for name in names]
     if [class_key(name) for name in wanted] == ["all"]:
         return list(range(len(names)))

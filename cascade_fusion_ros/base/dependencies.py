@@ -1,4 +1,4 @@
-"""Saying which Python lacks a package: colcon often writes another one into a script than expected."""
+"""Import errors that name the interpreter, because colcon often gives a script an unexpected one."""
 
 import sys
 from collections.abc import Iterator

@@ -25,15 +25,15 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     """An empty hidden folder for the block. If the process is killed, `clear_leftovers` removes it."""
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent, prefix=SCRATCH) as top, Path(top, "lock").open("w") as lock:
-        with suppress(OSError):  # on a file system without locks, leftovers are only named
+        with suppress(OSError):  # on a file system without locks, leftovers only cause a warning
             fcntl.flock(lock, fcntl.LOCK_EX)
         Path(top, "work").mkdir()
         yield Path(top, "work")
 
 
 def clear_leftovers(parent: Path) -> None:
-    """Remove the scratch folders of dead processes, and name what may be one."""
-    for top in [*parent.glob(f"{SCRATCH}*"), *parent.glob(".partial-????????")]:  # the second is release 0.2.0's
+    """Remove the scratch folders of dead processes. Where the lock cannot be tested, only warn."""
+    for top in parent.glob(f"{SCRATCH}*"):
         try:
             with (top / "lock").open("r+") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -65,12 +65,12 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML lets the last of two equal keys win without a word."""
+    """Refuses duplicate keys, of which PyYAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
         if len(set(keys)) < len(keys):
-            raise yaml.YAMLError(f"a key stands twice in the block at line {node.start_mark.line + 1}")
+            raise yaml.YAMLError(f"a key appears twice in the block at line {node.start_mark.line + 1}")
         return super().construct_mapping(node, deep)
 
 

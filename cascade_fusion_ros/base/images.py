@@ -1,4 +1,4 @@
-"""Image arrays and image files."""
+"""Image arrays, and reading and writing image files."""
 
 import io
 import warnings
@@ -16,7 +16,6 @@ from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError, InputError
 from cascade_fusion_ros.base.formats import flir, tiff
 from cascade_fusion_ros.base.formats.jpeg import decode_jpeg
-from cascade_fusion_ros.base.ownership import marked
 
 Array = NDArray[Any]
 Size = tuple[int, int]  # width, height, as OpenCV takes it
@@ -37,7 +36,7 @@ def check_size(width: int, height: int) -> None:
 
 
 def decompress(data: Array) -> Array:
-    """Decode an image file's bytes at full depth, as grey or BGR, and turned as a viewer shows it."""
+    """Decode an image file's bytes at full depth, as grey or BGR, and rotated as its EXIF orientation says."""
     start = data[:64].tobytes()
     if start.startswith(b"\xff\xd8\xff"):
         return _decompress_jpeg(data)
@@ -57,7 +56,7 @@ def decompress(data: Array) -> Array:
 
 
 def _header(data: Array) -> Any:
-    """Pillow's view of the file, with the size checked and no pixel decoded."""
+    """Open the file with Pillow and check its size, without decoding any pixel."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -77,7 +76,7 @@ def _header(data: Array) -> Any:
 
 
 def _decompress_jpeg(data: Array) -> Array:
-    # A camera's frame has no APP1 segment, for EXIF or FLIR's counts, and Pillow takes as long as a small frame does.
+    # Only an APP1 segment holds EXIF or FLIR's counts. A live frame has none, so it skips Pillow, which is slow.
     if b"\xff\xe1" not in data[:4096].tobytes():
         try:
             height, width, colours, _ = simplejpeg.decode_jpeg_header(data.data)
@@ -101,7 +100,7 @@ def _decompress_jpeg(data: Array) -> Array:
 
 
 def turned(image: Array, *, transpose: bool, flip_x: bool, flip_y: bool) -> Array:
-    """Any of the eight quarter turns and mirrorings. The flips follow the transposition."""
+    """Rotate by a multiple of 90 degrees, or mirror. The flips are applied after the transposition."""
     image = cv2.transpose(image) if transpose else image
     return cv2.flip(image, -1 if flip_x and flip_y else int(flip_x)) if flip_x or flip_y else image
 
@@ -133,13 +132,13 @@ def compress(image: Array, suffix: str, *parameters: int) -> bytes:
 
 
 def write_image(path: Path, image: Array) -> None:
-    """It replaces without asking, so a command gives it the draft of an output."""
+    """Write an image in the format that its suffix names. An existing file is replaced."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(marked(compress(image, path.suffix)))
+    path.write_bytes(compress(image, path.suffix))
 
 
 def to_uint8(image: Array) -> Array:
-    """A visible image of 8 or 16 bits, in 8."""
+    """Convert a visible image of 8 or 16 bits to 8 bits."""
     return image if image.dtype == np.uint8 else cv2.convertScaleAbs(image, alpha=1 / 257)
 
 
@@ -160,6 +159,6 @@ def resize(image: Array, size: Size) -> Array:
 
 
 def fit(size: Size, long_side: int) -> Size:
-    """The size of the same shape with this long side."""
+    """The size that has the same aspect ratio and this long side."""
     scale = long_side / max(size)
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

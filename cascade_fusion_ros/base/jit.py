@@ -1,4 +1,4 @@
-"""Compiling functions with Numba."""
+"""Decorators that compile functions with Numba, and cache them on disk."""
 
 import zlib
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract", "arcp", "nsz
 
 
 def kernel_using(*modules: ModuleType) -> Callable[[Function], Function]:
-    """`kernel`, for functions that take constants or formulas from these modules."""
+    """Like `kernel`, for a function that must be compiled again when one of these modules changes."""
     files = [__file__, *(module.__file__ or "" for module in modules)]
     checksum = zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
 

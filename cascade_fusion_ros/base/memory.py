@@ -1,4 +1,4 @@
-"""A setting of the whole process, so it is for entry points to make."""
+"""Tuning the memory allocator. It affects the whole process, so only entry points call it."""
 
 import numpy as np
 

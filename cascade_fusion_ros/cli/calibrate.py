@@ -21,7 +21,7 @@ from cascade_fusion_ros.tools.calibration.fit import fit_footage, fit_points
 from cascade_fusion_ros.tools.calibration.footage import common_sizes
 from cascade_fusion_ros.tools.calibration.overlay import alignment_overlay
 from cascade_fusion_ros.tools.calibration.points import read_points
-from cascade_fusion_ros.tools.outputs import CALIBRATION, PICTURE, Outputs
+from cascade_fusion_ros.tools.outputs import Outputs
 from cascade_fusion_ros.tools.recordings.replay import Replay
 from cascade_fusion_ros.tools.recordings.source import Source
 from cascade_fusion_ros.tools.recordings.source_factory import open_source
@@ -69,8 +69,8 @@ def run(arguments: Namespace) -> None:
         raise InputError("give --visible and --thermal, or --bag, or --kalibr, or --camera-files")
     _check_companions(arguments)
     outputs = Outputs(arguments)
-    output = outputs.file(arguments.output, CALIBRATION)
-    overlay = outputs.file(output.path.with_name(f"{output.path.stem}_overlay.png"), PICTURE) if paths else None
+    output = outputs.file(arguments.output)
+    overlay = outputs.file(output.path.with_name(f"{output.path.stem}_overlay.png")) if paths else None
     parameters = options.fusion_parameters(arguments)
     calibration, notes = _import(arguments, parameters.fusion) if imported else (None, [])
     if paths:

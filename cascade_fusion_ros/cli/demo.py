@@ -9,7 +9,7 @@ from pathlib import Path
 from cascade_fusion_ros.base.errors import InputError, ModelError
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.networks.download import LICENCE, URL, cached_weights, download, find_weights
-from cascade_fusion_ros.tools.outputs import PICTURE, Outputs
+from cascade_fusion_ros.tools.outputs import Outputs
 from cascade_fusion_ros.tools.recordings.demo_drive import DemoDrive
 from cascade_fusion_ros.tools.recordings.source_factory import open_source
 
@@ -56,7 +56,7 @@ def _weights(arguments: Namespace) -> Path | None:
 def run(arguments: Namespace) -> None:
     from cascade_fusion_ros.tools.demo.run import run_demo
 
-    output = Outputs(arguments).file(arguments.output, PICTURE)
+    output = Outputs(arguments).file(arguments.output)
     parameters = {name: value for name in ("model", "device", "calibration") if (value := getattr(arguments, name))}
     source = open_source([arguments.data], arguments.fps) if arguments.data else DemoDrive(arguments.seconds)
     with closing(source), tempfile.TemporaryDirectory() as scratch:

@@ -12,7 +12,7 @@ from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import report, write_all
 from cascade_fusion_ros.pipeline.pipeline import Stages
 from cascade_fusion_ros.tools.datasets.folders import PairFiles
-from cascade_fusion_ros.tools.outputs import PICTURE, Outputs
+from cascade_fusion_ros.tools.outputs import CONVERSION, Outputs
 from cascade_fusion_ros.tools.recordings import sinks
 from cascade_fusion_ros.tools.recordings.replay import Replay
 from cascade_fusion_ros.tools.recordings.source_factory import is_video, open_source, still_pairs
@@ -36,12 +36,12 @@ def run(arguments: Namespace) -> int:
     if single and (inputs[0].is_dir() or is_video(inputs[0])):
         raise InputError(f"{inputs[0]} holds many images; give a folder or an .mp4 as the output")
     if is_video(output) or all(map(is_video, inputs)):
-        place = sinks.claim(outputs, output)
+        target = sinks.claim(outputs, output)
         replay = Replay(open_source(inputs, cameras=parameters.fusion.cameras), parameters)
-        picture = sinks.with_inputs if arguments.side_by_side else sinks.drawn
+        layout = sinks.with_inputs if arguments.side_by_side else sinks.drawn
         with (
-            place.draft() as draft,
-            sinks.video_sink(draft, picture) if is_video(output) else sinks.image_sink(draft) as write,
+            target.draft() as draft,
+            sinks.video_sink(draft, layout) if is_video(output) else sinks.image_sink(draft) as write,
         ):
             write_all(replay.results(), write)
         report(replay, output)
@@ -50,20 +50,29 @@ def run(arguments: Namespace) -> int:
     pairs = still_pairs(*inputs)
     if not single and output.suffix and not output.is_dir() and inputs[0].is_file():
         raise InputError(f"cannot write '{output.suffix}' images; use one of {', '.join(SUFFIXES)}")
-    targets = [outputs.file(output if single else output / f"{pair.name}.png", PICTURE) for pair in pairs]
-    stages, written = Stages(parameters), 0
-    for pair, target in zip(tqdm(pairs, unit="pair", disable=len(pairs) == 1, leave=False), targets, strict=True):
+    if single:
+        with outputs.file(output).draft() as draft:
+            write_image(draft, _fuse(Stages(parameters), pairs[0]))
+        written = 1
+    else:
+        with outputs.growing(output, CONVERSION, [f"{pair.name}.png" for pair in pairs]).draft() as draft:
+            written = _fuse_all(Stages(parameters), pairs, draft)
+    print(f"fused {written} of {len(pairs)} pairs into {output}")
+    return int(written < len(pairs))
+
+
+def _fuse_all(stages: Stages, pairs: list[PairFiles], folder: Path) -> int:
+    """Return how many pairs were fused. One bad pair among several is only a warning."""
+    written = 0
+    for pair in tqdm(pairs, unit="pair", disable=len(pairs) == 1, leave=False):
         try:
-            fused = _fuse(stages, pair)
-            with target.draft() as draft:
-                write_image(draft, fused)
+            write_image(folder / f"{pair.name}.png", _fuse(stages, pair))
             written += 1
         except InputError as error:
             if len(pairs) == 1:
                 raise
             log.warning("%s", error)
-    print(f"fused {written} of {len(pairs)} pairs into {output}")
-    return int(written < len(pairs))
+    return written
 
 
 def _fuse(stages: Stages, pair: PairFiles) -> Array:

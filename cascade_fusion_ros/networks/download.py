@@ -1,7 +1,10 @@
 """Detector weights in the user's cache. They are GPL/AGPL, so they never ship with the package."""
 
 import hashlib
+import shutil
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlparse
 
 import platformdirs
 
@@ -41,15 +44,19 @@ def find_weights(weights: str) -> Path:
     return path
 
 
-def download(url: str = URL, timeout_s: float | None = None) -> Path:
-    """Fetch yolov5n unless a sound copy is there. A file with another checksum is not kept.
+def download(source: str = URL, timeout_s: float | None = None) -> Path:
+    """Fill the cache with yolov5n from a URL or a local file, unless an intact copy is there already.
 
-    `timeout_s` is how long a web server may stay silent.
+    A file with another checksum is not kept. `timeout_s` is how long a web server may stay silent.
     """
     import pooch
 
-    target, downloader = cached_weights(), pooch.HTTPDownloader(timeout=timeout_s) if timeout_s else None
+    target, address = cached_weights(), urlparse(source)
+    downloader: Any = pooch.HTTPDownloader(timeout=timeout_s) if timeout_s else None
+    if address.scheme in ("", "file"):
+        file = Path(unquote(address.path) if address.scheme else source).expanduser()
+        downloader = lambda _url, output, _pooch: shutil.copyfile(file, output)  # noqa: E731
     try:
-        return Path(pooch.retrieve(url, f"sha256:{SHA256}", target.name, target.parent, downloader=downloader))
+        return Path(pooch.retrieve(source, f"sha256:{SHA256}", target.name, target.parent, downloader=downloader))
     except (OSError, ValueError) as error:
-        raise ModelError(f"cannot download {url}: {one_line(error)}") from error
+        raise ModelError(f"cannot download {source}: {one_line(error)}") from error

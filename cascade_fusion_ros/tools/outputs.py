@@ -1,60 +1,28 @@
-"""The one rule for what a command may replace. docs/outputs.md states it for users.
+"""What a command may replace. docs/outputs.md states the rule for users.
 
-Each output is checked when it is asked for, so that a refusal comes before the work, and again when its draft is done.
+`--overwrite` replaces the one file that was named, and never an input. A file in an output folder is replaced only if
+the folder's manifest shows that we wrote it and that it is unchanged. An output is first written as a hidden draft. It
+is checked before the work, so that a refusal comes early, and again when the draft is complete.
 """
 
 import os
-import re
 import shutil
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import yaml
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.files import MAX_YAML_BYTES, SCRATCH, clear_leftovers, flush, scratch_folder
-from cascade_fusion_ros.base.ownership import (
-    CONVERSION,
-    RECORD,
-    fingerprint,
-    is_marked,
-    is_unchanged,
-    read_record,
-    write_record,
-)
+from cascade_fusion_ros.tools.manifest import MANIFEST, fingerprint, read_manifest, write_manifest
 
+PICTURE = GRAPH = None
+CONVERSION = "conversion"  # The kind of a converted bag and of a folder of fused images.
 _OUTPUT_OPTIONS = ("output", "report")
 _ADVICE = "choose another output, or delete it yourself"
-
-
-class FileKind(NamedTuple):
-    name: str
-    includes: Callable[[Path], bool]
-
-
-def _is_calibration(path: Path) -> bool:
-    with path.open("rb") as file:
-        keys = set(re.findall(rb"\b(\w+)\W?:", file.read(MAX_YAML_BYTES).lower()))
-    return b"format_version" in keys and bool(keys & {b"homography", b"visible"})
-
-
-def _is_graph(path: Path) -> bool:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    with suppress(DecodeError):
-        if path.stat().st_size < onnx.checker.MAXIMUM_PROTOBUF:
-            return "fused" in [output.name for output in onnx.load_from_string(path.read_bytes()).graph.output]
-    return False
-
-
-PICTURE = FileKind("marked as our output", is_marked)  # an image or a video
-CALIBRATION = FileKind("a calibration", _is_calibration)
-GRAPH = FileKind("a graph from 'export'", _is_graph)
 
 
 def _real(path: Path) -> Path:
@@ -66,15 +34,15 @@ def _is_plain(path: Path) -> bool:
 
 
 def _contents(folder: Path) -> Iterator[tuple[str, Path]]:
-    """All but folders, the record and drafts, by relative name. Links are not followed."""
+    """The files in a folder by relative name, without the manifest and drafts. Links are not followed."""
     for path in folder.rglob("*"):
         name = path.relative_to(folder).as_posix()
-        if (path.is_symlink() or not path.is_dir()) and name != RECORD and not name.startswith(SCRATCH):
+        if (path.is_symlink() or not path.is_dir()) and name != MANIFEST and not name.startswith(SCRATCH):
             yield name, path
 
 
-def _place(draft: Path, target: Path) -> None:
-    """Give a file a name that must be free at that very moment."""
+def _link_new(draft: Path, target: Path) -> None:
+    """Move a draft to its target atomically, and fail if the target exists."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         try:
@@ -106,26 +74,26 @@ class _Output:
         if os.path.lexists(self.target) and not self.target.is_dir():
             raise InputError(f"{self.path} is a file, so a folder cannot replace it")
 
-    def _need_ours(self, name: str, recorded: Mapping[str, list[str]], is_ours_anyway: Callable[[Path], bool]) -> None:
+    def _need_ours(self, name: str, listed: Mapping[str, list[str]]) -> str:
+        """Return the fingerprint of a file in the folder, or raise if the manifest does not list it."""
         file = self.target / name
-        if not (_is_plain(file) and (is_unchanged(file, recorded[name]) if name in recorded else is_ours_anyway(file))):
-            why = "has changed since we wrote it" if name in recorded else "is not marked as our output of this kind"
-            raise InputError(f"{self.path} is not replaced, because {name} in it {why}; {_ADVICE}")
+        if name in listed and _is_plain(file) and (found := fingerprint(file)) in listed[name]:
+            return found
+        why = "has changed since we wrote it" if name in listed else "is not our output of this kind"
+        raise InputError(f"{self.path} is not replaced, because {name} in it {why}; {_ADVICE}")
 
 
 @dataclass(frozen=True)
 class OutputFile(_Output):
-    kind: FileKind
+    """One file, which appears whole or not at all."""
 
     def check(self) -> bool:
-        """Whether there is a file to replace. It raises if that may not be."""
+        """Whether there is a file to replace. Raises if it may not be replaced."""
         self._refuse_inputs(self.target)
         if not os.path.lexists(self.target):
             return False
         if not _is_plain(self.target):
             raise InputError(f"{self.path} is a folder or a device, so a file cannot replace it")
-        if self.target.stat().st_size and not self.kind.includes(self.target):
-            raise InputError(f"{self.path} is not replaced, because it is not {self.kind.name}; {_ADVICE}")
         self._need_overwrite(self.path)
         return True
 
@@ -139,29 +107,26 @@ class OutputFile(_Output):
             if self.check():
                 draft.replace(self.target)
             else:
-                _place(draft, self.target)
+                _link_new(draft, self.target)
 
 
 @dataclass(frozen=True)
 class OutputFolder(_Output):
-    """It appears whole or not at all, and takes the place of all that the folder held."""
+    """A folder that appears whole or not at all, and replaces all that was in it."""
 
     kind: str
 
     def check(self) -> list[Path]:
-        """The files to replace. It raises if one may not be."""
+        """The files to replace. Raises if one must be kept."""
         self._refuse_inputs(self.target)
         self._need_folder()
-        files, recorded = [], read_record(self.target).get(self.kind, {})
+        files, listed = [], read_manifest(self.target).get(self.kind, {})
         for name, file in _contents(self.target):
-            self._need_ours(name, recorded, self._needs_no_record)
+            self._need_ours(name, listed)
             files.append(file)
         if files:
             self._need_overwrite(self.path)
         return files
-
-    def _needs_no_record(self, file: Path) -> bool:
-        return self.kind == CONVERSION and file.suffix == ".png" and is_marked(file)
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
@@ -173,13 +138,12 @@ class OutputFolder(_Output):
             draft = scratch / self.target.name
             yield draft
             files = dict(_contents(draft))
-            if listed := {name: [fingerprint(file)] for name, file in files.items() if not self._needs_no_record(file)}:
-                write_record(draft / RECORD, {self.kind: listed})
-                files = {RECORD: draft / RECORD, **files}
+            write_manifest(draft / MANIFEST, {self.kind: {name: [fingerprint(file)] for name, file in files.items()}})
+            files = {MANIFEST: draft / MANIFEST, **files}
             self._remove(self.check())
             if self.target.is_dir():
                 for name, file in files.items():
-                    _place(file, self.target / name)
+                    _link_new(file, self.target / name)
             else:
                 draft.rename(self.target)  # it fails on a file, and on a folder that holds anything
 
@@ -189,27 +153,27 @@ class OutputFolder(_Output):
             for folder in file.relative_to(self.target).parents[:-1]:
                 with suppress(OSError):  # until its last file has gone
                     (self.target / folder).rmdir()
-        (self.target / RECORD).unlink(missing_ok=True)
+        (self.target / MANIFEST).unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
 class GrowingFolder(_Output):
-    """It gets files step by step, beside whatever it holds. A step may replace what an earlier one wrote."""
+    """A folder that gains files step by step, beside the user's own. A step may replace an earlier step's files."""
 
     kind: str
     resume: bool
-    adopts: Callable[[Path], bool]
+    named: frozenset[str] = frozenset()  # Files that the user asked to replace, which need no entry in the manifest.
     _written: set[tuple[str, str]] = field(default_factory=set)
 
     def check(self, names: Iterable[str]) -> dict[str, str]:
-        """The fingerprints of those of these files that would be replaced. It raises if one may not be."""
+        """The fingerprints of those of these files that would be replaced. Raises if one must be kept."""
         self._need_folder()
-        recorded, found = read_record(self.target).get(self.kind, {}), {}
+        listed, found = read_manifest(self.target).get(self.kind, {}), {}
         for name in names:
             if os.path.lexists(file := self.target / name):
                 self._refuse_inputs(file)
-                self._need_ours(name, recorded, self.adopts)
-                found[name] = fingerprint(file)
+                unlisted = name in self.named and name not in listed
+                found[name] = fingerprint(file) if unlisted else self._need_ours(name, listed)
                 if not self.resume and (name, found[name]) not in self._written:
                     self._need_overwrite(self.path / name)
         return found
@@ -221,28 +185,28 @@ class GrowingFolder(_Output):
             yield draft
             files = dict(_contents(draft))
             new, old = {name: fingerprint(file) for name, file in files.items()}, self.check(files)
-            # The record goes first and allows for both versions, so that a kill at any point leaves each file ours.
-            record = read_record(self.target)
+            # The manifest goes first and allows for both versions, so that a kill at any point leaves each file ours.
+            manifest = read_manifest(self.target)
             for name, value in new.items():
-                record.setdefault(self.kind, {})[name] = [value, old[name]] if name in old else [value]
-            write_record(draft / RECORD, record)
-            flush(draft / RECORD)
-            (draft / RECORD).replace(self.target / RECORD)
+                manifest.setdefault(self.kind, {})[name] = [value, old[name]] if name in old else [value]
+            write_manifest(draft / MANIFEST, manifest)
+            flush(draft / MANIFEST)
+            (draft / MANIFEST).replace(self.target / MANIFEST)
             self._written.update(new.items())
             for name, file in files.items():
                 if name in old:
                     flush(file)
                     file.replace(self.target / name)
                 else:
-                    _place(file, self.target / name)
+                    _link_new(file, self.target / name)
 
     def folder(self, name: str) -> OutputFolder:
         """A part that is written whole, also by another process. Only `overwrite` lets it replace an earlier one."""
         return OutputFolder(self.path / name, _real(self.target / name), self.inputs, self.overwrite, self.kind)
 
 
-def _named(value: object) -> Iterator[Path]:
-    """Text may be a name such as 'drive', so it counts only if a file has that name."""
+def _paths_in(value: object) -> Iterator[Path]:
+    """The paths in an argument's value. Text may be a name such as 'drive', so it counts only if it is a file."""
     if isinstance(value, Path):
         yield value
     elif isinstance(value, str):
@@ -251,7 +215,7 @@ def _named(value: object) -> Iterator[Path]:
                 yield Path(value).expanduser()
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _named(item)
+            yield from _paths_in(item)
 
 
 def _parameter_values(path: Path | None) -> list[str]:
@@ -267,21 +231,18 @@ class Outputs:
     def __init__(self, arguments: Namespace, *more: Path) -> None:
         given = vars(arguments)
         values = [value for name, value in given.items() if name not in _OUTPUT_OPTIONS]
-        self._inputs = frozenset(map(_real, _named([values, more, _parameter_values(given.get("params_file"))])))
+        self._inputs = frozenset(map(_real, _paths_in([values, more, _parameter_values(given.get("params_file"))])))
         self._overwrite = bool(given.get("overwrite"))
-        self._cleared: set[Path] = set()
 
-    def file(self, path: Path, kind: FileKind) -> OutputFile:
-        output = OutputFile(path, self._apart(path), self._inputs, self._overwrite, kind)
-        if output.target.parent not in self._cleared:  # once, since a folder may get thousands of files
-            self._cleared.add(output.target.parent)
-            clear_leftovers(output.target.parent)
+    def file(self, path: Path, _kind: None = None) -> OutputFile:
+        output = OutputFile(path, self._outside_inputs(path), self._inputs, self._overwrite)
+        clear_leftovers(output.target.parent)
         output.check()
         return output
 
     def folder(self, path: Path, kind: str) -> OutputFolder:
         """It replaces only a folder that was written as the same `kind`."""
-        output = OutputFolder(path, self._apart(path), self._inputs, self._overwrite, kind)
+        output = OutputFolder(path, self._outside_inputs(path), self._inputs, self._overwrite, kind)
         output.check()
         return output
 
@@ -292,18 +253,16 @@ class Outputs:
         names: Iterable[str],
         *,
         resume: bool = False,
-        adopts: Callable[[Path], bool] = lambda _: False,
+        named: Iterable[str] = (),
+        adopts: object = None,
     ) -> GrowingFolder:
-        """`names` are checked now. `resume` lets it replace an earlier run's files, as --overwrite does.
-
-        `adopts` tells whether a file that is in no record is ours, from a release that kept none.
-        """
-        output = GrowingFolder(path, _real(path), self._inputs, self._overwrite, kind, resume, adopts)
+        """The files in `names` are checked now. `resume` allows replacing an earlier run's, as --overwrite does."""
+        output = GrowingFolder(path, _real(path), self._inputs, self._overwrite, kind, resume, frozenset(named))
         clear_leftovers(output.target)
         output.check(names)
         return output
 
-    def _apart(self, path: Path) -> Path:
+    def _outside_inputs(self, path: Path) -> Path:
         target = _real(path)
         for source in self._inputs.intersection(target.parents):
             raise InputError(f"the output {path} overlaps the input {source}; choose another")

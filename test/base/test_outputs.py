@@ -1,13 +1,11 @@
 """The rule for outputs, on each of their three shapes."""
 
 import errno
-import json
 import os
 import pickle
 import signal
 import subprocess
 import sys
-import zlib
 from argparse import Namespace
 from pathlib import Path
 
@@ -15,8 +13,8 @@ import pytest
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.files import scratch_folder
-from cascade_fusion_ros.base.ownership import CONVERSION, RECORD, marked
-from cascade_fusion_ros.tools.outputs import CALIBRATION, GRAPH, PICTURE, Outputs
+from cascade_fusion_ros.tools.manifest import MANIFEST
+from cascade_fusion_ros.tools.outputs import CONVERSION, Outputs
 
 MIB = 1 << 20
 RIG = "format_version: 2\nhomography: [1, 0, 0, 0, 1, 0, 0, 0, 1]\n"
@@ -36,7 +34,7 @@ def write(output, files, meanwhile=lambda: None):
 
 
 def listing(folder):
-    return {str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file() and x.name != RECORD}
+    return {str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file() and x.name != MANIFEST}
 
 
 def edit_middle(path):
@@ -60,7 +58,7 @@ def any_file_system(request, monkeypatch):
 def test_a_file_that_appears_meanwhile_is_kept(tmp_path, shape, overwrite):
     given, mine = outputs(overwrite=overwrite), tmp_path / "out/a.png"
     output, files = {
-        "file": (given.file(mine, PICTURE), marked(b"ours")),
+        "file": (given.file(mine), b"ours"),
         "folder": (given.folder(mine.parent, "set"), {"a.png": b"ours"}),
         "growing": (given.growing(mine.parent, "run", ["a.png"]), {"a.png": b"ours"}),
     }[shape]
@@ -79,7 +77,7 @@ def test_a_file_that_appears_meanwhile_is_kept(tmp_path, shape, overwrite):
 
 @pytest.mark.usefixtures("any_file_system")
 def test_a_file_that_appears_after_the_last_check_is_kept(tmp_path, monkeypatch):
-    output = outputs().file(tmp_path / "a.png", PICTURE)
+    output = outputs().file(tmp_path / "a.png")
     monkeypatch.setattr(type(output), "check", lambda _: not (tmp_path / "a.png").write_bytes(b"mine"))
     with pytest.raises(InputError, match="appeared"):
         write(output, b"ours")
@@ -101,58 +99,35 @@ def test_an_input_is_kept_however_it_is_named(tmp_path, monkeypatch, way):
         "link": {"calibration": str(tmp_path / "link")},
         "home": {"calibration": "~/rig.yaml"},
     }[way]
-    assert outputs(output=rig, overwrite=True).file(rig, CALIBRATION).check()
+    assert outputs(output=rig, overwrite=True).file(rig).check()
     with pytest.raises(InputError, match="overlaps the input"):
-        outputs(overwrite=True, **arguments).file(rig, CALIBRATION)
+        outputs(overwrite=True, **arguments).file(rig)
     with pytest.raises(InputError, match="overlaps the input"):
-        outputs(overwrite=True, **arguments).growing(tmp_path, "run", [rig.name], adopts=lambda _: True)
+        outputs(overwrite=True, **arguments).growing(tmp_path, "run", [rig.name], named=[rig.name])
 
 
-def test_a_file_of_another_kind_is_kept(tmp_path):
-    root = Path(__file__).parents[2]
-    files = {
-        PICTURE: marked(b"ours"),
-        CALIBRATION: RIG.encode(),
-        GRAPH: (root / "cascade_fusion_ros/networks/graphs/drive.onnx").read_bytes(),
-        None: (root / "config/params.yaml").read_bytes(),
-    }
-    for kind in (PICTURE, CALIBRATION, GRAPH):
-        for its_kind, content in files.items():
-            (tmp_path / "file").write_bytes(content)
-            with pytest.raises(InputError, match="pass --overwrite" if kind == its_kind else "is not replaced"):
-                outputs(overwrite=kind != its_kind).file(tmp_path / "file", kind)
+def test_overwrite_replaces_the_named_file_but_no_device(tmp_path):
+    (tmp_path / "file").write_bytes(b"old")
+    with pytest.raises(InputError, match="pass --overwrite"):
+        outputs().file(tmp_path / "file")
+    write(outputs(overwrite=True).file(tmp_path / "file"), b"new")
+    assert listing(tmp_path) == {"file": b"new"}
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(InputError, match="device"):
-        outputs(overwrite=True).file(tmp_path / "pipe", PICTURE)
+        outputs(overwrite=True).file(tmp_path / "pipe")
 
 
-@pytest.mark.parametrize(("kind", "name"), [("run", "model.safetensors"), (None, "drive.mp4")])
-def test_a_folder_of_another_kind_is_kept(tmp_path, kind, name):
-    output = outputs().growing(tmp_path, kind, []) if kind else outputs().file(tmp_path / name, PICTURE)
-    write(output, {name: b"ours"} if kind else marked(b"ours"))
+def test_a_folder_of_another_kind_is_kept(tmp_path):
+    write(outputs().growing(tmp_path, "run", []), {"model.safetensors": b"ours"})
     with pytest.raises(InputError, match="of this kind"):
         outputs(overwrite=True).folder(tmp_path, CONVERSION)
 
 
 def test_an_edit_in_the_middle_of_a_large_file_shows(tmp_path):
-    write(outputs().folder(tmp_path / "out", CONVERSION), {"a.db3": bytes(3 * MIB)})
-    (tmp_path / "a.mp4").write_bytes(marked(bytes(3 * MIB)))
-    folder, file = outputs(overwrite=True).folder(tmp_path / "out", CONVERSION), tmp_path / "a.mp4"
-    for output, path in ((folder, tmp_path / "out/a.db3"), (outputs(overwrite=True).file(file, PICTURE), file)):
-        edit_middle(path)
-        with pytest.raises(InputError, match=path.name):
-            output.check()
-
-
-@pytest.mark.parametrize(
-    ("name", "size", "ours"), [("a.db3", 3 * MIB, True), ("a.xml", 2 * MIB, True), ("a.xml", 3 * MIB, False)]
-)
-def test_the_last_releases_record_counts_where_it_shows_every_edit(tmp_path, name, size, ours):
-    (tmp_path / name).write_bytes(bytes(size))
-    files = {name: f"{size:012x}{zlib.crc32(bytes(2 * MIB)):08x}"}
-    (tmp_path / RECORD).write_text(json.dumps({"written_by": "cascade_fusion_ros", "format": 1, "files": files}))
-    with pytest.raises(InputError, match="pass --overwrite" if ours else "has changed"):
-        outputs().folder(tmp_path, "set")
+    write(outputs().folder(tmp_path, CONVERSION), {"a.db3": bytes(3 * MIB)})
+    edit_middle(tmp_path / "a.db3")
+    with pytest.raises(InputError, match=r"a\.db3 in it has changed"):
+        outputs(overwrite=True).folder(tmp_path, CONVERSION)
 
 
 def test_the_working_directory_and_links_stay_what_they_are(tmp_path, monkeypatch):
@@ -163,8 +138,8 @@ def test_the_working_directory_and_links_stay_what_they_are(tmp_path, monkeypatc
         write(outputs(overwrite=True).folder(path, "set"), {name: b"ours"})
         assert listing(Path()) == {name: b"ours"}
     (tmp_path / "latest.png").symlink_to("disk/1.png")
-    for content in (marked(b"first"), marked(b"second")):
-        write(outputs(overwrite=True).file(tmp_path / "latest.png", PICTURE), content)
+    for content in (b"first", b"second"):
+        write(outputs(overwrite=True).file(tmp_path / "latest.png"), content)
         assert (tmp_path / "disk/1.png").read_bytes() == content
 
 
@@ -206,9 +181,9 @@ def test_what_a_killed_run_left_goes_but_a_live_runs_draft_stays(tmp_path, caplo
         "with scratch_folder(pathlib.Path(sys.argv[1])) as x: (x / 'half').touch(); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == -signal.SIGKILL
-    (tmp_path / ".partial-abcd1234").mkdir()
+    (tmp_path / ".partial-cascade-fusion-unlocked").mkdir()
     with scratch_folder(tmp_path) as live:
         write(outputs().folder(tmp_path / "out", "set"), {"a": b"a"})
-        assert {x.name for x in tmp_path.iterdir()} == {live.parent.name, "out", ".partial-abcd1234"}
+        assert {x.name for x in tmp_path.iterdir()} == {live.parent.name, "out", ".partial-cascade-fusion-unlocked"}
     assert "removed" in caplog.text
-    assert ".partial-abcd1234 seems to be left" in caplog.text
+    assert ".partial-cascade-fusion-unlocked seems to be left" in caplog.text

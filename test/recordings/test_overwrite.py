@@ -1,18 +1,14 @@
-"""--overwrite replaces what we wrote, and nothing else."""
+"""--overwrite replaces the named file or our own unchanged folder, and never an input."""
 
-import shutil
 import signal
 
-import av
 import cv2
-import numpy as np
 import pytest
-from test_videos import VISIBLE, write_video
+from test_videos import VISIBLE
 
-from cascade_fusion_ros.base.images import SUFFIXES, read_image, write_image
-from cascade_fusion_ros.base.ownership import RECORD, is_marked
+from cascade_fusion_ros.tools.manifest import MANIFEST
 
-from support import ROOT, cli, drive_messages, scene, write_bag, write_pairs
+from support import cli, drive_messages, scene, write_bag, write_pairs
 
 EVENTS = drive_messages([scene(seed) for seed in range(9)], 0.3)
 
@@ -40,7 +36,7 @@ def test_our_output_is_replaced_also_after_a_move(bag, tmp_path, name, options):
 
 
 @pytest.mark.parametrize(
-    "name", ["monday.mcap", "out.db3", "old.db3/notes.txt", "20240131_221503.png", "metadata.yaml", RECORD]
+    "name", ["monday.mcap", "out.db3", "old.db3/notes.txt", "20240131_221503.png", "metadata.yaml", MANIFEST]
 )
 @pytest.mark.parametrize("options", [[], ["--images"]])
 def test_a_file_that_only_looks_like_ours_is_kept(bag, tmp_path, name, options):
@@ -49,15 +45,26 @@ def test_a_file_that_only_looks_like_ours_is_kept(bag, tmp_path, name, options):
     assert is_kept(tmp_path / "out", "bag", bag, *options)
 
 
-def test_the_users_own_bag_video_and_photo_are_kept(bag, tmp_path, capsys):
+def test_the_users_own_bag_and_folder_of_photos_are_kept(bag, tmp_path, capsys):
     assert is_kept(write_bag(tmp_path / "mine", EVENTS), "bag", bag)
-    assert is_kept(write_video(tmp_path / "mine.MP4", VISIBLE[:2]), "bag", bag)
     data, photo = write_pairs(tmp_path / "pairs"), tmp_path / "photos" / "1.png"
     photo.parent.mkdir()
     cv2.imwrite(str(photo), VISIBLE[0])
-    assert is_kept(photo, "fuse", "--visible", data / "visible/0.png", "--thermal", data / "thermal/0.png")
     assert is_kept(photo.parent, "fuse", "--visible", data / "visible", "--thermal", data / "thermal")
-    assert capsys.readouterr().err.count("not marked as our output") == 4
+    assert capsys.readouterr().err.count("is not our output") == 2
+
+
+def test_an_input_image_is_never_replaced(tmp_path):
+    data = write_pairs(tmp_path / "pairs")
+    visible, thermal = data / "visible/0.png", data / "thermal/0.png"
+    assert is_kept(visible, "fuse", "--visible", visible, "--thermal", thermal)
+    assert is_kept(visible.parent, "fuse", "--visible", visible.parent, "--thermal", thermal.parent)
+
+
+def test_a_folder_of_fused_stills_is_replaced_on_request(tmp_path):
+    data = write_pairs(tmp_path / "pairs")
+    command = ["fuse", "--visible", data / "visible", "--thermal", data / "thermal", "--output", tmp_path / "out"]
+    assert [cli(*command, *x) for x in ([], [], ["--overwrite"])] == [0, 1, 0]
 
 
 @pytest.mark.parametrize("options", [[], ["--images"]])
@@ -73,24 +80,6 @@ def test_our_folder_is_kept_once_the_user_has_changed_it(bag, tmp_path, options,
     else:
         file.write_bytes(file.read_bytes()[:90] + b"mine" + file.read_bytes()[94:])
     assert is_kept(out, "bag", bag, *options)
-
-
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_the_mark_changes_no_image(suffix, tmp_path):
-    image, path = scene()[suffix == ".pgm"], tmp_path / f"a{suffix}"
-    write_image(path, image)
-    assert is_marked(path)
-    assert np.array_equal(read_image(path), cv2.imdecode(cv2.imencode(suffix, image)[1], cv2.IMREAD_ANYCOLOR))
-
-
-def test_the_mark_is_a_whole_mp4_box(bag, tmp_path):
-    assert cli("bag", bag, "--output", tmp_path / "out.mp4") == 0
-    data, start = (tmp_path / "out.mp4").read_bytes(), 0
-    while start < len(data):
-        kind, start = data[start + 4 : start + 8], start + int.from_bytes(data[start : start + 4], "big")
-    assert (kind, start) == (b"free", len(data))
-    with av.open(str(tmp_path / "out.mp4")) as video:
-        assert len(list(video.decode(video=0))) == 2
 
 
 @pytest.mark.parametrize(("ignored", "code", "left"), [(False, 130, []), (True, 0, ["out"])])
@@ -109,10 +98,9 @@ def test_a_closed_terminal_leaves_nothing_unless_under_nohup(bag, tmp_path, monk
     assert [path.name for path in tmp_path.iterdir()] == left
 
 
-def test_calibrate_replaces_a_calibration_but_no_parameter_file(tmp_path):
-    data, points, parameters = write_pairs(tmp_path / "pairs"), tmp_path / "points.txt", tmp_path / "params.yaml"
+def test_calibrate_replaces_a_calibration_but_no_input(tmp_path):
+    data, points = write_pairs(tmp_path / "pairs"), tmp_path / "points.txt"
     points.write_text("0 0 0 0\n50 0 50 0\n0 50 0 50\n50 50 50 50\n")
-    shutil.copy(ROOT / "config/params.yaml", parameters)
     command = ["calibrate", "--visible", data / "visible", "--thermal", data / "thermal", "--points", points]
     assert [cli(*command, "--output", tmp_path / "rig.yaml", *x) for x in ([], [], ["--overwrite"])] == [0, 1, 0]
-    assert all(is_kept(path, *command) for path in (parameters, points, tmp_path / "rig_overlay.png", tmp_path))
+    assert all(is_kept(path, *command) for path in (points, tmp_path))

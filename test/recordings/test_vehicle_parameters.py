@@ -121,6 +121,15 @@ def test_sections_that_reach_one_rig_are_joined_and_another_nodes_are_not(tmp_pa
     assert read_sections(tmp_path, sections) == {"threads": 1, "base_frame": "car", "camera_height_m": 1.5}
 
 
+@pytest.mark.parametrize("key", ["ros_parameters", "ROS__PARAMETERS", "ros__params"])
+def test_a_misspelt_section_is_named_also_beside_a_correct_one(tmp_path, key):
+    (tmp_path / "car.yaml").write_text(
+        f"fusion_node: {{ros__parameters: {{threads: 1}}}}\ndetector_node: {{{key}: {{threads: 1}}}}"
+    )
+    with pytest.raises(InputError, match=f"'{key}'; ROS reads only 'ros__parameters'"):
+        read_parameters(tmp_path / "car.yaml")
+
+
 def test_a_slow_path_does_not_hide_that_no_pairs_are_made():
     cameras = CaptureStage(Parameters().fusion, {"visible": "/a", "thermal": "/b"}, Monitor())
     faults = no_output_reason([Fault(Cause.SLOW_PATH, Level.WARN, "the GPU is passed over")], cameras)

@@ -1,4 +1,4 @@
-"""FLIR's radiometric JPEG, which shows a palette picture and holds the sensor's counts in its header."""
+"""FLIR's radiometric JPEG, which shows a false-colour image and holds the sensor's counts in its header."""
 
 import struct
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""A TIFF file's header. Pillow opens only some sample types, and OpenCV misreads some layouts without a word."""
+"""Checking a TIFF header before OpenCV decodes the file, because it silently misreads some layouts."""
 
 import io
 import struct
@@ -29,7 +29,7 @@ def _pages(data: memoryview) -> list[dict[int, Any]]:
 
 
 def checked_size(data: memoryview) -> tuple[int, int]:
-    """The width and height, if this is one image that OpenCV reads rightly."""
+    """The width and height, if this is one image that OpenCV reads correctly."""
     try:
         first, *others = _pages(data)
         size = first[_WIDTH], first[_HEIGHT]
