@@ -16,7 +16,7 @@ from cascade_fusion_ros.pipeline.fusion import expected_sizes
 from cascade_fusion_ros.pipeline.perception import crop_hint
 from cascade_fusion_ros.rig.registration import Warp
 from cascade_fusion_ros.rig.source import RigSource
-from cascade_fusion_ros.tools.outputs import GRAPH, Outputs
+from cascade_fusion_ros.tools.outputs import Outputs
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    output = Outputs(arguments).file(arguments.output, GRAPH)
+    output = Outputs(arguments).file(arguments.output)
     parameters = options.parameters(arguments)
     settings = parameters.fusion
     toned = any(getattr(settings.thermal, name) != default for name, default in ThermalSettings())

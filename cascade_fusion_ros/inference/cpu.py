@@ -25,7 +25,7 @@ class CpuEngine:
     description = "cpu (ONNX Runtime)"
     problem: str | None = None
 
-    def __init__(self, model: ModelFile, threads: int, *, enhanced: bool) -> None:
+    def __init__(self, model: ModelFile, threads: int, *, enhanced: bool = True) -> None:
         """`enhanced` says whether anything reads the enhanced image, which costs a little to make."""
         self._enhanced = enhanced
         self._session = open_session(model.graph(f"{model.architecture}_cpu").SerializeToString(), threads)

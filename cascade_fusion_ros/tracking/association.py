@@ -1,4 +1,9 @@
-"""Which detection belongs to which track. Here a box is its centre, width and height, in pixels."""
+"""Data association: which detection belongs to which track.
+
+Pairs are gated by the Mahalanobis distance between the detection and the Kalman filter's predicted box, and assigned
+greedily in the order of their negative log likelihood. As in ByteTrack, low-confidence detections take part too, but
+must also overlap the predicted box. In this module a box is its centre x, centre y, width and height, in pixels.
+"""
 
 from typing import NamedTuple
 
@@ -8,28 +13,28 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.jit import kernel
 from cascade_fusion_ros.tracking import box_filter
 
-_GATE = 25.0  # squared standard deviations, summed over the four values
-# Weak boxes are all over the picture, so one must lie on the track's own box. This is a share of the union.
-_WEAK_OVERLAP = 0.5
-# In squared standard deviations: clear boxes choose first, and believed tracks before doubted ones.
-_CLARITY_COST, _DOUBT_COST = 8.0, 12.0
-_INSIDE = 0.75  # the share of a box that lies in another on the same person
-_MUCH_CLEARER = 2.0
+_GATE = 25.0  # the largest squared Mahalanobis distance, over the box's four values
+_MAX_AREA_RATIO = 4.0  # between a detection and the predicted box
+_LOW_CONFIDENCE_IOU = 0.5  # low-confidence detections are all over the image, so they need this IoU with the track
+# Weights in the cost, in squared standard deviations. Confident detections and probable tracks are assigned first.
+_CONFIDENCE_WEIGHT, _PROBABILITY_WEIGHT = 8.0, 12.0
+_CONTAINED_FRACTION = 0.75  # a box with this fraction inside another may be on the same person
+_DUPLICATE_CONFIDENCE_RATIO = 2.0  # of two such boxes, one that is this many times less confident is a duplicate
 
 
 class Measurements(NamedTuple):
-    """A frame's detections."""
+    """One frame's detections, with one row for each."""
 
-    indices: Array  # among the frame's boxes
-    values: Array
-    scores: Array
-    clarities: Array
-    kinds: Array
-    weak: Array
+    indices: Array  # in the frame's list of boxes
+    values: Array  # centre x, centre y, width and height
+    scores: Array  # as the detector gave them
+    confidences: Array  # the scores, normalised by `existence.normalised_confidence`
+    class_ids: Array
+    below_threshold: Array  # these can update a track, but not start one
 
 
 @kernel
-def _shared(first: Array, second: Array) -> float:
+def _intersection(first: Array, second: Array) -> float:
     """The area that two boxes have in common."""
     area = 1.0
     for axis in range(2):
@@ -44,54 +49,57 @@ def _area(box: Array) -> float:
 
 
 @kernel
-def _misses(expected: Array, variances: Array, kinds: Array, given: Array, given_kinds: Array, weak: Array) -> Array:
-    """For each track and sighting, the squared standard deviations between them. Infinite if they cannot be one."""
-    misses = np.full((len(expected), len(given)), np.inf)
-    for track, box in enumerate(expected):
-        for index, other in enumerate(given):
-            miss = 0.0
+def _gated_distances(predicted: Array, variances: Array, detected: Array, below_threshold: Array) -> Array:
+    """The squared Mahalanobis distance of each track and detection, or infinity where a gate rejects the pair."""
+    distances = np.full((len(predicted), len(detected)), np.inf)
+    for track, box in enumerate(predicted):
+        for index, other in enumerate(detected):
+            distance = 0.0
             for axis in range(4):
-                miss += (box[axis] - other[axis]) ** 2 / variances[track, axis]
-            if miss >= _GATE or kinds[track] != given_kinds[index] or not 1 / 4 < _area(box) / _area(other) < 4:
+                distance += (box[axis] - other[axis]) ** 2 / variances[track, axis]
+            if distance >= _GATE or not 1 / _MAX_AREA_RATIO < _area(box) / _area(other) < _MAX_AREA_RATIO:
                 continue
-            shared = _shared(box, other)
-            if not weak[index] or shared > _WEAK_OVERLAP * (_area(box) + _area(other) - shared):
-                misses[track, index] = miss
-    return misses
+            common = _intersection(box, other)
+            if not below_threshold[index] or common > _LOW_CONFIDENCE_IOU * (_area(box) + _area(other) - common):
+                distances[track, index] = distance
+    return distances
 
 
 def match(
-    boxes: Array, kinds: Array, probabilities: Array, sightings: Measurements, picture: box_filter.ImageGeometry
+    boxes: Array, class_ids: Array, probabilities: Array, measurements: Measurements, image: box_filter.ImageGeometry
 ) -> Array:
-    """For each track the index of its sighting, or -1."""
-    expected = boxes["value"].copy()
-    variances = boxes["variance"] + box_filter.jitter(expected, picture)
-    misses = _misses(expected, variances, kinds.copy(), sightings.values, sightings.kinds, sightings.weak)
-    tracks, found = np.nonzero(misses < np.inf)
-    # The variance makes it a likelihood, so that a long-lost track does not win by being vague.
-    track_costs = np.log(variances).sum(1) - _DOUBT_COST * probabilities
-    costs = misses[tracks, found] + track_costs[tracks] - _CLARITY_COST * np.log(sightings.clarities[found])
-    order = np.argsort(costs, kind="stable")
-    chosen, taken = [-1] * len(boxes), set()
-    for track, sighting in zip(tracks[order].tolist(), found[order].tolist(), strict=True):
-        if chosen[track] < 0 and sighting not in taken:
-            chosen[track] = sighting
-            taken.add(sighting)
-    return np.array(chosen, int)
+    """For each track, the index of its measurement, or -1."""
+    predicted = boxes["value"].copy()
+    variances = boxes["variance"] + box_filter.measurement_variance(predicted, image)
+    distances = _gated_distances(predicted, variances, measurements.values, measurements.below_threshold)
+    tracks, detections = np.nonzero((distances < np.inf) & (class_ids[:, None] == measurements.class_ids))
+    # The log of the variance makes the cost a likelihood, so that a long-lost track does not win by being uncertain.
+    track_costs = np.log(variances).sum(1) - _PROBABILITY_WEIGHT * probabilities
+    detection_costs = -_CONFIDENCE_WEIGHT * np.log(measurements.confidences)
+    order = np.argsort(distances[tracks, detections] + track_costs[tracks] + detection_costs[detections], kind="stable")
+    assigned, taken = [-1] * len(boxes), set()
+    for track, detection in zip(tracks[order].tolist(), detections[order].tolist(), strict=True):
+        if assigned[track] < 0 and detection not in taken:
+            assigned[track] = detection
+            taken.add(detection)
+    return np.array(assigned, int)
 
 
 @kernel
-def second_boxes(values: Array, clarities: Array, kinds: Array, believed: Array) -> Array:
-    """Which sightings are only another box on someone: a part of them, or a loose box round them.
+def find_duplicates(values: Array, confidences: Array, class_ids: Array, confirmed: Array) -> Array:
+    """Which detections are only a second box on a person: a part of them, or a loose box around them.
 
-    `believed` marks those of confirmed tracks. Such people may pass each other, and only a far clearer box ousts them.
+    `confirmed` marks the detections of confirmed tracks. Such people may pass behind each other, so their box is a
+    duplicate only of a far more confident one.
     """
-    second = np.zeros(len(values), np.bool_)
+    duplicate = np.zeros(len(values), np.bool_)
     for inner, box in enumerate(values):
         for outer, other in enumerate(values):
-            if inner == outer or kinds[inner] != kinds[outer] or _shared(box, other) <= _INSIDE * _area(box):
+            if inner == outer or class_ids[inner] != class_ids[outer]:
                 continue
-            is_part = not believed[inner] and (believed[outer] or clarities[outer] > clarities[inner])
-            second[inner] |= is_part or clarities[outer] > _MUCH_CLEARER * clarities[inner]
-            second[outer] |= clarities[inner] > _MUCH_CLEARER * clarities[outer]
-    return second
+            if _intersection(box, other) <= _CONTAINED_FRACTION * _area(box):
+                continue
+            is_part = not confirmed[inner] and (confirmed[outer] or confidences[outer] > confidences[inner])
+            duplicate[inner] |= is_part or confidences[outer] > _DUPLICATE_CONFIDENCE_RATIO * confidences[inner]
+            duplicate[outer] |= confidences[inner] > _DUPLICATE_CONFIDENCE_RATIO * confidences[outer]
+    return duplicate

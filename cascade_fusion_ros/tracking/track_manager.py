@@ -1,4 +1,15 @@
-"""People and other objects, followed from frame to frame."""
+"""Tracking by detection: the life cycle of the tracks of one camera.
+
+Each frame takes these steps:
+
+1. Predict each track's box with its Kalman filter (`box_filter`), compensated for the camera's motion.
+2. Associate the detections with the tracks (`association`).
+3. Update each track's box, and the log odds that it is real (`existence`).
+4. Delete the tracks that have expired, and start one for each unassigned detection that reaches the score threshold.
+5. Update each track's position in metres (`range_estimator`), and report the tracks that are confirmed.
+
+The state is one structured array with a row for each track. Boxes are in pixels, and times are in seconds.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,212 +28,248 @@ from cascade_fusion_ros.tracking import association, box_filter, existence
 from cascade_fusion_ros.tracking.association import Measurements
 from cascade_fusion_ros.tracking.box_filter import ImageGeometry
 from cascade_fusion_ros.tracking.camera_motion import CameraMotion
-from cascade_fusion_ros.tracking.kinematics import Kinematics
 from cascade_fusion_ros.tracking.mask import Mask
 from cascade_fusion_ros.tracking.range_estimator import BODY, RangeEstimator
-from cascade_fusion_ros.tracking.track import Track as Track
+from cascade_fusion_ros.tracking.track import Track
 
-EXPIRY_S = 1.0  # after its last sighting
 MAX_TRACKS = 500
-_UNPROVEN_S = 0.3  # a track that has never been believed expires sooner
-_BELIEVED = 0.9  # `track_probability` only chooses what is reported, so that it changes no id
-_SMALLEST_PX, _LARGEST_PX = 1e-3, 1e6
-_NOWHERE = Kinematics()
+EXPIRY_S = 1.0  # a track that has been confirmed is deleted after missing its detection for this long
+_TENTATIVE_EXPIRY_S = 0.3  # the same for a track that never was
+_CONFIRMED = 0.9  # a probability; `track_probability` only chooses what is reported, so that it changes no id
+_MIN_SIDE_PX, _MAX_COORDINATE_PX = 1e-3, 1e6  # of a box that can be tracked
 
-_TRACK = np.dtype(
+_TRACK_STATE = np.dtype(
     [
         ("id", np.int64),
-        ("kind", np.int64),
-        ("score", float),
-        ("seen_s", float),
-        ("evidence", float),
-        ("proven", bool),  # it has been believed at some time
-        ("sighting", np.int64),  # its index in this frame, or -1
-        ("box", box_filter.BOX),
-        ("body", BODY),
+        ("class_id", np.int64),
+        ("score", float),  # of its latest detection
+        ("detected_s", float),  # the time of its latest detection
+        ("missed_s", float),  # for how long since then a working detector has missed it
+        ("log_odds", float),
+        ("was_confirmed", bool),
+        ("reported", bool),  # it is in the latest result
+        ("measurement", np.int64),  # the index of its detection in this frame, or -1
+        ("box", box_filter.BOX_STATE),
+        ("ego_rate", float, 4),  # what the ego vehicle's travel adds to the box's rate
+        ("range", BODY),
     ],
     align=True,
 )
 
 
 class Observation(NamedTuple):
-    """What one frame tells."""
+    """The input for one frame."""
 
-    boxes: Sequence[Box]  # down to the keeper's `least_score`
+    boxes: Sequence[Box]  # down to the track manager's `min_score`
     time_s: float
     size: Size
     view: CameraView | None = None
     pose: Array | None = None  # 4x4: the view's base frame in a fixed frame
-    image: Array | None = None  # shows how the whole picture moves
+    image: Array | None = None  # for camera motion compensation
+    points: Array | None = None  # N x 3 lidar points in the view's base frame
+    impaired: bool = False  # the detector lacks its main camera, so a miss is no evidence and ends no track
 
 
 class Tracked(NamedTuple):
-    detections: list[Box]  # those that reach the threshold, with their ids
+    """The output for one frame."""
+
+    detections: list[Box]  # those that reach the score threshold, with their tracks' ids
     tracks: list[Track]  # those that are confirmed
 
 
 class TrackManager:
-    """Follows one camera's detections. It never gives an id twice."""
+    """Tracks one camera's detections, on one thread. It never uses an id twice."""
 
     def __init__(self, settings: TrackingSettings) -> None:
-        self._ids, self._settings, self._mask = count(1), settings, Mask(settings.mask)
+        self._ids, self._settings, self.mask = count(1), settings, Mask(settings.mask)
         self.reset()
 
     def change(self, settings: TrackingSettings) -> None:
         """Go on with other settings, and keep the tracks. If they are refused, nothing changes."""
         if settings.mask != self._settings.mask:
-            self._mask = Mask(settings.mask)
+            self.mask = Mask(settings.mask)
         self._settings = settings
 
     @property
     def min_score(self) -> float:
-        return existence.weak_score(self._settings.score_threshold)
+        """The lowest score of a detection that is of use."""
+        return existence.low_threshold(self._settings.score_threshold)
 
     @property
     def tilt_rad(self) -> float:
-        """How much further down the camera looks, against the road ahead, than its view says."""
-        return self._metres.tilt_rad
+        """How much further down the camera looks, relative to the road ahead, than its view says."""
+        return self._ranging.tilt_rad
 
     def reset(self) -> None:
         """Forget every track."""
-        self._tracks = np.zeros(0, _TRACK)
-        self._kinds: dict[str, int] = {}
-        self._camera_motion, self._metres = CameraMotion(), RangeEstimator()
+        self._tracks = np.zeros(0, _TRACK_STATE)
+        self._class_ids: dict[str, int] = {}
+        self._camera_motion, self._ranging = CameraMotion(), RangeEstimator()
         self._time_s = -math.inf
-        self._picture = ImageGeometry((1, 1))
+        self._image = ImageGeometry((1, 1))
 
     def update(self, observation: Observation) -> Tracked:
-        """A box without an area has no id, nor has one beyond the best MAX_TRACKS."""
-        seconds = float(observation.time_s) - self._time_s
-        if not 0 <= seconds <= EXPIRY_S:
+        """Process one frame. A box without an area gets no id, nor does one beyond the best MAX_TRACKS."""
+        elapsed_s = float(observation.time_s) - self._time_s
+        if not 0 <= elapsed_s <= EXPIRY_S:
             self.reset()
-            seconds = 0.0
-        boxes, sightings = self._read(observation)
-        self._predict(observation, seconds)
-        support = self._associate(sightings)
-        self._correct(sightings, support, seconds)
-        self._prune()
-        self._spawn(sightings, support)
+            elapsed_s = 0.0
+        boxes, measurements = self._measurements(observation)
+        self._predict(observation, elapsed_s)
+        likelihood_ratios = self._associate(measurements)
+        self._correct(measurements, likelihood_ratios, elapsed_s, observation.impaired)
+        self._delete_expired()
+        self._start_tracks(measurements, likelihood_ratios)
         tracks = self._tracks
-        self._metres.correct(tracks["body"], *self._sighted(sightings), tracks["proven"], self._mask)
-        return Tracked(self._detections(boxes, sightings), self._confirmed())
+        self._ranging.correct(tracks["range"], *self._measured_boxes(measurements), tracks["was_confirmed"], self.mask)
+        return Tracked(self._with_ids(boxes, measurements), self._report(observation.impaired))
 
-    def _read(self, observation: Observation) -> tuple[list[Box], Measurements]:
+    def corner_rates(self) -> Array:
+        """For each track of the latest result, how fast its left, top, right and bottom move, in pixels per second."""
+        reported = self._tracks["reported"]
+        return (self._tracks["box"]["rate"][reported] + self._tracks["ego_rate"][reported]) @ box_filter.TO_CORNERS
+
+    def _measurements(self, observation: Observation) -> tuple[list[Box], Measurements]:
         """The boxes outside the mask, and those among them that can be tracked."""
         boxes, threshold = list(observation.boxes), self._settings.score_threshold
         rows = np.array([(box.left, box.top, box.right, box.bottom, box.score) for box in boxes], float).reshape(-1, 5)
-        rows[~(np.abs(rows) < _LARGEST_PX).all(1)] = 0
-        if (own := self._mask.holds(rows[:, :4] / (*observation.size, *observation.size))).any():
-            boxes, rows = list(compress(boxes, ~own)), rows[~own]
+        rows[~(np.abs(rows) < _MAX_COORDINATE_PX).all(1)] = 0
+        if (masked := self.mask.covers(rows[:, :4] / (*observation.size, *observation.size))).any():
+            boxes, rows = list(compress(boxes, ~masked)), rows[~masked]
         values, scores = rows[:, :4] @ box_filter.FROM_CORNERS, rows[:, 4]
-        indices = np.flatnonzero((values[:, 2:].min(1) > _SMALLEST_PX) & (scores >= self.min_score))
+        indices = np.flatnonzero((values[:, 2:].min(1) > _MIN_SIDE_PX) & (scores >= self.min_score))
         if len(indices) > MAX_TRACKS:
             indices = indices[np.argsort(-scores[indices], kind="stable")[:MAX_TRACKS]]
-        kinds = np.array([self._kinds.setdefault(boxes[i].name, len(self._kinds)) for i in indices.tolist()], int)
+        known = self._class_ids
+        class_ids = np.array([known.setdefault(boxes[index].name, len(known)) for index in indices.tolist()], int)
         values, scores = values[indices], scores[indices]
-        return boxes, Measurements(
-            indices, values, scores, existence.clarity(scores, threshold), kinds, scores < threshold
-        )
+        confidences = existence.normalised_confidence(scores, threshold)
+        return boxes, Measurements(indices, values, scores, confidences, class_ids, scores < threshold)
 
-    def _predict(self, observation: Observation, seconds: float) -> None:
-        boxes, bodies, view, size = self._tracks["box"], self._tracks["body"], observation.view, observation.size
-        if size != self._picture.size:
-            box_filter.resize(boxes, self._picture.size, size)
+    def _predict(self, observation: Observation, elapsed_s: float) -> None:
+        boxes, ranges, view, size = self._tracks["box"], self._tracks["range"], observation.view, observation.size
+        if size != self._image.size:
+            box_filter.rescale(boxes, self._image.size, size)
         if view is not None and view.camera.size != size:
             view = view._replace(camera=view.camera.resized(size))
         self._time_s = float(observation.time_s)
-        self._picture = ImageGeometry(size, on_its_side=view is not None and view.quarter_turns % 2 == 1)
+        self._image = ImageGeometry(size, on_its_side=view is not None and view.quarter_turns % 2 == 1)
         shift = None if observation.image is None else self._camera_motion.shift(observation.image)
-        self._metres.predict(bodies, view, observation.pose, seconds)
-        if len(boxes):
-            box_filter.predict(boxes, seconds, self._metres.drift(bodies, boxes["value"][:, :2], shift), self._picture)
-
-    def _associate(self, sightings: Measurements) -> Array:
-        """Give each track its sighting. Returns each sighting's support for a track: a second box counts as a miss."""
-        tracks = self._tracks
-        probabilities = existence.probability(tracks["evidence"])
-        found = association.match(tracks["box"], tracks["kind"], probabilities, sightings, self._picture)
-        tracks["sighting"], believed = found, np.zeros(len(sightings.scores), bool)
-        believed[found[(found >= 0) & (probabilities >= _BELIEVED)]] = True
-        lengths = sightings.values[:, 2:].max(1) / max(self._picture.size)
-        second = association.second_boxes(sightings.values, sightings.clarities, sightings.kinds, believed)
-        return existence.support(np.where(second, 0, sightings.clarities), lengths)
-
-    def _correct(self, sightings: Measurements, support: Array, seconds: float) -> None:
-        tracks, found = self._tracks, self._tracks["sighting"]
-        box_filter.correct(tracks["box"], *self._sighted(sightings), self._picture)
-        tracks["evidence"] = existence.after(
-            tracks["evidence"], _of_each_track(support, found, existence.MISSED), seconds
-        )
-        tracks["proven"] |= existence.probability(tracks["evidence"]) >= _BELIEVED
-        np.copyto(tracks["score"], _of_each_track(sightings.scores, found), where=found >= 0)
-        tracks["seen_s"][found >= 0] = self._time_s
-
-    def _prune(self) -> None:
-        unseen_s = self._time_s - self._tracks["seen_s"]
-        alive = unseen_s <= np.where(self._tracks["proven"], EXPIRY_S, _UNPROVEN_S)
-        if len(alive) > MAX_TRACKS:
-            alive[np.lexsort((self._tracks["sighting"] < 0, unseen_s))[MAX_TRACKS:]] = False
-        if not alive.all():
-            self._tracks = self._tracks.compress(alive)
-
-    def _spawn(self, sightings: Measurements, support: Array) -> None:
-        unclaimed, claimed = ~sightings.weak, self._tracks["sighting"]
-        unclaimed[claimed[claimed >= 0]] = False
-        if not len(found := np.flatnonzero(unclaimed)):
+        self._ranging.predict(ranges, view, observation.pose, elapsed_s)
+        if not len(boxes):
             return
-        new, names = np.zeros(len(found), _TRACK), list(self._kinds)
-        new["id"], new["kind"], new["sighting"] = [next(self._ids) for _ in found], sightings.kinds[found], found
-        new["score"], new["seen_s"] = sightings.scores[found], self._time_s
-        new["evidence"] = existence.first(support[found])
-        box_filter.start(new["box"], sightings.values[found], self._picture)
-        self._metres.start(new["body"], [class_key(names[kind]) == "person" for kind in new["kind"].tolist()])
-        self._tracks = np.concatenate([self._tracks, new], dtype=_TRACK)
+        drift, ego_rate = self._ranging.drift(ranges, boxes["value"][:, :2], shift), self._tracks["ego_rate"]
+        ego_rate[:] = 0
+        if drift and elapsed_s:
+            ego_rate[:, :2] = (drift.shift - (0 if shift is None else shift)) / elapsed_s
+            ego_rate[:, 2:] = (drift.zoom - 1) * boxes["value"][:, 2:] / elapsed_s
+        box_filter.predict(boxes, elapsed_s, drift, self._image)
 
-    def _sighted(self, sightings: Measurements) -> tuple[Array, Array]:
-        """Each track's sighting and its clarity, or else its predicted box and 0."""
-        values, found = self._tracks["box"]["value"].copy(), self._tracks["sighting"]
-        values[found >= 0] = sightings.values[found[found >= 0]]
-        return values, _of_each_track(sightings.clarities, found)
+    def _associate(self, measurements: Measurements) -> Array:
+        """Assign each track its measurement. Returns each measurement's log likelihood ratio of being real."""
+        tracks = self._tracks
+        probabilities = existence.probability(tracks["log_odds"])
+        assigned = association.match(tracks["box"], tracks["class_id"], probabilities, measurements, self._image)
+        tracks["measurement"], confirmed = assigned, np.zeros(len(measurements.scores), bool)
+        confirmed[assigned[(assigned >= 0) & (probabilities >= _CONFIRMED)]] = True
+        values, confidences = measurements.values, measurements.confidences
+        duplicate = association.find_duplicates(values, confidences, measurements.class_ids, confirmed)
+        relative_sizes = values[:, 2:].max(1) / max(self._image.size)
+        return existence.log_likelihood_ratio(np.where(duplicate, 0, confidences), relative_sizes)
 
-    def _detections(self, boxes: list[Box], sightings: Measurements) -> list[Box]:
-        found, threshold = self._tracks["sighting"], self._settings.score_threshold
-        indices, numbers = sightings.indices[found[found >= 0]], self._tracks["id"][found >= 0]
-        ids = dict(zip(indices.tolist(), numbers.tolist(), strict=True))
+    def _correct(self, measurements: Measurements, likelihood_ratios: Array, elapsed_s: float, impaired: bool) -> None:
+        tracks, assigned = self._tracks, self._tracks["measurement"]
+        detected = assigned >= 0
+        box_filter.correct(tracks["box"], *self._measured_boxes(measurements), self._image)
+        ratios = _by_track(likelihood_ratios, assigned, existence.MISSED)
+        if impaired:
+            ratios = np.maximum(ratios, 0)
+        else:
+            tracks["missed_s"] += elapsed_s
+        tracks["log_odds"] = existence.update(tracks["log_odds"], ratios, elapsed_s)
+        tracks["was_confirmed"] |= existence.probability(tracks["log_odds"]) >= _CONFIRMED
+        np.copyto(tracks["score"], _by_track(measurements.scores, assigned), where=detected)
+        tracks["detected_s"][detected], tracks["missed_s"][detected] = self._time_s, 0
+
+    def _delete_expired(self) -> None:
+        tracks = self._tracks
+        unseen_s = self._time_s - tracks["detected_s"]
+        alive = (unseen_s <= np.where(tracks["was_confirmed"], EXPIRY_S, _TENTATIVE_EXPIRY_S)) | (
+            tracks["reported"] & (tracks["missed_s"] < _TENTATIVE_EXPIRY_S)
+        )
+        if len(alive) > MAX_TRACKS:
+            alive[np.lexsort((tracks["measurement"] < 0, unseen_s))[MAX_TRACKS:]] = False
+        if not alive.all():
+            self._tracks = tracks.compress(alive)
+
+    def _start_tracks(self, measurements: Measurements, likelihood_ratios: Array) -> None:
+        unassigned, assigned = ~measurements.below_threshold, self._tracks["measurement"]
+        unassigned[assigned[assigned >= 0]] = False
+        if not len(indices := np.flatnonzero(unassigned)):
+            return
+        new, names = np.zeros(len(indices), _TRACK_STATE), list(self._class_ids)
+        new["id"], new["measurement"] = [next(self._ids) for _ in indices], indices
+        new["class_id"], new["score"] = measurements.class_ids[indices], measurements.scores[indices]
+        new["detected_s"], new["log_odds"] = self._time_s, existence.initial(likelihood_ratios[indices])
+        box_filter.initialise(new["box"], measurements.values[indices], self._image)
+        self._ranging.start(new["range"], [class_key(names[index]) == "person" for index in new["class_id"].tolist()])
+        self._tracks = np.concatenate([self._tracks, new], dtype=_TRACK_STATE)
+
+    def _measured_boxes(self, measurements: Measurements) -> tuple[Array, Array]:
+        """Each track's detected box and its confidence, or else its predicted box and 0."""
+        values, assigned = self._tracks["box"]["value"].copy(), self._tracks["measurement"]
+        values[assigned >= 0] = measurements.values[assigned[assigned >= 0]]
+        return values, _by_track(measurements.confidences, assigned)
+
+    def _with_ids(self, boxes: list[Box], measurements: Measurements) -> list[Box]:
+        assigned, threshold = self._tracks["measurement"], self._settings.score_threshold
+        indices, track_ids = measurements.indices[assigned[assigned >= 0]], self._tracks["id"][assigned >= 0]
+        ids = dict(zip(indices.tolist(), track_ids.tolist(), strict=True))
         return [Box(*box[:-1], id=ids.get(index)) for index, box in enumerate(boxes) if box.score >= threshold]
 
-    def _confirmed(self) -> list[Track]:
-        tracks, settings, names = self._tracks, self._settings, list(self._kinds)
-        vague = box_filter.is_vague(tracks["box"], self._time_s - tracks["seen_s"])
-        useful = (tracks["sighting"] >= 0) | (tracks["proven"] & ~vague)
-        tracks = tracks.compress(useful & (existence.probability(tracks["evidence"]) >= settings.track_probability))
-        unseen_s = self._time_s - tracks["seen_s"]
-        places = self._metres.locate(tracks["body"], unseen_s, settings.vehicle_width_m)
+    def _report(self, impaired: bool) -> list[Track]:
+        """The confirmed tracks that were detected in this frame, or whose prediction is still of use."""
+        states, settings = self._tracks, self._settings
+        detected, held = states["measurement"] >= 0, states["reported"] & impaired
+        predictable = states["was_confirmed"] & ~box_filter.is_uncertain(states["box"], states["missed_s"])
+        probable = existence.probability(states["log_odds"]) >= settings.track_probability
+        indices = np.flatnonzero(held | (probable & (detected | predictable)))
+        tracks = self._as_tracks(states.take(indices))
+        # Someone who has left the image is no longer reported, unless they are in the vehicle's path.
+        has_left = ~(detected | held) & box_filter.is_leaving(states["box"], self._image)
+        kept = ~has_left[indices] | np.array([track.time_to_collision_s < math.inf for track in tracks], bool)
+        states["reported"] = False
+        states["reported"][indices[kept]] = True
+        return list(compress(tracks, kept))
+
+    def _as_tracks(self, states: Array) -> list[Track]:
+        names, unseen_s = list(self._class_ids), self._time_s - states["detected_s"]
+        kinematics = self._ranging.locate(states["range"], unseen_s, self._settings.vehicle_width_m)
         rows = zip(
-            tracks["id"].tolist(),
-            [names[kind] for kind in tracks["kind"].tolist()],
-            tracks["score"].tolist(),
-            *(tracks["box"]["value"] @ box_filter.TO_CORNERS).T.tolist(),
-            (tracks["sighting"] >= 0).tolist(),
+            states["id"].tolist(),
+            [names[class_id] for class_id in states["class_id"].tolist()],
+            states["score"].tolist(),
+            *(states["box"]["value"] @ box_filter.TO_CORNERS).T.tolist(),
+            (states["measurement"] >= 0).tolist(),
             unseen_s.tolist(),
             strict=True,
         )
-        probabilities = existence.probability(tracks["evidence"]).tolist()
-        confirmed = [Track._make((*row, *places.get(i, _NOWHERE), probabilities[i])) for i, row in enumerate(rows)]
-        # Whoever has left the picture is gone, unless they are in the vehicle's way.
-        left = ((tracks["sighting"] < 0) & box_filter.is_leaving(tracks["box"], self._picture)).tolist()
-        return [x for x, gone in zip(confirmed, left, strict=True) if not gone or x.time_to_collision_s < math.inf]
+        probabilities = existence.probability(states["log_odds"]).tolist()
+        return [
+            Track(*row, **(kinematics[i]._asdict() if i in kinematics else {}), probability=probabilities[i])
+            for i, row in enumerate(rows)
+        ]
 
 
 @cache
 def warm_up() -> None:
-    """Show a keeper of no further use one person, so that the first real one waits for no kernel."""
+    """Track one made-up person, so that the first real one does not wait for Numba to compile the kernels."""
     manager, image = TrackManager(TrackingSettings()), np.resize(np.arange(251, dtype=np.uint8), (120, 160, 3))
     view = CameraView(CameraModel(size=(160, 120), focal=(160, 160), centre=(80, 60)), camera_pose(1.5))
     for time_s in (0, 0.1, 0.2):
         manager.update(Observation([Box("person", 10, 55, 20, 90)], time_s, (160, 120), view, np.eye(4), image))
 
 
-def _of_each_track(values: Array, found: Array, otherwise: float = 0.0) -> Array:
-    """The value of each track's sighting, if it has one."""
-    return np.concatenate([values, [otherwise]])[found]
+def _by_track(values: Array, assigned: Array, default: float = 0.0) -> Array:
+    """For each track the value of its measurement, or the default if it has none."""
+    return np.concatenate([values, [default]])[assigned]
