@@ -1,1 +1,1 @@
-"""How the two cameras' views lie on each other."""
+"""The sensor rig: camera intrinsics and extrinsics, TF, thermal-to-visible registration, and lidar scans."""

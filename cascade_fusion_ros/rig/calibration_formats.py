@@ -19,21 +19,21 @@ from cascade_fusion_ros.rig.poses import Pose, from_quaternion
 
 _VISIBLE_TOPIC = re.compile(r"visible|rgb|colou?r")
 _KALIBR_LENSES = {"radtan": "plumb_bob", "none": "plumb_bob", "equidistant": "equidistant", "equi": "equidistant"}
-_Word = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+_LowerCase = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
 
 
 class Imported(NamedTuple):
-    rig: dict[str, Any]  # the fields of a Rig
-    notes: list[str]
+    rig: dict[str, Any]  # the fields of a CameraPair
+    notes: list[str]  # for the user
 
 
-class _Foreign(BaseModel):
+class _ExternalFormat(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
-class _KalibrCamera(_Foreign):
-    camera_model: _Word
-    distortion_model: _Word
+class _KalibrCamera(_ExternalFormat):
+    camera_model: _LowerCase
+    distortion_model: _LowerCase
     intrinsics: list[float]
     distortion_coeffs: list[float] = []
     resolution: tuple[int, int]
@@ -43,18 +43,18 @@ class _KalibrCamera(_Foreign):
     timeshift_cam_imu: float | None = None
 
 
-def _matrix(least: int, most: int) -> Any:
-    """A matrix's numbers, which stand under `data`."""
+def _matrix(min_length: int, max_length: int) -> Any:
+    """The type of a matrix in a camera_calibration file, whose numbers stand under the key `data`."""
     unwrap = BeforeValidator(lambda value: lower_keys(value).get("data") if isinstance(value, dict) else value)
-    return Annotated[tuple[float, ...], Field(min_length=least, max_length=most), unwrap]
+    return Annotated[tuple[float, ...], Field(min_length=min_length, max_length=max_length), unwrap]
 
 
-class _CameraFile(_Foreign):
+class _CameraFile(_ExternalFormat):
     image_width: int
     image_height: int
     camera_matrix: _matrix(9, 9)  # type: ignore[valid-type]
-    distortion_model: _Word = ""
-    camera_model: _Word = ""  # some versions of the calibrator write the distortion model under this name
+    distortion_model: _LowerCase = ""
+    camera_model: _LowerCase = ""  # some versions of the calibrator write the distortion model under this name
     distortion_coefficients: _matrix(0, 14)  # type: ignore[valid-type]
     rectification_matrix: _matrix(9, 9) = (0.0,) * 9  # type: ignore[valid-type]
     projection_matrix: _matrix(12, 12) = (0.0,) * 12  # type: ignore[valid-type]
@@ -76,9 +76,11 @@ def read_camchain(path: Path, visible: str | None = None, thermal: str | None = 
         chain[name] = build(_KalibrCamera, lower_keys(entry), f"{name} in the {what}")
     if len(chain) < 2:
         raise InputError(f"the {what} must have cam0 and cam1; calibrate both cameras in one run of Kalibr")
-    names = _choose({name: entry.rostopic for name, entry in chain.items()}, {"visible": visible, "thermal": thermal})
+    names = _assign_cameras(
+        {name: entry.rostopic for name, entry in chain.items()}, {"visible": visible, "thermal": thermal}
+    )
     rig: dict[str, Any] = {camera: _kalibr_model(chain[name], f"{name} in {path}") for camera, name in names.items()}
-    rig["thermal_from_visible"] = _between(chain, names["visible"], names["thermal"], what).tolist()
+    rig["thermal_from_visible"] = _thermal_from_visible(chain, names["visible"], names["thermal"], what).tolist()
     notes = [f"{camera} is {name} {chain[name].rostopic}".strip() for camera, name in names.items()]
     first, second = (chain[names[camera]].timeshift_cam_imu for camera in CAMERAS)
     if first is not None and second is not None:  # Kalibr adds each to its camera's stamps
@@ -88,25 +90,26 @@ def read_camchain(path: Path, visible: str | None = None, thermal: str | None = 
     return Imported(rig, notes)
 
 
-def _choose(topics: Mapping[str, str], wanted: Mapping[Camera, str | None]) -> dict[Camera, str]:
-    fitting: dict[Camera, list[str]] = {}
+def _assign_cameras(topics: Mapping[str, str], wanted: Mapping[Camera, str | None]) -> dict[Camera, str]:
+    """The camchain's name for each of our cameras, by the user's choice or else by its topic."""
+    candidates: dict[Camera, list[str]] = {}
     for camera, pattern in zip(CAMERAS, (_VISIBLE_TOPIC, THERMAL_TOPIC), strict=True):
         if choice := wanted[camera]:
-            fitting[camera] = [x for x, topic in topics.items() if choice.strip("/") in (x, topic.strip("/"))]
+            candidates[camera] = [x for x, topic in topics.items() if choice.strip("/") in (x, topic.strip("/"))]
         else:
-            fitting[camera] = [x for x, topic in topics.items() if pattern.search(topic.lower())]
+            candidates[camera] = [x for x, topic in topics.items() if pattern.search(topic.lower())]
     # A choice outranks a guess, and "thermal" in a topic outranks "color".
-    weaker: Camera = "thermal" if wanted["visible"] and not wanted["thermal"] else "visible"
-    fitting[weaker] = [name for name in fitting[weaker] if name not in fitting[other_camera(weaker)]]
+    yielding: Camera = "thermal" if wanted["visible"] and not wanted["thermal"] else "visible"
+    candidates[yielding] = [name for name in candidates[yielding] if name not in candidates[other_camera(yielding)]]
     for camera in CAMERAS:
-        if not fitting[camera] and not wanted[camera]:
-            fitting[camera] = [name for name in topics if name not in fitting[other_camera(camera)]]
-    if any(len(names) != 1 for names in fitting.values()):
+        if not candidates[camera] and not wanted[camera]:
+            candidates[camera] = [name for name in topics if name not in candidates[other_camera(camera)]]
+    if any(len(names) != 1 for names in candidates.values()):
         raise InputError(
             f"cannot tell the visible and the thermal camera among {', '.join(map(' '.join, topics.items()))}; "
             "name them to 'cascade-fusion calibrate --kalibr' with --visible-topic and --thermal-topic"
         )
-    return {camera: names[0] for camera, names in fitting.items()}
+    return {camera: names[0] for camera, names in candidates.items()}
 
 
 def _kalibr_model(entry: _KalibrCamera, what: str) -> dict[str, Any]:
@@ -126,7 +129,8 @@ def _kalibr_model(entry: _KalibrCamera, what: str) -> dict[str, Any]:
     }
 
 
-def _between(chain: Mapping[str, _KalibrCamera], visible: str, thermal: str, what: str) -> Array:
+def _thermal_from_visible(chain: Mapping[str, _KalibrCamera], visible: str, thermal: str, what: str) -> Array:
+    """The stereo extrinsics, along the chain of cameras or else through the IMU."""
     start, end = (list(chain).index(name) for name in (visible, thermal))
     steps = [entry.t_cn_cnm1 for entry in list(chain.values())[min(start, end) + 1 : max(start, end) + 1]]
     if all(steps):
@@ -158,11 +162,13 @@ def read_camera_files(
     if pose:
         if not abs(np.linalg.norm(pose[3:]) - 1) < 0.01:
             raise InputError("the last four numbers of --pose are not a quaternion of length 1")
-        visible, thermal = (infos[camera].rectifying() if rectified[camera] else np.eye(4) for camera in CAMERAS)
-        between = thermal @ np.linalg.inv(visible @ from_quaternion(pose))
+        visible, thermal = (
+            infos[camera].rectified_from_raw() if rectified[camera] else np.eye(4) for camera in CAMERAS
+        )
+        extrinsics = thermal @ np.linalg.inv(visible @ from_quaternion(pose))
     elif any(info.stereo_offset().any() for info in infos.values()):
-        between = stereo_pose(infos, rectified)
+        extrinsics = stereo_pose(infos, rectified)
     else:
         raise InputError("these files are not of one stereo calibration, so they hold no pose; give --pose")
     notes = [f"{camera} is {path}" for camera, path in zip(CAMERAS, paths, strict=True)]
-    return Imported(rig | {"thermal_from_visible": between.tolist()}, notes)
+    return Imported(rig | {"thermal_from_visible": extrinsics.tolist()}, notes)

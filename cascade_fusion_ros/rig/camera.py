@@ -1,4 +1,8 @@
-"""One camera's lens: from pixels to rays, and back."""
+"""Camera intrinsics: the pinhole model with ROS's three distortion models, from pixels to rays and back.
+
+Radial distortion is a lookup table from a ray's angle to its radius in the image. Unlike OpenCV's polynomials, the
+table is monotonic for every direction, so points outside the field of view never project into the image.
+"""
 
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
@@ -31,7 +35,7 @@ def scaling(source: Size, target: Size) -> Array:
 
 
 class CameraModel(Settings):
-    """The images as they arrive. The optical frame has x to the right, y down and z ahead."""
+    """The intrinsics of the images as they arrive, in pixels. The optical frame has x right, y down and z ahead."""
 
     size: tuple[Side, Side]
     focal: tuple[_Focal, _Focal]
@@ -43,12 +47,12 @@ class CameraModel(Settings):
     def _coefficients_fit_the_model(self) -> "CameraModel":
         if any(self.distortion) and "distortion_model" not in self.model_fields_set:
             raise ValueError("distortion needs a distortion_model")
-        if any(self.distortion[(most := COEFFICIENTS[self.distortion_model]) :]):
-            raise ValueError(f"{self.distortion_model} has {most} coefficients, not {len(self.distortion)}")
+        if any(self.distortion[(count := COEFFICIENTS[self.distortion_model]) :]):
+            raise ValueError(f"{self.distortion_model} has {count} coefficients, not {len(self.distortion)}")
         return self
 
     def resized(self, size: Size) -> "CameraModel":
-        """The same view at another resolution."""
+        """The same field of view at another resolution."""
         (x, _, left), (_, y, top), _ = scaling(self.size, size).tolist()
         focal, centre = (x * self.focal[0], y * self.focal[1]), (x * self.centre[0] + left, y * self.centre[1] + top)
         return self.model_copy(update={"size": tuple(size), "focal": focal, "centre": centre})
@@ -63,58 +67,58 @@ class CameraModel(Settings):
 
     def rays(self, pixels: Array) -> Array:
         """Unit rays (N, 3) through pixels (N, 2)."""
-        lens = _lens(self)
-        seen = ((np.reshape(pixels, (-1, 2)) - lens.centre) / lens.focal).astype(float, order="C").view(complex)[:, 0]
-        bent = seen
-        for _ in range(3 if lens.tangential else 0):
-            bent = seen - lens.slant(*lens.unbend(bent))
-        angle, direction = lens.unbend(bent)
-        rays = np.empty((len(seen), 3))
-        aside = direction * np.sin(angle)
-        rays[:, 0], rays[:, 1], rays[:, 2] = aside.real, aside.imag, np.cos(angle)
+        lens = _distortion(self)
+        normalised = (np.reshape(pixels, (-1, 2)) - lens.centre) / lens.focal
+        radial = distorted = normalised.astype(float, order="C").view(complex)[:, 0]
+        for _ in range(3 if lens.tangential else 0):  # a fixed-point iteration removes the tangential part
+            radial = distorted - lens.tangential_offset(*lens.undistort_radial(radial))
+        angle, direction = lens.undistort_radial(radial)
+        rays = np.empty((len(distorted), 3))
+        lateral = direction * np.sin(angle)
+        rays[:, 0], rays[:, 1], rays[:, 2] = lateral.real, lateral.imag, np.cos(angle)
         return rays
 
     def project(self, points: Array) -> Array:
         """Pixels (N, 2) of points (N, 3). What the camera cannot see falls outside its image."""
-        lens = _lens(self)
-        aside = points[:, 0] + 1j * points[:, 1]
-        angle, direction = np.arctan2(np.abs(aside), points[:, 2]), np.exp(1j * np.angle(aside))
-        seen = direction * np.interp(angle, _ANGLES, lens.radii) + lens.slant(angle, direction)
-        return np.column_stack([seen.real, seen.imag]) * lens.focal + lens.centre
+        lens = _distortion(self)
+        lateral = points[:, 0] + 1j * points[:, 1]
+        angle, direction = np.arctan2(np.abs(lateral), points[:, 2]), np.exp(1j * np.angle(lateral))
+        distorted = direction * np.interp(angle, _ANGLES, lens.radii) + lens.tangential_offset(angle, direction)
+        return np.column_stack([distorted.real, distorted.imag]) * lens.focal + lens.centre
 
 
-class _Lens(NamedTuple):
-    """Points of the image plane are complex numbers, in focal lengths from the centre."""
+class _Distortion(NamedTuple):
+    """A lens's distortion. Points of the normalised image plane are complex numbers."""
 
     focal: Array
     centre: Array
-    radii: Array  # of the rays at `_ANGLES` to the axis
+    radii: Array  # the distorted radius of a ray at each of `_ANGLES` to the optical axis
     limit: float  # the angle up to which the coefficients hold
     tangential: complex
 
-    def unbend(self, points: Array) -> tuple[Array, Array]:
+    def undistort_radial(self, points: Array) -> tuple[Array, Array]:
+        """Each ray's angle to the optical axis, and its unit direction in the image plane."""
         radius = np.abs(points) + 1e-30
         return np.interp(radius, self.radii, _ANGLES), points / radius
 
-    def slant(self, angle: Array, direction: Array) -> Array:
-        """The tangential distortion."""
+    def tangential_offset(self, angle: Array, direction: Array) -> Array:
         square = np.tan(np.minimum(angle, self.limit)) ** 2
         return square * (2 * self.tangential + self.tangential.conjugate() * direction * direction)
 
 
 @lru_cache(maxsize=16)
-def _lens(camera: CameraModel) -> _Lens:
+def _distortion(camera: CameraModel) -> _Distortion:
     k = [*camera.distortion, *[0.0] * 8]
     if camera.distortion_model == "equidistant":
         radii, tangential = _ANGLES * polyval(_ANGLES**2, [1, *k[:4]]), 0j
     else:
-        plain, tangential = np.tan(_ANGLES[np.radians(88) > _ANGLES]), complex(k[3], k[2])
-        radii = plain * polyval(plain**2, [1, k[0], k[1], k[4]]) / polyval(plain**2, [1, *k[5:8]])
+        pinhole, tangential = np.tan(_ANGLES[np.radians(88) > _ANGLES]), complex(k[3], k[2])
+        radii = pinhole * polyval(pinhole**2, [1, k[0], k[1], k[4]]) / polyval(pinhole**2, [1, *k[5:8]])
     # Beyond the image that it was fitted on, a polynomial may turn back, and would show the scene a second time.
     # So from there the radius goes on in a straight line.
     focal, centre = np.array(camera.focal), np.array(camera.centre)
     corner = np.hypot(*np.maximum(np.abs(centre), np.abs(camera.size - centre)) / focal)
-    sound = np.append((np.diff(radii) > 0) & (radii[1:] < 1.25 * corner), False)
-    last = int(sound.argmin())
+    valid = np.append((np.diff(radii) > 0) & (radii[1:] < 1.25 * corner), False)
+    last = int(valid.argmin())
     radii = np.concatenate([radii[:last], radii[last] + (_ANGLES[last:] - _ANGLES[last]) * (1 + radii[last] ** 2)])
-    return _Lens(focal, centre, radii, float(_ANGLES[last]), tangential)
+    return _Distortion(focal, centre, radii, float(_ANGLES[last]), tangential)

@@ -1,4 +1,4 @@
-"""What CameraInfo and TF say of the cameras at one stamp."""
+"""The cameras' intrinsics and extrinsics at one stamp, as CameraInfo and TF give them."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -15,11 +15,11 @@ from cascade_fusion_ros.rig.poses import BODY_FROM_OPTICAL
 from cascade_fusion_ros.rig.transforms import TransformBuffer
 
 
-class Published(NamedTuple):
-    """What is known of one camera."""
+class PublishedCamera(NamedTuple):
+    """What one camera's topics say about it."""
 
     info: Intrinsics | None
-    frames: tuple[str, ...]  # its CameraInfo's, and then its images', which serves where TF does not know the first
+    frames: tuple[str, ...]  # the frame_id of its CameraInfo, then that of its images, in case TF lacks the first
     rectified: bool
 
 
@@ -31,9 +31,9 @@ def _model(info: Intrinsics, rectified: bool) -> CameraModel:
 
 
 class Discovery(NamedTuple):
-    """Each method raises an InputError that says what is missing."""
+    """Where something is missing, a method raises an InputError that says what exists and what to set."""
 
-    cameras: Mapping[Camera, Published]
+    cameras: Mapping[Camera, PublishedCamera]
     transforms: TransformBuffer
     base: str
     stamp_ns: int
@@ -41,55 +41,77 @@ class Discovery(NamedTuple):
     def model(self, camera: Camera) -> CameraModel:
         info, _, rectified = self.cameras[camera]
         if info is None:
-            raise InputError(f"no CameraInfo of the {camera} camera has arrived")
+            raise InputError(
+                f"no CameraInfo of the {camera} camera has arrived; remap its camera_info topic, or set calibration"
+            )
         try:
             return _model(info, rectified)
         except InputError as error:
-            raise InputError(f"the {camera} CameraInfo is of no use: {error}") from error
+            raise InputError(
+                f"the {camera} CameraInfo is of no use: {error}; correct it, or set calibration"
+            ) from error
 
     def base_from(self, camera: Camera) -> Array:
-        """The pose of the camera's optical frame."""
+        """The pose of the camera's optical frame in the base frame."""
         frames = self.cameras[camera].frames
         for frame in frames:
-            if frame != self.base and (found := self._lookup(self.base, frame)) is not None:
-                return found @ self._from_image(camera, frame)
-        raise InputError(f"TF has no pose of {_quoted(frames) or f'the {camera} camera'} in {self.base!r}")
+            if frame != self.base and (pose := self._lookup(self.base, frame)) is not None:
+                return pose @ self._frame_from_optical(camera, frame)
+        raise InputError(
+            f"TF has no pose of {_quoted(frames) or f'the {camera} camera'} in {self.base!r} "
+            f"({self.transforms.list_frames(self.base, *frames, 'optical')}); "
+            "set base_frame, correct the camera's frame_id, or set camera_height_m"
+        )
+
+    def why_no_odometry(self, odom_frame: str) -> str:
+        """Empty if TF is not in use at all."""
+        if self.transforms.is_empty:
+            return ""
+        if self._lookup(odom_frame, self.base) is not None:
+            return f"the pose of {self.base!r} in {odom_frame!r} is static or out of date"
+        frames = self.transforms.list_frames(odom_frame, "map", "world")
+        return f"{odom_frame!r} is not connected to {self.base!r}; {frames}; set odom_frame"
 
     def thermal_from_visible(self) -> tuple[Array, str]:
-        """With where it comes from."""
+        """The stereo extrinsics, and their source."""
         frames = {camera: self.cameras[camera].frames for camera in CAMERAS}
         for visible in frames["visible"]:
             for thermal in frames["thermal"]:
-                if visible != thermal and (found := self._lookup(thermal, visible)) is not None:
-                    found = np.linalg.solve(self._from_image("thermal", thermal), found)
+                if visible != thermal and (pose := self._lookup(thermal, visible)) is not None:
+                    pose = np.linalg.solve(self._frame_from_optical("thermal", thermal), pose)
                     names = (f"{x!r} as a body frame" if self._is_body(x) else repr(x) for x in (visible, thermal))
-                    return found @ self._from_image("visible", visible), f"TF ({', '.join(names)})"
+                    return pose @ self._frame_from_optical("visible", visible), f"TF ({', '.join(names)})"
         if shared := [name for name in frames["visible"] if name in frames["thermal"]]:
-            infos = {camera: known.info for camera, known in self.cameras.items() if known.info}
+            infos = {camera: published.info for camera, published in self.cameras.items() if published.info}
             if not any(info.stereo_offset().any() for info in infos.values()):
                 raise InputError(f"both cameras name the frame {shared[0]!r}; give each its own frame_id")
-            return stereo_pose(infos, {x: known.rectified for x, known in self.cameras.items()}), "its stereo baseline"
+            rectified = {camera: published.rectified for camera, published in self.cameras.items()}
+            return stereo_pose(infos, rectified), "its stereo baseline"
         if unnamed := [camera for camera in CAMERAS if not frames[camera]]:
             raise InputError(f"the {unnamed[0]} camera's frame_id is empty")
-        raise InputError(f"TF does not connect {_quoted(frames['visible'])} and {_quoted(frames['thermal'])}")
+        raise InputError(
+            f"TF does not connect {_quoted(frames['visible'])} and {_quoted(frames['thermal'])} "
+            f"({self.transforms.list_frames(*frames['visible'], *frames['thermal'], 'optical')}); "
+            "correct the cameras' frame_id, or set calibration"
+        )
 
     def _lookup(self, target: str, source: str) -> Array | None:
         return self.transforms.lookup(target, source, self.stamp_ns)
 
-    def _from_image(self, camera: Camera, frame: str) -> Array:
+    def _frame_from_optical(self, camera: Camera, frame: str) -> Array:
         """The pose, in the named frame, of the optical frame of the images as they arrive."""
         optical = BODY_FROM_OPTICAL if self._is_body(frame) else np.eye(4)
         info, _, rectified = self.cameras[camera]
-        return optical @ info.rectifying().T if info and rectified else optical
+        return optical @ info.rectified_from_raw().T if info and rectified else optical
 
     def _is_body(self, frame: str) -> bool:
-        """Drivers are often given the mount's frame, whose z points up, in place of the optical one."""
+        """Whether this is a body frame, with z up. Drivers are often given that in place of the optical frame."""
         if "optical" in frame.lower():
             return False
-        named_so = frame.lower().endswith("link")
-        found = self._lookup(self.base, frame)
-        # With z down it is a mount that hangs upside down, or a camera that looks at the ground.
-        return named_so if found is None else bool(found[2, 2] > 0.7 or (found[2, 2] < -0.7 and named_so))
+        named_as_link = frame.lower().endswith("link")
+        pose = self._lookup(self.base, frame)
+        # With z down, it is either a body frame upside down or an optical frame that looks at the ground.
+        return named_as_link if pose is None else bool(pose[2, 2] > 0.7 or (pose[2, 2] < -0.7 and named_as_link))
 
 
 def _quoted(frames: tuple[str, ...]) -> str:

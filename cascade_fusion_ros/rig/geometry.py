@@ -1,4 +1,4 @@
-"""The two ways to know where a visible pixel lies in the thermal image: a measured rig, and a fit."""
+"""Two models of where a visible pixel lies in the thermal image: a calibrated stereo pair, and a homography."""
 
 import cv2
 import numpy as np
@@ -12,11 +12,11 @@ from cascade_fusion_ros.rig.poses import Pose
 DEFAULT_DISTANCE_M = RigSettings().distance_m
 MAX_RADIAL = 2.0
 _MAX_BASELINE_M = 5.0
-_FAR = 1e5  # pixels; the place of what a homography puts behind the camera
+_FAR_PX = 1e5  # stands for any point that a homography puts behind the camera
 
 
 class CameraPair(Settings):
-    """Two calibrated cameras. The poses are of optical frames, in metres."""
+    """The intrinsics and extrinsics of both cameras. The poses are of optical frames, in metres."""
 
     visible: CameraModel
     thermal: CameraModel
@@ -27,8 +27,8 @@ class CameraPair(Settings):
 
     @model_validator(mode="after")
     def _is_plausible(self) -> "CameraPair":
-        if (apart := np.linalg.norm(np.array(self.thermal_from_visible)[:3, 3])) > _MAX_BASELINE_M:
-            raise ValueError(f"the cameras are {apart:.4g} m apart; the pose must be in metres")
+        if (baseline_m := np.linalg.norm(np.array(self.thermal_from_visible)[:3, 3])) > _MAX_BASELINE_M:
+            raise ValueError(f"the cameras are {baseline_m:.4g} m apart; the pose must be in metres")
         if self.base_from_visible and self.base_from_visible[2][3] <= 0:
             raise ValueError("base_from_visible does not put the camera above the ground")
         return self
@@ -45,20 +45,20 @@ class CameraPair(Settings):
         return self.model_copy(update={"thermal": self.thermal.without_rows(*self.telemetry_rows, size)})
 
     def to_thermal(self, pixels: Array) -> Array:
-        """Each ray is taken to end on the road or at the set distance, whichever it meets first.
+        """The thermal pixels of visible pixels. Each ray ends on the road or at `distance_m`, whichever is nearer.
 
-        So the map has no tear at the horizon, where people's heads are.
+        That keeps the map continuous at the horizon, where people's heads are.
         """
         rays, pose = self.visible.rays(pixels), np.array(self.thermal_from_visible)
-        nearness = np.maximum(rays[:, 2], 0) / self.distance_m
+        inverse_range = np.maximum(rays[:, 2], 0) / self.distance_m
         if self.base_from_visible:
             *up, height = self.base_from_visible[2]
-            nearness = np.maximum(nearness, -(rays @ up) / height)
-        return self.thermal.project(rays @ pose[:3, :3].T + nearness[:, None] * pose[:3, 3])
+            inverse_range = np.maximum(inverse_range, -(rays @ up) / height)
+        return self.thermal.project(rays @ pose[:3, :3].T + inverse_range[:, None] * pose[:3, 3])
 
 
-class PlaneFit(Settings):
-    """A homography from thermal to visible pixels, which may mirror, and the thermal lens's distortion against it."""
+class Homography(Settings):
+    """A homography from thermal to visible pixels, which may mirror, and one coefficient of radial distortion."""
 
     homography: tuple[float, ...] = Field(min_length=9, max_length=9)
     radial: float = Field(default=0.0, ge=-MAX_RADIAL, le=MAX_RADIAL)
@@ -66,7 +66,7 @@ class PlaneFit(Settings):
     thermal_size: tuple[Side, Side]
 
     @model_validator(mode="after")
-    def _does_not_fold(self) -> "PlaneFit":
+    def _does_not_fold(self) -> "Homography":
         width, height = self.thermal_size
         depths = np.array([[0, 0, 1], [width, 0, 1], [width, height, 1], [0, height, 1]]) @ self.matrix[2]
         if np.linalg.matrix_rank(self.matrix) < 3 or not (depths * depths[0] > 0).all():
@@ -77,7 +77,7 @@ class PlaneFit(Settings):
     def matrix(self) -> Array:
         return np.reshape(self.homography, (3, 3))
 
-    def for_thermal(self, size: Size) -> "PlaneFit":
+    def for_thermal(self, size: Size) -> "Homography":
         return self
 
     def to_thermal(self, pixels: Array) -> Array:
@@ -85,15 +85,15 @@ class PlaneFit(Settings):
 
 
 def to_thermal(pixels: Array, inverse: Array, radial: float, size: Size) -> Array:
-    """Through a homography from visible to thermal, then a lens that is like a barrel if `radial` is negative."""
-    places = pixels @ inverse[:, :2].T + inverse[:, 2]
-    places = np.clip(places[:, :2] / np.maximum(places[:, 2:], 1e-9), -_FAR, _FAR)
+    """Apply the visible-to-thermal homography `inverse`, then radial distortion: barrel if `radial` is negative."""
+    mapped = pixels @ inverse[:, :2].T + inverse[:, 2]
+    mapped = np.clip(mapped[:, :2] / np.maximum(mapped[:, 2:], 1e-9), -_FAR_PX, _FAR_PX)
     if not radial:
-        return places
+        return mapped
     centre = np.subtract(size, 1) / 2
-    square = np.sum((places - centre) ** 2, axis=1, keepdims=True) / (np.sum(np.square(size)) / 4)
-    # This form never turns back. Far outside the image it is held, so that it stays finite.
-    return centre + (places - centre) / np.sqrt(1 - 2 * radial * np.minimum(square, 0.35 / max(radial, 0.1)))
+    radius_squared = np.sum((mapped - centre) ** 2, axis=1, keepdims=True) / (np.sum(np.square(size)) / 4)
+    # This model is monotonic. Far outside the image the radius is clamped, so that the result stays finite.
+    return centre + (mapped - centre) / np.sqrt(1 - 2 * radial * np.minimum(radius_squared, 0.35 / max(radial, 0.1)))
 
 
 def transform(matrix: Array, points: Array) -> Array:
@@ -105,7 +105,7 @@ def grid(xs: Array, ys: Array) -> Array:
     return np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)
 
 
-def thermal_pixels(geometry: CameraPair | PlaneFit, pixels: Array, visible: Size, thermal: Size) -> Array:
+def thermal_pixels(geometry: CameraPair | Homography, pixels: Array, visible: Size, thermal: Size) -> Array:
     """`to_thermal` for the same views at other resolutions."""
-    places = geometry.to_thermal(transform(scaling(visible, geometry.visible_size), pixels))
-    return transform(scaling(geometry.thermal_size, thermal), places)
+    mapped = geometry.to_thermal(transform(scaling(visible, geometry.visible_size), pixels))
+    return transform(scaling(geometry.thermal_size, thermal), mapped)

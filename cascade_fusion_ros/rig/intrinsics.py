@@ -12,10 +12,10 @@ from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
 from cascade_fusion_ros.rig.camera import COEFFICIENTS, CameraModel, same_shape, scaling
 from cascade_fusion_ros.rig.poses import pose
 
-_ALIASES = {"": "plumb_bob", "none": "plumb_bob", "radtan": "plumb_bob", "fisheye": "equidistant"}
-_LEAST_FOCAL = 0.1  # of the width; a fisheye of 250 degrees has 0.23
+_MODEL_ALIASES = {"": "plumb_bob", "none": "plumb_bob", "radtan": "plumb_bob", "fisheye": "equidistant"}
+_MIN_FOCAL_LENGTH = 0.1  # of the width; a fisheye of 250 degrees has 0.23
 # The example files of flir_boson_usb and usb_cam, which many launch files never replace: fx and cx.
-_EXAMPLES = {(767.943, 317.245), (438.783, 305.593)}
+_EXAMPLE_FILES = {(767.943, 317.245), (438.783, 305.593)}
 
 
 class Intrinsics(NamedTuple):
@@ -49,7 +49,7 @@ class Intrinsics(NamedTuple):
         return cls(camera.size, camera.distortion_model, d, k, tuple(np.eye(3).ravel()), p)
 
     def rectified(self) -> "Intrinsics":
-        """Of the rectified images, in a form that needs no `_rect` in its topic's name."""
+        """The CameraInfo of the rectified images, with no distortion and with K taken from P."""
         k = self._projection() if self.p[0] else self.k
         p = self.p if self.p[0] else (*k[:3], 0, *k[3:6], 0, *k[6:], 0)
         return self._replace(model="plumb_bob", d=(0.0,) * 5, k=k, p=p)
@@ -61,22 +61,22 @@ class Intrinsics(NamedTuple):
         return (*self.p[0:3], *self.p[4:7], *self.p[8:11])
 
     def resized(self, size: Size) -> "Intrinsics":
-        """For images of this size, if it states another of their shape."""
+        """Scaled to images of this size, if it states another size with the same aspect ratio."""
         # With binning or a region of interest, the stated size is rightly the whole sensor's.
-        whole = max(self.binning) <= 1 and not self.roi[2]
-        if not whole or not all(self.size) or self.size == size or not same_shape(self.size, size):
+        full_sensor = max(self.binning) <= 1 and not self.roi[2]
+        if not full_sensor or not all(self.size) or self.size == size or not same_shape(self.size, size):
             return self
         k, p = (tuple((scaling(self.size, size) @ np.reshape(x, (3, -1))).ravel()) for x in (self.k, self.p))
         return self._replace(size=size, k=k, p=p)
 
     def is_example(self) -> bool:
-        return (round(self.k[0], 3), round(self.k[2], 3)) in _EXAMPLES
+        return (round(self.k[0], 3), round(self.k[2], 3)) in _EXAMPLE_FILES
 
-    def rectifying(self) -> Array:
+    def rectified_from_raw(self) -> Array:
         """The pose that takes the raw camera's frame to the rectified one's."""
         rotation = np.reshape(self.r, (3, 3))
-        sound = np.isfinite(rotation).all() and abs(np.linalg.det(rotation) - 1) < 0.01
-        return pose(rotation if sound else np.eye(3))  # many drivers leave it at zero
+        is_rotation = np.isfinite(rotation).all() and abs(np.linalg.det(rotation) - 1) < 0.01
+        return pose(rotation if is_rotation else np.eye(3))  # many drivers leave it at zero
 
     def stereo_offset(self) -> Array:
         """Where P puts the first camera of a stereo pair, in this one's rectified frame."""
@@ -90,22 +90,25 @@ class Intrinsics(NamedTuple):
         width, height = self.size
         if not (fx and fy and width and height):
             raise InputError("it is uncalibrated (K or the size is zero)")
+        if not np.isfinite([fx, fy, cx, cy]).all():
+            raise InputError("its K or P holds NaN or infinity")
         # A crop that was written into K can move the centre out of the image, but not far.
         centred = (cx > 1 or cy > 1) and abs(cx - width / 2) < 2 * width and abs(cy - height / 2) < 2 * height
-        if not (centred and min(fx, fy) > max(1, _LEAST_FOCAL * width)):
+        if not (centred and min(fx, fy) > max(1, _MIN_FOCAL_LENGTH * width)):
             raise InputError(f"it is a placeholder (focal length {fx:g} px, centre {cx:g}, {cy:g})")
-        values = {"size": self.size, "focal": (fx, fy), "centre": (cx, cy)} | ({} if rectified else self._lens())
-        whole = build(CameraModel, values, "values")
+        distortion = {} if rectified else self._distortion_fields()
+        values = {"size": self.size, "focal": (fx, fy), "centre": (cx, cy)} | distortion
+        full_sensor = build(CameraModel, values, "values")
         left, top, columns, rows = self.roi if all(self.roi[2:]) else (0, 0, width, height)
         across, down = (max(1, count) for count in self.binning)
         if left + columns > width or top + rows > height or columns < across or rows < down:
             raise InputError(f"its roi or binning does not fit into {width}x{height}")
         size = columns // across, rows // down
-        return whole.cropped(left, top, (size[0] * across, size[1] * down)).resized(size)
+        return full_sensor.cropped(left, top, (size[0] * across, size[1] * down)).resized(size)
 
-    def _lens(self) -> dict[str, Any]:
+    def _distortion_fields(self) -> dict[str, Any]:
         model = self.model.strip().lower()
-        model = _ALIASES.get(model, model)
+        model = _MODEL_ALIASES.get(model, model)
         if model == "plumb_bob" and any(self.d[5:]):  # drivers that never set the name
             model = "rational_polynomial"
         if model not in COEFFICIENTS:
@@ -116,7 +119,7 @@ class Intrinsics(NamedTuple):
 def stereo_pose(infos: Mapping[Camera, Intrinsics], rectified: Mapping[Camera, bool]) -> Array:
     """`thermal_from_visible` of two cameras that were calibrated as a stereo pair, from their R and P."""
     visible, thermal = (
-        (np.eye(4) if rectified[camera] else infos[camera].rectifying().T)
+        (np.eye(4) if rectified[camera] else infos[camera].rectified_from_raw().T)
         @ pose(np.eye(3), infos[camera].stereo_offset())
         for camera in CAMERAS
     )

@@ -10,67 +10,69 @@ from cascade_fusion_ros.rig.edges import correlation, edge_field, energy, has_ed
 from cascade_fusion_ros.rig.geometry import grid
 from cascade_fusion_ros.rig.registration import Warp
 
-_LONG_SIDE = 160
-_MOST_DETAIL = 2.5  # times that of a thumbnail of the whole image
-_REACH = 24
+_THUMBNAIL_SIDE = 160  # pixels along the long side
+_MAX_ZOOM = 2.5  # of a small overlap's thumbnail, compared with a thumbnail of the whole image
+_SEARCH_RADIUS = 24  # thumbnail pixels
 
 
 class Edges(NamedTuple):
-    """A thumbnail's edges, at unit energy."""
+    """A thumbnail's edge field, scaled to unit energy, and its Fourier transform."""
 
     field: Array
     spectrum: Array
 
 
-def _spread(warp: Warp, count: int) -> Array:
+def _sample_grid(warp: Warp, count: int) -> Array:
     """count x count visible pixels, spread evenly."""
     return grid(*((np.arange(count) + 0.5) * side / count - 0.5 for side in warp.size))
 
 
 class Overlap:
+    """The region that both cameras see. `of_visible` and `of_thermal` are its fraction of each image."""
+
     def __init__(self, warp: Warp) -> None:
-        self._warp, pixels = warp, _spread(warp, 48)
-        places = warp.at(pixels)
-        seen = ((places > -0.5) & (places < np.subtract(warp.thermal_size, 0.5))).all(axis=1)
-        self.of_visible, self.of_thermal, self.usable = float(seen.mean()), 0.0, False
-        self.steps = np.eye(2)  # thermal pixels for each visible one, as a matrix that also knows of mirroring
-        if seen.sum() < 16:
+        self._warp, pixels = warp, _sample_grid(warp, 48)
+        mapped = warp.at(pixels)
+        shared = ((mapped > -0.5) & (mapped < np.subtract(warp.thermal_size, 0.5))).all(axis=1)
+        self.of_visible, self.of_thermal, self.usable = float(shared.mean()), 0.0, False
+        self.steps = np.eye(2)  # the mean Jacobian of the warp: thermal pixels for each visible pixel
+        if shared.sum() < 16:
             return
-        self.steps = np.linalg.lstsq(pixels[seen] - pixels[seen].mean(0), places[seen], rcond=None)[0].T
+        self.steps = np.linalg.lstsq(pixels[shared] - pixels[shared].mean(0), mapped[shared], rcond=None)[0].T
         self.of_thermal = (
             self.of_visible * abs(np.linalg.det(self.steps)) * np.prod(warp.size) / np.prod(warp.thermal_size)
         )
 
         half_step = np.divide(warp.size, 96)
-        left, top = np.rint(pixels[seen].min(0) + 0.5 - half_step).astype(int)
-        right, bottom = np.rint(pixels[seen].max(0) + 0.5 + half_step).astype(int)
+        left, top = np.rint(pixels[shared].min(0) + 0.5 - half_step).astype(int)
+        right, bottom = np.rint(pixels[shared].max(0) + 0.5 + half_step).astype(int)
         self._box, extent = np.s_[top : max(bottom, top + 1), left : max(right, left + 1)], (right - left, bottom - top)
-        long_side = min(_LONG_SIDE, round(_MOST_DETAIL * _LONG_SIDE * max(extent) / max(warp.size)))
+        long_side = min(_THUMBNAIL_SIDE, round(_MAX_ZOOM * _THUMBNAIL_SIDE * max(extent) / max(warp.size)))
         self._size = width, height = fit((max(1, extent[0]), max(1, extent[1])), long_side)
-        self.pixel = np.divide(extent, self._size)  # of a thumbnail, in visible pixels
-        self.usable = min(self._size) > _REACH
-        self._shape = _padded(height), _padded(width)
-        inside = np.ones((height, width), bool) if warp.coverage is None else self._shrunk(warp.coverage) > 0
+        self.pixel_size = np.divide(extent, self._size)  # the size of a thumbnail pixel, in visible pixels
+        self.usable = min(self._size) > _SEARCH_RADIUS
+        self._shape = _fft_size(height), _fft_size(width)
+        inside = np.ones((height, width), bool) if warp.coverage is None else self._downscaled(warp.coverage) > 0
         # Filters make edges along the border, which would always match.
         self._valid = cv2.erode(inside.astype(np.float32), np.ones((5, 5), np.uint8), borderValue=0)
         self._area = max(1.0, float(self._valid.sum()))
 
-    def serves(self, warp: Warp) -> bool:
-        """Whether a warp is this one's, give or take the pitching of the vehicle."""
+    def holds_for(self, warp: Warp) -> bool:
+        """Whether this overlap also holds for that warp, which may differ a little as the vehicle pitches."""
         own = self._warp
         if warp is own or (warp.size, warp.thermal_size) != (own.size, own.thermal_size):
             return warp is own
-        pixels = _spread(warp, 8)
+        pixels = _sample_grid(warp, 8)
         return bool(np.median(np.hypot(*(warp.at(pixels) - own.at(pixels)).T)) < max(own.thermal_size) / 640)
 
     def thumbnail(self, image: Array) -> Array:
-        return to_grey(to_uint8(self._shrunk(image)))
+        return to_grey(to_uint8(self._downscaled(image)))
 
-    def _shrunk(self, image: Array) -> Array:
+    def _downscaled(self, image: Array) -> Array:
         return cv2.resize(cv2.resize(image[self._box], (2 * self._size[0], 2 * self._size[1])), self._size)
 
     def edges(self, thumbnail: Array) -> Edges | None:
-        """None if it has too few."""
+        """None if the thumbnail is featureless."""
         field = edge_field(thumbnail, self._valid)
         total = energy(field)
         if not has_edges(thumbnail, total / self._area):
@@ -81,17 +83,17 @@ class Overlap:
 
 def match(first: Edges, second: Edges) -> Array:
     """The correlation for each shift of the second thumbnail."""
-    return correlation(first.spectrum * second.spectrum.conj(), (_REACH, _REACH))
+    return correlation(first.spectrum * second.spectrum.conj(), (_SEARCH_RADIUS, _SEARCH_RADIUS))
 
 
-def moved(image: Array, shift: Array, matrix: Array | None = None) -> Array:
-    """Transformed about its centre, then shifted."""
+def transformed(image: Array, shift: Array, matrix: Array | None = None) -> Array:
+    """The image, transformed by a 2x2 matrix about its centre and then shifted."""
     matrix = np.eye(2) if matrix is None else matrix
     centre = np.subtract(size_of(image), 1) / 2
     affine = np.column_stack([matrix, centre - matrix @ centre + shift])
     return cv2.warpAffine(image, affine, size_of(image), borderMode=cv2.BORDER_REPLICATE)
 
 
-def _padded(side: int) -> int:
+def _fft_size(side: int) -> int:
     """A length that is quick to transform. What wraps around at the larger shifts adds only a little noise."""
-    return cv2.getOptimalDFTSize(max(-(-side // 32) * 32, 2 * _REACH + 16))
+    return cv2.getOptimalDFTSize(max(-(-side // 32) * 32, 2 * _SEARCH_RADIUS + 16))

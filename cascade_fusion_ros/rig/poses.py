@@ -11,29 +11,29 @@ from cascade_fusion_ros.base.images import Array
 
 # A body frame has x ahead, y to the left and z up.
 BODY_FROM_OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
-LEAST_HEIGHT_M = 0.05  # of a camera over a base frame that is to say where the ground is
+MIN_CAMERA_HEIGHT_M = 0.05  # a base frame that is not this far below the camera cannot lie on the ground
 _Row = tuple[float, float, float, float]
 _Rows = tuple[_Row, _Row, _Row, _Row]
 
 
 def rigid(values: Any) -> Array:
-    """As a 4x4 matrix. Raises ValueError if it is no pose."""
+    """The values as a 4x4 matrix. Raises ValueError unless they are a rigid transform."""
     matrix = np.array(values, float)
     if matrix.shape != (4, 4) or not np.isfinite(matrix).all():
         raise ValueError("it is not a 4x4 matrix of finite numbers")
     rotation = matrix[:3, :3]
-    turns = np.abs(rotation).max() < 2 and np.abs(rotation @ rotation.T - np.eye(3)).max() < 0.01
-    if not turns or np.linalg.det(rotation) < 0 or np.abs(matrix[3] - (0, 0, 0, 1)).max() > 1e-5:
+    orthonormal = np.abs(rotation).max() < 2 and np.abs(rotation @ rotation.T - np.eye(3)).max() < 0.01
+    if not orthonormal or np.linalg.det(rotation) < 0 or np.abs(matrix[3] - (0, 0, 0, 1)).max() > 1e-5:
         raise ValueError("it is not a rotation and a translation, with 0, 0, 0, 1 as its last row")
     return matrix
 
 
-def _rigid(rows: _Rows) -> _Rows:
+def _checked_rows(rows: _Rows) -> _Rows:
     rigid(rows)
     return rows
 
 
-Pose = Annotated[_Rows, AfterValidator(_rigid)]
+Pose = Annotated[_Rows, AfterValidator(_checked_rows)]
 
 
 def pose(rotation: Array, translation: Sequence[float] | Array = (0, 0, 0)) -> Array:
@@ -43,7 +43,7 @@ def pose(rotation: Array, translation: Sequence[float] | Array = (0, 0, 0)) -> A
 
 
 def from_quaternion(values: Sequence[float]) -> Array:
-    """From x, y, z, qx, qy, qz, qw."""
+    """The pose of x, y, z, qx, qy, qz, qw."""
     axis, w = np.array(values[3:6]), values[6]
     sine = np.linalg.norm(axis)
     return pose(cv2.Rodrigues(axis * 2 * np.arctan2(sine, w) / (sine or 1))[0], values[:3])

@@ -1,4 +1,4 @@
-"""Laying the thermal image over the visible one, and the calibration file that says how."""
+"""Image registration: warping the thermal image onto the visible one, and the calibration file that defines it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,21 +19,23 @@ from cascade_fusion_ros.rig.calibration_formats import is_camchain, lower_keys, 
 from cascade_fusion_ros.rig.camera import CameraModel
 from cascade_fusion_ros.rig.camera import same_shape as same_shape
 from cascade_fusion_ros.rig.camera import scaling as scaling
-from cascade_fusion_ros.rig.geometry import CameraPair, PlaneFit, grid, thermal_pixels
+from cascade_fusion_ros.rig.geometry import CameraPair, Homography, grid, thermal_pixels
 from cascade_fusion_ros.rig.sampling import Sampler
 
 FORMAT_VERSION = 2
-_FEATHER = 0.04  # of the visible image's long side
-_NODES = 320  # along the long side; between them the map is interpolated
+_FEATHER = 0.04  # the fade at the thermal view's edge, as a fraction of the visible image's long side
+_GRID_NODES = 320  # the map is computed at this many points along the long side, and interpolated between them
 _HEADERS = {
-    PlaneFit: "# homography: thermal pixel to visible pixel, row by row. Sizes: width, height.\n",
+    Homography: "# homography: thermal pixel to visible pixel, row by row. Sizes: width, height.\n",
     CameraPair: "# a_from_b takes points of frame b into frame a, in metres. Sizes: width, height.\n",
 }
 
 
 @dataclass(frozen=True)
 class Calibration:
-    geometry: CameraPair | PlaneFit
+    """A validated model of how the two cameras' images correspond."""
+
+    geometry: CameraPair | Homography
 
     @classmethod
     def load(cls, path: str | Path) -> "Calibration":
@@ -53,11 +55,11 @@ class Calibration:
 
     @classmethod
     def build(cls, values: Mapping[str, Any], what: str = "calibration") -> "Calibration":
-        """From the fields of a `CameraPair` or a `PlaneFit`."""
+        """From the fields of a `CameraPair` or a `Homography`."""
         is_rig = any(name in values for name in ("visible", "thermal"))
-        geometry = build(CameraPair, values, what) if is_rig else build(PlaneFit, values, what)
-        places = geometry.to_thermal(grid(*(np.linspace(0, side - 1, 50) for side in geometry.visible_size)))
-        if ((places > -1) & (places < geometry.thermal_size)).all(axis=1).mean() < 0.005:
+        geometry = build(CameraPair, values, what) if is_rig else build(Homography, values, what)
+        mapped = geometry.to_thermal(grid(*(np.linspace(0, side - 1, 50) for side in geometry.visible_size)))
+        if ((mapped > -1) & (mapped < geometry.thermal_size)).all(axis=1).mean() < 0.005:
             raise InputError(f"bad {what}: it puts the thermal view outside the visible image")
         return cls(geometry)
 
@@ -68,9 +70,9 @@ class Calibration:
 
     def save(self, path: Path) -> None:
         values = {"format_version": FORMAT_VERSION} | self.geometry.model_dump(mode="json", exclude_none=True)
-        with staged(path) as draft:
+        with staged(path) as temporary:
             text = yaml.safe_dump(values, sort_keys=False, default_flow_style=None, width=120)
-            draft.write_text(_HEADERS[type(self.geometry)] + text)
+            temporary.write_text(_HEADERS[type(self.geometry)] + text)
 
     @property
     def visible_size(self) -> Size:
@@ -92,14 +94,14 @@ class Calibration:
 
 
 class Warp:
-    """Brings thermal images of one size onto visible images of one size. It is for one thread at a time."""
+    """Registers thermal images of one size onto visible images of one size. It is not thread-safe."""
 
     def __init__(self, calibration: Calibration | None, thermal_size: Size, visible_size: Size) -> None:
         self.size, self.thermal_size = visible_size, thermal_size
-        self.plain = calibration is None  # a plain warp only scales
+        self.plain = calibration is None  # without a calibration, the thermal image is only scaled
         self._geometry = calibration.geometry.for_thermal(thermal_size) if calibration else None
         _check_shapes(self._geometry, thermal_size, visible_size)
-        self._where: Array | None = None
+        self._map: Array | None = None
         # float32: 1 inside the thermal view, fading to 0 at its edge. None is all 1.
         self.coverage = None if self.plain else _coverage(self.where(), thermal_size)
 
@@ -111,35 +113,35 @@ class Warp:
 
     def where(self) -> Array:
         """For each visible pixel, its (x, y) in the thermal image: float32 (H, W, 2)."""
-        if self._where is None:
-            step = -(-max(self.size) // _NODES)
+        if self._map is None:
+            step = -(-max(self.size) // _GRID_NODES)
             # One more node on each side keeps the interpolation linear up to the edges.
             xs, ys = (step * np.arange(-1, side // step + 2) + (step - 1) / 2 for side in self.size)
             nodes = self.at(grid(xs, ys)).astype(np.float32).reshape(len(ys), len(xs), 2)
             dense = cv2.resize(nodes, (step * len(xs), step * len(ys)))
-            self._where = dense[step : step + self.size[1], step : step + self.size[0]].copy()
-        return self._where
+            self._map = dense[step : step + self.size[1], step : step + self.size[0]].copy()
+        return self._map
 
     def __call__(self, thermal: Array, shift: tuple[float, float] = (0, 0)) -> Array:
-        """uint8 thermal, read at `where() + shift`.
+        """The uint8 thermal image, sampled at `where() + shift`.
 
-        It is mirrored beyond its view, so that the network meets no false edge there.
+        It is mirrored beyond its field of view, so that the network meets no false edge there.
         """
         return resize(thermal, self.size) if self.plain and not any(shift) else self._sampler(thermal, shift)
 
     def lay_over(self, mask: Array) -> Array:
-        """uint8 on the thermal pixels, to the visible ones. It is 0 beyond the view, and any thread may ask."""
+        """Warp a uint8 mask from thermal to visible pixels. It is 0 outside the thermal view. This is thread-safe."""
         return resize(mask, self.size) if self.plain else cv2.remap(mask, self.where(), None, cv2.INTER_NEAREST)
 
     @cached_property
     def _sampler(self) -> Sampler:
-        if self.plain:  # One row and one column say all, so the first shift need not wait for the whole map.
+        if self.plain:  # Scaling is separable, so the first shift need not wait for the whole map.
             xs, ys = self.at(np.arange(max(self.size))[:, None]).T
             return Sampler(xs[None, : self.size[0]], ys[: self.size[1], None], self.thermal_size)
         return Sampler(self.where()[..., 0], self.where()[..., 1], self.thermal_size)
 
 
-def _check_shapes(geometry: CameraPair | PlaneFit | None, thermal: Size, visible: Size) -> None:
+def _check_shapes(geometry: CameraPair | Homography | None, thermal: Size, visible: Size) -> None:
     if geometry is None:
         if not same_shape(thermal, visible):
             raise FrameError(
@@ -161,7 +163,7 @@ def _check_shapes(geometry: CameraPair | PlaneFit | None, thermal: Size, visible
 
 
 def _coverage(where: Array, thermal: Size) -> Array | None:
-    # A pixel is inside if any of the thermal image, to a grey level, reaches it.
+    # A pixel is inside if the thermal image contributes at least one grey level to it.
     inside = cv2.remap(np.full(thermal[::-1], 255, np.uint8), where, None, cv2.INTER_LINEAR)
     if inside.all():
         return None

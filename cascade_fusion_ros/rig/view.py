@@ -1,4 +1,4 @@
-"""A camera, and where it stands over the ground."""
+"""A camera's intrinsics, together with its extrinsics above the ground."""
 
 import math
 from typing import NamedTuple
@@ -7,9 +7,9 @@ import numpy as np
 
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.rig.camera import CameraModel
-from cascade_fusion_ros.rig.poses import LEAST_HEIGHT_M
+from cascade_fusion_ros.rig.poses import MIN_CAMERA_HEIGHT_M
 
-_ROLL_KNOWN = 0.3  # of the up direction, in the image's plane: a camera that looks straight down has no upright
+_MIN_UP_IN_IMAGE = 0.3  # of the unit up vector, in the image plane: a camera that looks straight down has no upright
 
 
 def camera_pose(height_m: float, pitch_rad: float = 0.0) -> Array:
@@ -18,7 +18,7 @@ def camera_pose(height_m: float, pitch_rad: float = 0.0) -> Array:
     return np.array([[0, -sin, cos, 0], [-1, 0, 0, 0], [0, -cos, -sin, height_m], [0, 0, 0, 1]], float)
 
 
-_LEVEL = camera_pose(0)
+_LEVEL_AT_ORIGIN = camera_pose(0)
 
 
 class CameraView(NamedTuple):
@@ -32,16 +32,18 @@ class CameraView(NamedTuple):
 
     @property
     def pose(self) -> Array:
-        return _LEVEL if self.base_from_camera is None else self.base_from_camera
+        return _LEVEL_AT_ORIGIN if self.base_from_camera is None else self.base_from_camera
 
     @property
     def height_m(self) -> float | None:
-        """Above the ground. A base frame at the camera's own height, or above it, does not say where that is."""
+        """The height above the ground, which is unknown if the base frame is not below the camera."""
         height = float(self.pose[2, 3])
-        return height if height >= LEAST_HEIGHT_M else None
+        return height if height >= MIN_CAMERA_HEIGHT_M else None
 
     @property
     def quarter_turns(self) -> int:
         """How often `np.rot90` must turn the image for people to stand upright in it."""
         right, down, _ = self.pose[2, :3].tolist()
-        return round(math.atan2(right, -down) / (math.pi / 2)) % 4 if math.hypot(right, down) > _ROLL_KNOWN else 0
+        if math.hypot(right, down) <= _MIN_UP_IN_IMAGE:
+            return 0
+        return round(math.atan2(right, -down) / (math.pi / 2)) % 4

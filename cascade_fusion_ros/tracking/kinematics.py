@@ -10,8 +10,9 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.rig.view import CameraView
 from cascade_fusion_ros.tracking.bearings import detector_pixel
 from cascade_fusion_ros.tracking.body_height import Scales
-from cascade_fusion_ros.tracking.odometry import Step
+from cascade_fusion_ros.tracking.odometry import EgoMotion
 from cascade_fusion_ros.tracking.position_filter import PLACE, SCALE, VELOCITY
+from cascade_fusion_ros.tracking.track import RangeSource
 
 # Standard deviations of errors that last, so that no filtering lessens them.
 _GROUND_M, _BODY_M = 0.1, 0.07  # the second is between the middles of the box and of the body
@@ -26,7 +27,7 @@ _RADIUS_M = 0.25  # of a body
 
 class EgoVehicle(NamedTuple):
     view: CameraView
-    step: Step | None
+    step: EgoMotion | None
     width_m: float
 
 
@@ -41,6 +42,7 @@ class Kinematics(NamedTuple):
     ground_velocity: Array | None = None
     time_to_collision_s: float = math.inf
     nearer_m: float = 0.0
+    range_source: RangeSource = "camera"
 
 
 def of(motions: Array, outlines: Array, scales: Scales, unseen_s: Array, vehicle: EgoVehicle) -> Iterator[Kinematics]:
@@ -77,7 +79,7 @@ def of(motions: Array, outlines: Array, scales: Scales, unseen_s: Array, vehicle
         _in_space(covariance[:, PLACE, PLACE] + _BODY_M**2 * np.eye(2)),
         _in_space(covariance[:, VELOCITY, VELOCITY]),
         (np.array([outlines["box_width"], outlines["box_height"]]) / scales.value).T,
-        ground_velocity if step and step.posed else [None] * count,
+        ground_velocity if step and step.has_pose else [None] * count,
         _time_to_collision(place[:, 0], position[:, 1], closing, vehicle.width_m).tolist(),
         (ranges - nearest).tolist(),
     )

@@ -13,7 +13,7 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.jit import kernel
 from cascade_fusion_ros.tracking.box_height import Record
-from cascade_fusion_ros.tracking.odometry import Step
+from cascade_fusion_ros.tracking.odometry import EgoMotion
 
 PLACE, VELOCITY, SCALE = slice(0, 2), slice(2, 4), 4
 _STATES = 5
@@ -33,7 +33,7 @@ _OUTLIER = 1.5  # a measurement that misses by more counts for less
 _UNKNOWN = 1e3
 
 
-def start(motions: Array, step: Step | None) -> None:
+def start(motions: Array, step: EgoMotion | None) -> None:
     speed = _DRIVING if step is None else (_WALKING, _WALKING)
     motions["mean"] = 0, 0, 0, 0, FIRST_SCALE
     motions["covariance"] = np.diag([_UNKNOWN**2, _UNKNOWN**2, *np.square(speed), FIRST_SCALE_VARIANCE])
@@ -50,18 +50,18 @@ def _add_velocity(motions: Array, velocity: Array, yaw_rate: float) -> None:
     _apply(motions, matrix)
 
 
-def count_over_the_ground(motions: Array, step: Step) -> None:
+def count_over_the_ground(motions: Array, step: EgoMotion) -> None:
     """When odometry comes."""
     _add_velocity(motions, step.velocity, step.yaw_rate)
 
 
-def count_from_the_vehicle(motions: Array, last_step: Step) -> None:
+def count_from_the_vehicle(motions: Array, last_step: EgoMotion) -> None:
     """When odometry goes."""
     _add_velocity(motions, -last_step.velocity, -last_step.yaw_rate)
     motions["covariance"][:, VELOCITY, VELOCITY] += np.diag(_DRIVING**2)
 
 
-def predict(motions: Array, seconds: float, step: Step | None, travel: Array) -> None:
+def predict(motions: Array, seconds: float, step: EgoMotion | None, travel: Array) -> None:
     """`travel` is the camera's, in metres along the base frame's present axes."""
     turn, matrix = np.eye(2) if step is None else step.now_from_before[:2, :2], np.eye(_STATES)
     matrix[PLACE, PLACE] = matrix[VELOCITY, VELOCITY] = turn

@@ -11,9 +11,10 @@ from cascade_fusion_ros.tracking import bearings, body_height, box_height, kinem
 from cascade_fusion_ros.tracking.box_filter import Drift
 from cascade_fusion_ros.tracking.kinematics import Kinematics
 from cascade_fusion_ros.tracking.mask import Mask
-from cascade_fusion_ros.tracking.odometry import Odometry, Step
+from cascade_fusion_ros.tracking.odometry import EgoMotion, Odometry
 
 BODY = np.dtype([("motion", position_filter.MOTION), ("outline", box_height.OUTLINE)], align=True)
+RANGE_STATE = BODY
 
 _TILT_S = 1.0  # over which the road's tilt is averaged
 _MOST_ZOOM = 2.0  # of a box, in one frame
@@ -24,10 +25,10 @@ class RangeEstimator:
     """Follows the vehicle and the road. Each frame begins with `predict`."""
 
     def __init__(self) -> None:
-        self.tilt_rad = 0.0
+        self.tilt_rad = self.curvature = 0.0
         self._odometry, self._habits = Odometry(), box_height.BoxPriors()
         self._view: CameraView | None = None
-        self._step: Step | None = None
+        self._step: EgoMotion | None = None
         self._camera_step: Array | None = None  # the camera's last pose in its present frame, if that is known
         self._seconds = 0.0
 
@@ -69,7 +70,9 @@ class RangeEstimator:
         position_filter.start(bodies["motion"], self._step)
         bodies["outline"]["person"] = people
 
-    def correct(self, bodies: Array, boxes: Array, clarities: Array, proven: Array, mask: Mask) -> None:
+    def correct(
+        self, bodies: Array, boxes: Array, clarities: Array, proven: Array, mask: Mask, points: Array | None = None
+    ) -> None:
         """There is a box for each track. That of a track that was missed has a clarity of 0, and does not count."""
         if self._view is None or not (sighted := clarities > 0).any():
             return

@@ -1,38 +1,41 @@
-"""What the tracker tells of one person or object."""
+"""The tracker's output for one person or object."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Array
 
+RangeSource = Literal["camera", "lidar"]
+
 
 class Track(NamedTuple):
-    """An object now. Its box is smoothed over its sightings, and is a prediction if it was not `sighted` in this frame.
+    """One object in the current frame. Its box is filtered over time, and is a prediction unless it is `sighted`.
 
-    The arrays are in the view's base frame, and None where there is no range.
+    The arrays are in the base frame, in metres and seconds. They are None where there is no range.
     """
 
     id: int
     name: str
-    score: float  # of the last sighting
+    score: float  # of the last detection
     left: float
     top: float
     right: float
     bottom: float
-    sighted: bool = True
-    unseen_s: float = 0.0  # since the last sighting
-    position: Array | None = None  # x, y and z of the feet, in metres
+    sighted: bool = True  # it was detected in this frame
+    unseen_s: float = 0.0  # since the last detection
+    position: Array | None = None  # x, y and z of the feet
     velocity: Array | None = None  # the rate at which `position` changes, so relative to the vehicle
     position_covariance: Array | None = None  # 3x3
-    velocity_covariance: Array | None = None
-    size: Array | None = None  # width and height, in metres
-    ground_velocity: Array | None = None  # over the ground, in the base frame's axes; None without a pose
+    velocity_covariance: Array | None = None  # 3x3
+    size: Array | None = None  # width and height
+    ground_velocity: Array | None = None  # over the ground, along the base frame's axes; None without odometry
     time_to_collision_s: float = math.inf
-    nearer_m: float = 0.0  # by how much they may well be nearer than `position` says
-    probability: float = 1.0  # of being real
+    nearer_m: float = 0.0  # how much nearer than `position` the near end of the likely ranges is
+    range_source: RangeSource = "camera"
+    probability: float = 1.0  # that the object exists
 
     @property
     def box(self) -> Box:
@@ -54,8 +57,8 @@ class Track(NamedTuple):
 
     @property
     def nearest_position(self) -> Array | None:
-        """The nearest likely place, which is the one to brake for."""
+        """The nearest likely position, which is the one to brake for."""
         if self.position is None or not (distance := self.distance):
             return self.position
-        share = max(1 - self.nearer_m / distance, 0)
-        return self.position * (share, share, 1)
+        fraction = max(1 - self.nearer_m / distance, 0)
+        return self.position * (fraction, fraction, 1)

@@ -1,4 +1,4 @@
-"""The tracker for anyone's detector, as Python programs use it."""
+"""The public `Tracker`, for Python programs that bring their own detector."""
 
 import math
 from pathlib import Path
@@ -19,16 +19,16 @@ from cascade_fusion_ros.tracking.track import Track
 from cascade_fusion_ros.tracking.track_manager import Observation, TrackManager, warm_up
 
 
-class _Picture(Settings):
+class _ImageSize(Settings):
     size: tuple[Side, Side]
 
 
-class _Arguments(Settings):
+class _FrameArguments(Settings):
     time_s: float
     pose: Pose | None
 
 
-def _numbers(values: ArrayLike, what: str) -> Array:
+def _finite_array(values: ArrayLike, what: str) -> Array:
     try:
         numbers = np.asarray(values, float)
     except (TypeError, ValueError) as error:
@@ -38,8 +38,8 @@ def _numbers(values: ArrayLike, what: str) -> Array:
     return numbers
 
 
-def _camera(camera_matrix: ArrayLike, size: Size) -> CameraModel:
-    matrix = _numbers(camera_matrix, "camera_matrix")
+def _camera_model(camera_matrix: ArrayLike, size: Size) -> CameraModel:
+    matrix = _finite_array(camera_matrix, "camera_matrix")
     if matrix.size not in (9, 12):
         raise InputError("camera_matrix must be 3x3, or a 3x4 projection")
     (fx, _, cx), (_, fy, cy), last = matrix.reshape(3, -1)[:, :3].tolist()
@@ -48,8 +48,8 @@ def _camera(camera_matrix: ArrayLike, size: Size) -> CameraModel:
     return build(CameraModel, {"size": size, "focal": (fx, fy), "centre": (cx, cy)}, "camera_matrix")
 
 
-def _people(boxes: ArrayLike) -> list[Box]:
-    rows = _numbers(boxes, "boxes")
+def _person_boxes(boxes: ArrayLike) -> list[Box]:
+    rows = _finite_array(boxes, "boxes")
     if not rows.size:
         return []
     if rows.ndim != 2 or rows.shape[1] != 5:
@@ -62,11 +62,11 @@ def _people(boxes: ArrayLike) -> list[Box]:
 
 
 class Tracker:
-    """Follows the people in one camera's boxes, and places them in metres.
+    """Tracks the people in one camera's boxes, and estimates their positions and velocities.
 
     The camera is `camera_matrix` with `size`, for images without distortion, or a `calibration`. With `size` alone the
-    tracks have no metres. `camera_height_m` and `camera_pitch_deg` win over the calibration's pose. The other keywords
-    are `score_threshold`, `track_probability`, `vehicle_width_m` and `mask`.
+    tracks have no positions. `camera_height_m` and `camera_pitch_deg` override the calibration's extrinsics. The other
+    keywords are `score_threshold`, `track_probability`, `vehicle_width_m` and `mask`.
     """
 
     def __init__(
@@ -82,29 +82,29 @@ class Tracker:
         ground = build(GroundSettings, {"camera_height_m": camera_height_m, "camera_pitch_deg": camera_pitch_deg})
         if ground.camera_pitch_deg and not ground.camera_height_m:
             raise InputError("camera_pitch_deg needs camera_height_m")
-        camera, mount = None, None
+        camera, extrinsics = None, None
         if calibration is not None:
             if camera_matrix is not None:
                 raise InputError("give camera_matrix or calibration, not both")
             rig = calibration if isinstance(calibration, Calibration) else Calibration.load(calibration)
-            camera, mount = rig.visible_camera, rig.base_from_visible
+            camera, extrinsics = rig.visible_camera, rig.base_from_visible
             if camera is None:
                 raise InputError("this calibration only aligns the images, and has no lens; give camera_matrix")
             size = camera.size if size is None else size
         if size is None:
             raise InputError("give the images' size as (width, height), or a calibration")
-        self._size = build(_Picture, {"size": size}).size
+        self._size = build(_ImageSize, {"size": size}).size
         if camera_matrix is not None:
-            camera = _camera(camera_matrix, self._size)
+            camera = _camera_model(camera_matrix, self._size)
         if camera and not same_shape(camera.size, self._size):
             raise InputError(f"the calibration is for images of {camera.size}, which is not the shape of {self._size}")
         if ground.camera_height_m:
             if camera is None:
                 raise InputError("camera_height_m gives no metres without camera_matrix or calibration")
-            mount = camera_pose(ground.camera_height_m, math.radians(ground.camera_pitch_deg))
-        self._view = CameraView(camera.resized(self._size), mount) if camera else None
+            extrinsics = camera_pose(ground.camera_height_m, math.radians(ground.camera_pitch_deg))
+        self._view = CameraView(camera.resized(self._size), extrinsics) if camera else None
         given = {name: x for name, x in settings.items() if x is not None}
-        self._keeper = TrackManager(build(TrackingSettings, given))
+        self._manager = TrackManager(build(TrackingSettings, given))
         warm_up()
 
     def update(self, boxes: ArrayLike, time_s: float, pose: ArrayLike | None = None) -> list[Track]:
@@ -112,10 +112,12 @@ class Tracker:
 
         Boxes below the threshold help to continue tracks. `pose` is the base frame's 4x4 pose in a fixed frame.
         """
-        base = None if pose is None else _numbers(pose, "pose")
-        given = build(_Arguments, {"time_s": time_s, "pose": None if base is None else base.tolist()}, "argument")
-        return self._keeper.update(Observation(_people(boxes), given.time_s, self._size, self._view, base)).tracks
+        base = None if pose is None else _finite_array(pose, "pose")
+        given = build(_FrameArguments, {"time_s": time_s, "pose": None if base is None else base.tolist()}, "argument")
+        return self._manager.update(
+            Observation(_person_boxes(boxes), given.time_s, self._size, self._view, base)
+        ).tracks
 
     def reset(self) -> None:
         """Forget every track."""
-        self._keeper.reset()
+        self._manager.reset()

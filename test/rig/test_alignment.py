@@ -14,11 +14,11 @@ from cascade_fusion_ros.rig.registration import Calibration, Warp
 
 from support import read_pairs, shared
 
-LOOKS_IN_10_S, LOOKS_IN_25_S = 40, 100
+SAMPLES_IN_10_S, SAMPLES_IN_25_S = 40, 100
 QVGA = (320, 240)
 
 
-class Seen(NamedTuple):
+class History(NamedTuple):
     corrections: np.ndarray
     verdicts: list
 
@@ -28,13 +28,13 @@ def stills(request):
     return read_pairs("train/msrs", request.param, 20)
 
 
-def watch(alignment, pairs, change=lambda thermal: thermal, warp=None, looks=LOOKS_IN_10_S):
+def run_alignment(alignment, pairs, change=lambda thermal: thermal, warp=None, samples=SAMPLES_IN_10_S):
     warp, corrections, verdicts = warp or Warp(None, VGA, VGA), [], []
-    for look, (visible, thermal) in enumerate(islice(cycle(pairs), looks)):
-        alignment.add(visible, warp(change(thermal), alignment.shift), warp, look / 4)
+    for sample, (visible, thermal) in enumerate(islice(cycle(pairs), samples)):
+        alignment.add(visible, warp(change(thermal), alignment.shift), warp, sample / 4)
         corrections.append(alignment.correction_px)
         verdicts.append(alignment.verdict)
-    return Seen(np.array(corrections), verdicts)
+    return History(np.array(corrections), verdicts)
 
 
 def knocked(x=0.0, y=0.0, degrees=0.0, zoom=1.0):
@@ -52,15 +52,15 @@ def read_clip(name):
 
 
 @pytest.mark.parametrize(("light", "calibrated"), [("*D.png", False), ("*N.png", True)])
-def test_a_knock_is_taken_out_in_small_steps(light, calibrated):
+def test_a_shifted_mount_is_corrected_in_small_steps(light, calibrated):
     stills = read_pairs("train/msrs", light, 20)
     # The calibrated camera is mirrored and has half the pixels, so that the shift is not the correction.
     mirror = Calibration.from_matrix(np.array([[-2, 0, 638.5], [0, 2, 0.5], [0, 0, 1]]), VGA, (320, 240))
     warp = Warp(mirror, (320, 240), VGA) if calibrated else Warp(None, VGA, VGA)
     camera = (lambda image: cv2.resize(image[:, ::-1], (320, 240))) if calibrated else (lambda image: image)
     alignment, knock = Alignment(True), knocked(6.4, -4.8)
-    before = watch(alignment, stills, camera, warp, 20)
-    after = watch(alignment, stills, lambda thermal: camera(knock(thermal)), warp, LOOKS_IN_25_S)
+    before = run_alignment(alignment, stills, camera, warp, 20)
+    after = run_alignment(alignment, stills, lambda thermal: camera(knock(thermal)), warp, SAMPLES_IN_25_S)
     assert not before.corrections.any()
     assert not any(before.verdicts + after.verdicts)
     assert np.hypot(*after.corrections[-1] + (6.4, -4.8)) < 2
@@ -74,8 +74,8 @@ def test_a_knock_is_taken_out_in_small_steps(light, calibrated):
 def test_the_pipeline_fuses_the_corrected_image_unless_told_not_to(correct):
     pairs = small("train/roadscene")[:10]
     pipeline = Pipeline(device="cpu", threads=1, rig={"correct_shift": correct})
-    for look, (visible, thermal) in enumerate(9 * pairs if correct else pairs):
-        result = pipeline.process(visible // 2 + look, np.roll(thermal, 3, axis=1) // 2 + look, look / 4)
+    for sample, (visible, thermal) in enumerate(9 * pairs if correct else pairs):
+        result = pipeline.process(visible // 2 + sample, np.roll(thermal, 3, axis=1) // 2 + sample, sample / 4)
     (left, _), _ = cv2.phaseCorrelate(thermal.astype(float), result.thermal.astype(float))
     assert left == pytest.approx(0 if correct else 3, abs=0.8)
 
@@ -86,12 +86,12 @@ def small(folder, pattern="*"):
     return [[cv2.resize(image, QVGA, interpolation=cv2.INTER_AREA) for image in pair] for pair in pairs]
 
 
-def with_near_thing(columns, rows=np.s_[:], parallax=10, passing=False, looks=LOOKS_IN_25_S):
+def with_near_thing(columns, rows=np.s_[:], parallax=10, passing=False, samples=SAMPLES_IN_25_S):
     """A night drive, with other pictures over a part of it. They sway, or pass as a train does."""
     street, things, pairs = small("train/msrs", "*N.png"), small("train/roadscene"), []
-    for look in range(looks):
-        pair, sway = [image.copy() for image in street[look % 20]], look % 5
-        for image, thing, shift in zip(pair, things[(16 + look * passing) % 20], (0, parallax // 2), strict=True):
+    for sample in range(samples):
+        pair, sway = [image.copy() for image in street[sample % 20]], sample % 5
+        for image, thing, shift in zip(pair, things[(16 + sample * passing) % 20], (0, parallax // 2), strict=True):
             image[rows, columns] = np.roll(thing, sway + shift, axis=1)[rows, columns]
         pairs.append(pair)
     return pairs
@@ -109,41 +109,45 @@ def with_near_thing(columns, rows=np.s_[:], parallax=10, passing=False, looks=LO
         pytest.param({"columns": np.s_[:]}, id="a wall"),
     ],
 )
-def test_near_things_never_move_it(thing):
-    pairs = small("train/msrs", "*N.png")[:8] + with_near_thing(**thing, looks=84)
-    seen = watch(Alignment(True), pairs, warp=Warp(None, QVGA, QVGA), looks=len(pairs))
-    assert not seen.corrections.any()
-    assert not any(seen.verdicts)
+def test_the_parallax_of_near_objects_is_not_corrected(thing):
+    pairs = small("train/msrs", "*N.png")[:8] + with_near_thing(**thing, samples=84)
+    history = run_alignment(Alignment(True), pairs, warp=Warp(None, QVGA, QVGA), samples=len(pairs))
+    assert not history.corrections.any()
+    assert not any(history.verdicts)
 
 
 def test_a_shift_that_one_scene_alone_shows_is_named_after_a_minute():
-    seen = watch(Alignment(True), with_near_thing(np.s_[:], looks=5), warp=Warp(None, QVGA, QVGA), looks=250)
-    assert not seen.corrections.any()
-    assert "unless something near fills the view" in seen.verdicts[-1]
+    history = run_alignment(
+        Alignment(True), with_near_thing(np.s_[:], samples=5), warp=Warp(None, QVGA, QVGA), samples=250
+    )
+    assert not history.corrections.any()
+    assert "unless something near fills the view" in history.verdicts[-1]
 
 
 def test_a_standing_rig_is_mended_and_soon_returns_when_its_mount_does():
     alignment, warp, pairs = Alignment(True), Warp(None, QVGA, QVGA), small("day-mp4")
-    watch(alignment, pairs, warp=warp, looks=len(pairs))
-    seen = watch(alignment, pairs[::-1] + pairs, lambda thermal: np.roll(thermal, 4, axis=1), warp, LOOKS_IN_25_S)
-    assert seen.corrections[-1] == pytest.approx((-4, 0), abs=1)
-    assert not watch(alignment, pairs, warp=warp).corrections[-1].any()
+    run_alignment(alignment, pairs, warp=warp, samples=len(pairs))
+    history = run_alignment(
+        alignment, pairs[::-1] + pairs, lambda thermal: np.roll(thermal, 4, axis=1), warp, SAMPLES_IN_25_S
+    )
+    assert history.corrections[-1] == pytest.approx((-4, 0), abs=1)
+    assert not run_alignment(alignment, pairs, warp=warp).corrections[-1].any()
 
 
 def test_the_evidence_outlives_a_new_warp_of_the_same_geometry():
     alignment = Alignment(True)
-    for look, (visible, thermal) in enumerate(islice(cycle(small("train/roadscene")), LOOKS_IN_25_S)):
+    for sample, (visible, thermal) in enumerate(islice(cycle(small("train/roadscene")), SAMPLES_IN_25_S)):
         warp = Warp(None, QVGA, QVGA)
-        alignment.add(visible, warp(np.roll(thermal, 4, axis=0), alignment.shift), warp, look / 4)
+        alignment.add(visible, warp(np.roll(thermal, 4, axis=0), alignment.shift), warp, sample / 4)
     assert alignment.correction_px == pytest.approx((0, -4), abs=1)
 
 
 @pytest.mark.parametrize("clip", ["day-mp4", "smoke-mp4", "night-frames"])
-def test_a_sound_rig_is_left_alone(clip):
+def test_an_aligned_rig_is_left_alone(clip):
     pairs = read_clip(clip) if clip.endswith("mp4") else read_pairs(f"video/{clip}")
-    seen = watch(Alignment(True), pairs)
-    assert not seen.corrections.any()
-    assert not any(seen.verdicts)
+    history = run_alignment(Alignment(True), pairs)
+    assert not history.corrections.any()
+    assert not any(history.verdicts)
 
 
 @pytest.mark.parametrize(
@@ -160,35 +164,41 @@ def test_a_sound_rig_is_left_alone(clip):
 )
 def test_what_cannot_be_corrected_is_named_until_it_is_mended(stills, change, correct, cause):
     alignment = Alignment(correct)
-    seen = watch(alignment, stills, change, looks=20)
-    assert cause in seen.verdicts[-1]
-    assert all("cascade-fusion calibrate" in verdict for verdict in seen.verdicts[4:])
-    assert not seen.corrections.any()
-    assert watch(alignment, stills, looks=16).verdicts[-1] is None
+    history = run_alignment(alignment, stills, change, samples=20)
+    assert cause in history.verdicts[-1]
+    assert all("cascade-fusion calibrate" in verdict for verdict in history.verdicts[4:])
+    assert not history.corrections.any()
+    assert run_alignment(alignment, stills, samples=16).verdicts[-1] is None
 
 
 def test_a_mirror_is_named_after_the_views_had_matched(stills):
     alignment = Alignment(True)
-    watch(alignment, stills, looks=10)
-    assert "mirrored left" in watch(alignment, stills, lambda thermal: thermal[:, ::-1], looks=16).verdicts[-1]
+    run_alignment(alignment, stills, samples=10)
+    assert (
+        "mirrored left" in run_alignment(alignment, stills, lambda thermal: thermal[:, ::-1], samples=16).verdicts[-1]
+    )
 
 
-def test_it_holds_still_and_says_nothing_in_the_dark(stills):
+def test_sensor_noise_gives_no_correction_and_no_warning(stills):
     noise = np.random.default_rng(0).integers(0, 40, (len(stills), 480, 640, 3), np.uint8)
-    seen = watch(Alignment(True), [(x, pair[1]) for x, pair in zip(noise, stills, strict=True)], knocked(8), looks=12)
-    assert not seen.corrections.any()
-    assert not any(seen.verdicts)
+    history = run_alignment(
+        Alignment(True), [(x, pair[1]) for x, pair in zip(noise, stills, strict=True)], knocked(8), samples=12
+    )
+    assert not history.corrections.any()
+    assert not any(history.verdicts)
 
 
 @pytest.mark.parametrize("matrix", [[0.15, 0, 10, 0, 0.15, 10], [1, 0, 560, 0, 1, 0]])
 def test_views_that_barely_overlap_are_named(matrix):
     warp = Warp(Calibration.from_matrix(np.array([*matrix, 0, 0, 1]), VGA, VGA), VGA, VGA)
     black = np.zeros((480, 640, 3), np.uint8)
-    assert "barely overlap" in watch(Alignment(True), [(black, black[..., 0])], warp=warp, looks=1).verdicts[0]
+    assert (
+        "barely overlap" in run_alignment(Alignment(True), [(black, black[..., 0])], warp=warp, samples=1).verdicts[0]
+    )
 
 
 @pytest.mark.parametrize("size", [(1, 1), (16, 12), (900, 3), (3, 900), (96, 64)])
 def test_any_size_is_taken_and_only_when_due(size):
     alignment, image = Alignment(True), np.random.default_rng(0).integers(0, 255, (*size[::-1], 3), np.uint8)
-    assert not any(watch(alignment, [(image, image[..., 1])], warp=Warp(None, size, size), looks=9).verdicts)
+    assert not any(run_alignment(alignment, [(image, image[..., 1])], warp=Warp(None, size, size), samples=9).verdicts)
     assert [alignment.due(time_s) for time_s in (2.1, 2.25, 0)] == [False, True, True]

@@ -4,6 +4,7 @@ import pytest
 from known_rigs import BASE_FROM_VISIBLE, LENSES, THERMAL, THERMAL_FROM_VISIBLE, Lens, misses, road, turned, wall
 from rosbags.typesys import Stores, get_typestore
 
+from cascade_fusion_ros.base.monitor import Level
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.rig.poses import BODY_FROM_OPTICAL
@@ -39,51 +40,51 @@ def tf(*links, time_s=0):
 LINKS = ("base_link", "cam", BASE_FROM_VISIBLE), ("base_link", "lwir", BASE_FROM_THERMAL)
 
 
-def find(visible=None, thermal=None, links=LINKS, **values):
-    finder = RigSource(Parameters().changed(values))
-    finder.add_info("visible", visible or info(VISIBLE, "cam"))
-    finder.add_info("thermal", thermal or info(THERMAL, "lwir"))
-    assert finder.latest.description
-    finder.add_transforms(tf(*links), static=True)
-    return finder
+def rig_source(visible=None, thermal=None, links=LINKS, **values):
+    source = RigSource(Parameters().changed(values))
+    source.add_info("visible", visible or info(VISIBLE, "cam"))
+    source.add_info("thermal", thermal or info(THERMAL, "lwir"))
+    assert source.latest.description
+    source.add_transforms(tf(*links), static=True)
+    return source
 
 
 def test_the_rig_appears_as_its_parts_arrive():
-    finder = RigSource(Parameters().changed({"base_frame": "/base_link", "base_height_m": 0.3}))
-    assert "no CameraInfo of the visible camera" in finder.latest.description
-    finder.add_info("visible", info(VISIBLE, "/cam"))
+    source = RigSource(Parameters().changed({"base_frame": "/base_link", "base_height_m": 0.3}))
+    assert "no CameraInfo of the visible camera" in source.latest.description
+    source.add_info("visible", info(VISIBLE, "/cam"))
     lowered = turned((0, 0, 0), (0, 0, -0.3))
-    finder.add_transforms(tf(("/base_link", "cam", lowered @ BASE_FROM_VISIBLE)), static=True)
-    assert finder.latest.camera.size == VISIBLE.size
-    assert finder.latest.road_from_camera == pytest.approx(BASE_FROM_VISIBLE)
-    finder.add_info("thermal", info(THERMAL, ""))
-    assert "thermal camera's frame_id is empty" in finder.latest.description
-    finder.add_image("thermal", "/lwir/image_raw", "lwir")
-    assert "TF does not connect 'cam' and 'lwir'" in finder.latest.description
-    assert finder.latest.calibration is None
-    finder.add_transforms(tf(("lwir", "base_link", np.linalg.inv(lowered @ BASE_FROM_THERMAL))), static=True)
-    assert finder.latest.description.startswith("rig from CameraInfo")
-    assert misses(finder.latest.calibration, SCENE).max() < 0.2
+    source.add_transforms(tf(("/base_link", "cam", lowered @ BASE_FROM_VISIBLE)), static=True)
+    assert source.latest.camera.size == VISIBLE.size
+    assert source.latest.road_from_camera == pytest.approx(BASE_FROM_VISIBLE)
+    source.add_info("thermal", info(THERMAL, ""))
+    assert "thermal camera's frame_id is empty" in source.latest.description
+    source.add_image("thermal", "/lwir/image_raw", "lwir")
+    assert "TF does not connect 'cam' and 'lwir'" in source.latest.description
+    assert source.latest.calibration is None
+    source.add_transforms(tf(("lwir", "base_link", np.linalg.inv(lowered @ BASE_FROM_THERMAL))), static=True)
+    assert source.latest.description.startswith("rig from CameraInfo")
+    assert misses(source.latest.calibration, SCENE).max() < 0.2
 
 
 def test_nothing_is_rebuilt_until_it_really_changes():
-    finder = find()
-    before = finder.latest.calibration, finder.latest.camera, finder.latest.road_from_camera
+    source = rig_source()
+    before = source.latest.calibration, source.latest.camera, source.latest.road_from_camera
     for step in range(3):
-        finder.add_info("visible", info(VISIBLE, "cam"))
+        source.add_info("visible", info(VISIBLE, "cam"))
         shaken = turned((0, 0, 0), (1e-5 * step, 0, 0)) @ BASE_FROM_THERMAL
-        finder.add_transforms(
+        source.add_transforms(
             tf(("odom", "base_link", turned((0, 0, step))), ("base_link", "lwir", shaken)), static=True
         )
-        now = finder.latest.calibration, finder.latest.camera, finder.latest.road_from_camera
+        now = source.latest.calibration, source.latest.camera, source.latest.road_from_camera
         assert (now[0] is before[0], now[1] is before[1], np.array_equal(now[2], before[2])) == (True, True, True)
-    finder.add_transforms(
+    source.add_transforms(
         tf(*((a, b, turned((0, 0, 30)) @ matrix) for a, b, matrix in LINKS)), static=True
     )  # a head that pans
-    assert finder.latest.calibration is before[0]
-    assert finder.latest.road_from_camera == pytest.approx(turned((0, 0, 30)) @ BASE_FROM_VISIBLE)
-    finder.add_transforms(tf(("base_link", "lwir", turned((0, 0, 31)) @ BASE_FROM_THERMAL)), static=True)
-    assert finder.latest.calibration != before[0]
+    assert source.latest.calibration is before[0]
+    assert source.latest.road_from_camera == pytest.approx(turned((0, 0, 30)) @ BASE_FROM_VISIBLE)
+    source.add_transforms(tf(("base_link", "lwir", turned((0, 0, 31)) @ BASE_FROM_THERMAL)), static=True)
+    assert source.latest.calibration != before[0]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_nothing_is_rebuilt_until_it_really_changes():
         ({"k": np.eye(3)}, "placeholder"),
         ({"k": [1, 0, 320, 0, 1, 256, 0, 0, 1]}, "placeholder"),
         ({"k": [500, 0, 0, 0, 500, 0, 0, 0, 1]}, "placeholder"),
-        ({"k": [np.nan] * 9}, "placeholder"),
+        ({"k": [np.nan] * 9}, "NaN"),
         ({"k": [767.942728, 0, 317.244746, 0, 767.068789, 231.644928, 0, 0, 1]}, "example file"),
         ({"d": [np.nan] * 5}, "finite"),
         ({"d": [0.1] * 12, "model": "rational_polynomial"}, "8 coefficients"),
@@ -102,12 +103,12 @@ def test_nothing_is_rebuilt_until_it_really_changes():
     ],
 )
 def test_a_placeholder_is_no_calibration(change, cause):
-    finder = find(thermal=info(THERMAL._replace(**change), "lwir"))
-    assert finder.latest.calibration is None
-    assert "thermal CameraInfo" in finder.latest.description
-    assert cause in finder.latest.description
-    assert finder.latest.camera is not None
-    assert finder.latest.road_from_camera == pytest.approx(BASE_FROM_VISIBLE)
+    source = rig_source(thermal=info(THERMAL._replace(**change), "lwir"))
+    assert source.latest.calibration is None
+    assert "thermal CameraInfo" in source.latest.description
+    assert cause in source.latest.description
+    assert source.latest.camera is not None
+    assert source.latest.road_from_camera == pytest.approx(BASE_FROM_VISIBLE)
 
 
 @pytest.mark.parametrize(
@@ -120,67 +121,67 @@ def test_a_placeholder_is_no_calibration(change, cause):
     ],
 )
 def test_frames_that_give_no_pose_are_named(frame, links, cause):
-    finder = find(thermal=info(THERMAL, frame), links=links)
-    assert finder.latest.calibration is None
-    assert cause in finder.latest.description
+    source = rig_source(thermal=info(THERMAL, frame), links=links)
+    assert source.latest.calibration is None
+    assert cause in source.latest.description
 
 
 def test_body_frames_are_recognised():
-    mixed = find(links=[LINKS[0], ("base_link", "lwir", BASE_FROM_THERMAL @ TO_BODY)])
+    mixed = rig_source(links=[LINKS[0], ("base_link", "lwir", BASE_FROM_THERMAL @ TO_BODY)])
     assert "'lwir' as a body frame" in mixed.latest.description
     assert misses(mixed.latest.calibration, SCENE).max() < 0.2
     link = "cam_link", "lwir_link", BODY_FROM_OPTICAL @ np.linalg.inv(THERMAL_FROM_VISIBLE) @ TO_BODY
-    alone = find(info(VISIBLE, link[0]), info(THERMAL, link[1]), [link])
+    alone = rig_source(info(VISIBLE, link[0]), info(THERMAL, link[1]), [link])
     assert misses(alone.latest.calibration, wall()).max() < 0.2
     assert alone.latest.road_from_camera is None
     assert "no ground" in alone.latest.description
 
 
 def test_a_base_frame_at_the_cameras_height_is_no_ground():
-    finder = find(links=[(a, b, turned((0, 0, 0), (0, 0, -1.5)) @ matrix) for a, b, matrix in LINKS])
-    assert finder.latest.road_from_camera is finder.latest.calibration.base_from_visible is None
-    assert "not above base_link" in finder.latest.description
+    source = rig_source(links=[(a, b, turned((0, 0, 0), (0, 0, -1.5)) @ matrix) for a, b, matrix in LINKS])
+    assert source.latest.road_from_camera is source.latest.calibration.base_from_visible is None
+    assert "not above base_link" in source.latest.description
 
 
 def test_binning_and_roi():
-    finder = find(info(VISIBLE, "cam", binning=2, roi=(100, 40, 1000, 600)))
+    source = rig_source(info(VISIBLE, "cam", binning=2, roi=(100, 40, 1000, 600)))
     binned = Lens.of((500, 300), 450, 452.5, (652 - 100.5) / 2, (351 - 40.5) / 2, VISIBLE.model, VISIBLE.d)
-    assert misses(finder.latest.calibration, SCENE, binned).max() < 0.2
+    assert misses(source.latest.calibration, SCENE, binned).max() < 0.2
 
 
 @pytest.mark.parametrize("stated", [512, 516])
 def test_telemetry_rows_count_only_if_the_info_has_them(stated):
     k = np.add(THERMAL.k, np.eye(9)[5] * 3 * (stated > 512))
-    finder = find(
+    source = rig_source(
         thermal=info(THERMAL._replace(size=(640, stated), k=k), "lwir"),
         **{"thermal.crop_top": 3, "thermal.crop_bottom": 1},
     )
-    assert misses(finder.latest.calibration, SCENE).max() < 0.2
+    assert misses(source.latest.calibration, SCENE).max() < 0.2
 
 
-@pytest.mark.parametrize("source", ["TF", "stereo baseline"])
+@pytest.mark.parametrize("origin", ["TF", "stereo baseline"])
 @pytest.mark.parametrize("rectified", [False, True])
-def test_a_pair_that_opencv_rectified(source, rectified):
+def test_a_pair_that_opencv_rectified(origin, rectified):
     lenses = [x for lens in (VISIBLE, THERMAL) for x in (np.reshape(lens.k, (3, 3)), np.array(lens.d))]
     pose = THERMAL_FROM_VISIBLE[:3, :3].copy(), THERMAL_FROM_VISIBLE[:3, 3:].copy()
     r1, r2, p1, p2, *_ = cv2.stereoRectify(*lenses, VISIBLE.size, *pose)
-    infos = info(VISIBLE, "cam", r1, p1), info(THERMAL, "lwir" if source == "TF" else "cam", r2, p2)
-    finder = find(*infos, **{"visible.lens": "rectified" if rectified else "raw"})
-    assert source in finder.latest.description
+    infos = info(VISIBLE, "cam", r1, p1), info(THERMAL, "lwir" if origin == "TF" else "cam", r2, p2)
+    source = rig_source(*infos, **{"visible.lens": "rectified" if rectified else "raw"})
+    assert origin in source.latest.description
     seen, turn = VISIBLE, np.eye(4)
     if rectified:
         seen, turn[:3, :3] = Lens(VISIBLE.size, p1[:, :3].ravel(), "plumb_bob", [0.0] * 5), r1
     assert (
-        misses(finder.latest.calibration, road() @ turn[:3, :3].T, seen, pose=THERMAL_FROM_VISIBLE @ turn.T).max() < 0.5
+        misses(source.latest.calibration, road() @ turn[:3, :3].T, seen, pose=THERMAL_FROM_VISIBLE @ turn.T).max() < 0.5
     )
 
 
 def moving(*samples, child="base_link", parent="odom", **values):
     """A rig that has heard of these times and poses on /tf."""
-    finder = find(links=LINKS if child == "base_link" else [], **values)
+    source = rig_source(links=LINKS if child == "base_link" else [], **values)
     for time_s, pose in samples:
-        finder.add_transforms(tf((parent, child, pose), time_s=time_s), static=False)
-    return lambda time_s: finder.at(round(time_s * SECOND))
+        source.add_transforms(tf((parent, child, pose), time_s=time_s), static=False)
+    return lambda time_s: source.at(round(time_s * SECOND))
 
 
 def test_a_pan_head_is_read_at_the_frames_stamp():
@@ -196,7 +197,7 @@ def test_odometry_counts_only_while_it_is_measured():
     assert at(10.51).pose[:3, 3] == pytest.approx((5.1, 0, 0))
     assert at(11.1).pose[:3, 3] == pytest.approx((11, 0, 0))
     assert at(11.5).pose is at(500).pose is None
-    assert find(links=[*LINKS, ("odom", "base_link", np.eye(4))]).latest.pose is None
+    assert rig_source(links=[*LINKS, ("odom", "base_link", np.eye(4))]).latest.pose is None
     assert moving((1, np.eye(4)), parent="map", odom_frame="map")(1).pose == pytest.approx(np.eye(4))
 
 
@@ -208,15 +209,15 @@ def test_tf_says_where_a_rear_camera_looks_whatever_height_is_stated(height):
 
 
 def test_a_stated_height_waits_for_tf_that_may_be_on_its_way():
-    finder = find(links=[], camera_height_m=1.1)
-    finder.await_transforms(True)
-    assert finder.latest.road_from_camera is None
-    finder.await_transforms(False)
-    assert finder.latest.road_from_camera[2, 3] == 1.1
+    source = rig_source(links=[], camera_height_m=1.1)
+    source.await_transforms(True)
+    assert source.latest.road_from_camera is None
+    source.await_transforms(False)
+    assert source.latest.road_from_camera[2, 3] == 1.1
 
 
 def test_a_change_reads_only_its_own_file_and_a_refused_one_changes_nothing(tmp_path):
-    find().latest.calibration.save(tmp_path / "rig.yaml")
+    rig_source().latest.calibration.save(tmp_path / "rig.yaml")
     parameters = Parameters().changed({"calibration": str(tmp_path / "rig.yaml")})
     source = RigSource(parameters)
     calibration = source.latest.calibration
@@ -230,19 +231,54 @@ def test_a_change_reads_only_its_own_file_and_a_refused_one_changes_nothing(tmp_
 
 def test_a_thermal_camera_alone_takes_its_own_lens_and_pose_without_its_telemetry():
     k = np.add(THERMAL.k, np.eye(9)[5] * 3)
-    rig = find(
+    rig = rig_source(
         thermal=info(THERMAL._replace(size=(640, 515), k=k), "lwir"), cameras="thermal", **{"thermal.crop_top": 3}
     ).latest
     view = rig.view((640, 512))
     assert (rig.calibration, view.camera.centre) == (None, pytest.approx((THERMAL.k[2], THERMAL.k[5])))
     assert view.base_from_camera == pytest.approx(BASE_FROM_THERMAL)
-    assert "does not fit images of 640x360" in rig.metres((640, 360))
+    assert "does not fit images of 640x360" in rig.range_status((640, 360))
 
 
 def test_a_node_behind_a_thermal_rig_takes_that_camera_from_the_same_calibration(tmp_path):
-    find().latest.calibration.save(tmp_path / "rig.yaml")
+    rig_source().latest.calibration.save(tmp_path / "rig.yaml")
     shared = Parameters().changed({"calibration": str(tmp_path / "rig.yaml")})
     fusion, detector = RigSource(shared.changed({"cameras": "thermal"})), RigSource(shared.without_fusion())
     detector.add_mounting(Mounting.model_validate_json(fusion.mounting.model_dump_json(exclude_defaults=True)))
     assert detector.latest.camera == fusion.latest.camera
     assert detector.latest.road_from_camera == pytest.approx(BASE_FROM_THERMAL)
+
+
+def test_a_late_transform_costs_no_history_and_a_new_epoch_replaces_it():
+    def driven(start_s, speed):
+        return [(start_s + n / 10, turned((0, 0, 0), (speed * n / 10, 0, 0))) for n in range(11)]
+
+    assert moving(*driven(100, 5), (50, np.eye(4)))(100.55).pose[0, 3] == pytest.approx(2.75)
+    replayed = moving(*driven(100, 5), *driven(98, 2))
+    assert (replayed(98.55).pose[0, 3], replayed(100.55).pose) == (pytest.approx(1.1), None)
+
+
+@pytest.mark.parametrize(("value", "reason"), [(0, "K or the size is zero"), (np.nan, "NaN")])
+def test_camera_info_that_turns_bad_is_a_fault_until_it_recovers(value, reason):
+    source = rig_source()
+    assert source.latest.range_fault(VISIBLE.size) is source.latest.registration_fault is None
+    source.add_info("visible", info(VISIBLE._replace(k=[value] * 9), "cam"))
+    fault = source.latest.range_fault(VISIBLE.size)
+    assert (fault.level, reason in fault.message) == (Level.ERROR, True)
+    source.add_info("visible", info(VISIBLE, "cam"))
+    source.add_info("thermal", info(THERMAL._replace(k=[value] * 9), "lwir"))
+    assert source.latest.range_fault(VISIBLE.size) is None
+    assert reason in source.latest.registration_fault.message
+
+
+def test_a_rig_that_was_never_set_up_for_ranges_has_no_fault():
+    assert RigSource(Parameters()).latest.range_fault((640, 480)) is None
+
+
+def test_a_missing_frame_is_reported_with_the_likely_ones_and_the_parameter():
+    clutter = [("car/base_link", f"wheel_{n}", np.eye(4)) for n in range(30)]
+    links = [*clutter, ("car/base_link", "cam", BASE_FROM_VISIBLE), ("car/odom", "car/base_link", np.eye(4))]
+    status = rig_source(links=links).latest.range_status(None)
+    assert all(text in status for text in ("'car/base_link'", "'cam'", "and others", "set base_frame"))
+    status = rig_source(links=links, base_frame="car/base_link").latest.range_status(None)
+    assert all(text in status for text in ("without odometry", "'car/odom'", "set odom_frame"))

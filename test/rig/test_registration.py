@@ -66,7 +66,7 @@ def test_format_2_comes_back_equal(tmp_path, kind):
     assert loaded == calibration != Calibration.build(rig_fields() | {"distance_m": 9})
 
 
-def test_a_file_of_release_0_1_0_gives_the_picture_that_it_gave():
+def test_a_file_of_release_0_1_0_gives_the_same_image():
     y, x = np.indices((40, 48))
     thermal = ((np.sin(x / 3) + np.cos(y / 4 + x / 9)) * 60 + 128).astype(np.uint8)
     warp = Warp(Calibration.load(DATA / "format1.yaml"), (48, 40), (96, 64))
