@@ -41,7 +41,9 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={"": ["*.yaml", "*.html", "py.typed", "weights/*", "graphs/*", "configs/*", "profiles/*"]},
+    package_data={
+        "": ["*.yaml", "*.html", "*.css", "*.js", "py.typed", "weights/*", "graphs/*", "configs/*", "profiles/*"]
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),

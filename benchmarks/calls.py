@@ -83,8 +83,8 @@ def cases(weights: str, device: str) -> Iterator[Case]:
     yield Case(f"tracks and metres, {_PEOPLE} people", _tracking(pair[0]), *plain)
     if weights:
         stock, night, distant = (
-            partial(Pipeline(weights, device=device, adapter=adapter, distant=look).process, *pair)
-            for adapter, look in (("none", "never"), ("auto", "never"), ("auto", "always"))
+            partial(Pipeline(weights, device=device, adapter=adapter, distant=mode).process, *pair)
+            for adapter, mode in (("none", "never"), ("auto", "never"), ("auto", "always"))
         )
         yield Case("Pipeline with the adapter", night, "with no adapter", [stock])
         yield Case("the same, with the closer look", distant, "without it", [night])

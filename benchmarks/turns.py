@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from cascade_fusion_ros.tools.benchmark.speed import Row, time_runs
+from cascade_fusion_ros.tools.benchmark.speed import Figures, time_runs
 
 Work = Callable[[], object]
 _TURNS = 3
@@ -18,7 +18,7 @@ class Case(NamedTuple):
     items: int = 1  # frames or steps in one run of each
 
 
-def time_case(case: Case, seconds: float) -> Row:
+def time_case(case: Case, seconds: float) -> Figures:
     works = [case.work, *case.parts]
     for work in works:
         work()

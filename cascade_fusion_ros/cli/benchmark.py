@@ -11,7 +11,7 @@ from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.inference.devices import choose_device, thread_count
 from cascade_fusion_ros.networks.model_file import SHIPPED
-from cascade_fusion_ros.tools.benchmark.speed import RIG, WHOLE, Row, time_subjects
+from cascade_fusion_ros.tools.benchmark.speed import RIG, WHOLE, Figures, time_subjects
 
 _SIZES = [(640, 480), (1280, 1024), (1920, 1080)]
 
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=10.0,
         help="for each stream of --ros (default: 10)",
     )
-    parser.add_argument("--distant", default="auto", help="the looks of the detector in --ros (default: auto)")
+    parser.add_argument("--distant", default="auto", help="the detector's horizon crop in --ros (default: auto)")
     parser.add_argument("--compile", action="store_true", help="on CUDA, also time torch.compile")
     parser.add_argument("--json", action="store_true")
 
@@ -58,7 +58,7 @@ def run(arguments: Namespace) -> None:
     print("\n\n".join(tabulate(rows, "keys", floatfmt=".2f") for rows in tables.values()))
 
 
-def _time_ros(arguments: Namespace, device: str) -> dict[str, list[Row]]:
+def _time_ros(arguments: Namespace, device: str) -> dict[str, list[Figures]]:
     from cascade_fusion_ros.tools.benchmark.latency import time_nodes
 
     fusion: dict[str, object] = {"model": (arguments.model or [DEFAULT_MODEL])[0], "device": device}

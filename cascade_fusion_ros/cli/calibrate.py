@@ -26,11 +26,11 @@ from cascade_fusion_ros.tools.recordings.replay import Replay
 from cascade_fusion_ros.tools.recordings.source import Source
 from cascade_fusion_ros.tools.recordings.source_factory import open_source
 
-_MOST_PAIRS = 48
+_MAX_PAIRS = 48
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    footage = parser.add_argument_group("footage", "It is fitted, or with a calibration to import only drawn on.")
+    footage = parser.add_argument_group("footage", "With an imported calibration, it is used only for the overlay.")
     footage.add_argument("--visible", type=Path, help="an image, a folder or a video")
     footage.add_argument("--thermal", type=Path, help="the same")
     footage.add_argument("--bag", type=Path, help="a bag, instead of --visible and --thermal")
@@ -48,7 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     rig.add_argument("--pitch", type=float, metavar="DEGREES", help="how far it looks down. Default: 0.")
     rig.add_argument(
         "--distance", type=options.positive, metavar="M",
-        help=f"where the views agree above the road. Default: {DEFAULT_DISTANCE_M:g}.",
+        help=f"the range at which the views are aligned above the road. Default: {DEFAULT_DISTANCE_M:g}.",
     )  # fmt: skip
     files = parser.add_argument_group("with --camera-files")
     files.add_argument(
@@ -67,7 +67,7 @@ def run(arguments: Namespace) -> None:
     imported = arguments.camera_files or arguments.kalibr
     if len(paths) != (1 if arguments.bag else 2) and (paths or not imported):
         raise InputError("give --visible and --thermal, or --bag, or --kalibr, or --camera-files")
-    _check_companions(arguments)
+    _check_dependent_options(arguments)
     outputs = Outputs(arguments)
     output = outputs.file(arguments.output)
     overlay = outputs.file(output.path.with_name(f"{output.path.stem}_overlay.png")) if paths else None
@@ -81,19 +81,19 @@ def run(arguments: Namespace) -> None:
     with output.draft() as draft:
         calibration.save(draft)
         if overlay:
-            with overlay.draft() as picture:
-                write_image(picture, alignment_overlay(pairs[:: math.ceil(len(pairs) / 4)], calibration))
+            with overlay.draft() as overlay_draft:
+                write_image(overlay_draft, alignment_overlay(pairs[:: math.ceil(len(pairs) / 4)], calibration))
             notes.append(f"check that the red thermal outlines lie on the scene in {overlay.path}")
     print(f"wrote {arguments.output}", *notes, sep="\n")
 
 
-def _check_companions(arguments: Namespace) -> None:
+def _check_dependent_options(arguments: Namespace) -> None:
     rig = "--kalibr or --camera-files", arguments.kalibr or arguments.camera_files
     files, height = ("--camera-files", arguments.camera_files), ("--height", arguments.height)
     needs = {"height": rig, "distance": rig, "pitch": height, "pose": files, "rectified": files}
-    for name, (companion, given) in needs.items():
+    for name, (required, given) in needs.items():
         if getattr(arguments, name) is not None and not given:
-            raise InputError(f"--{name} needs {companion}")
+            raise InputError(f"--{name} needs {required}")
     if not abs(arguments.pitch or 0) <= 90:
         raise InputError("--pitch must be from -90 to 90 degrees")
 
@@ -120,7 +120,7 @@ def _fit(pairs: list[tuple[Array, Array]], points: Path | None) -> tuple[Calibra
 
 
 def _spread_pairs(source: Source, parameters: Parameters) -> list[tuple[Array, Array]]:
-    """Pairs from all over a recording of any length."""
+    """Sample pairs evenly from a recording of any length, in bounded memory."""
     if len(source.names) < len(CAMERAS):
         raise InputError(f"cannot calibrate: the recording holds only the {next(iter(source.names))} camera")
     replay, settings = Replay(source, parameters.changed({"calibration": "", "device": "cpu"})), parameters.fusion
@@ -129,7 +129,7 @@ def _spread_pairs(source: Source, parameters: Parameters) -> list[tuple[Array, A
     for index, frames in enumerate(frames for frames in replay.frame_sets() if frames.visible and frames.thermal):
         if index % stride == 0:
             kept.append(frames)
-        if len(kept) > _MOST_PAIRS:
+        if len(kept) > _MAX_PAIRS:
             kept, stride = kept[::2], 2 * stride
     if not kept:
         raise replay.explain_nothing()

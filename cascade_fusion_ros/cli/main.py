@@ -14,11 +14,11 @@ COMMANDS = {
     "doctor": "check a bag or the running cameras, and print the launch line and parameters to use",
     "fuse": "fuse two images, two folders or two videos",
     "bag": "convert a bag into a bag, a video or images",
-    "survey": "find the people and faults in many bags, and rank the moments worth a look",
+    "survey": "find the people and faults in many bags, and write a page to review them",
     "play": "publish a recording as camera topics",
     "demo": "run the nodes on a night drive and write a video",
-    "calibrate": "find how the thermal view lies on the visible one",
-    "extract": "take pairs from a bag, with model-labelled boxes to correct in CVAT",
+    "calibrate": "register the thermal camera to the visible one, or import a calibration",
+    "extract": "take training frames from a recording, or from the marks of a review",
     "evaluate": "measure image quality and people found",
     "train": "train or fine-tune a model",
     "benchmark": "measure speed and memory",
@@ -67,8 +67,8 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
     command = import_module(f"cascade_fusion_ros.cli.{name}")
     command.add_arguments(parser)
     # As an exception, a termination or a closed terminal also removes unfinished outputs. Under nohup the run goes on.
-    heeded = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, signal.default_int_handler) for number in heeded}
+    handled = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in handled}
     try:
         return int(command.run(parser.parse_args(argv)) or 0)
     except (FusionError, OSError) as error:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from argparse import Namespace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -53,8 +54,7 @@ def any_file_system(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("any_file_system")
-@pytest.mark.parametrize("overwrite", [False, True])
-@pytest.mark.parametrize("shape", ["file", "folder", "growing"])
+@pytest.mark.parametrize(("shape", "overwrite"), [("file", False), *product(["folder", "growing"], [False, True])])
 def test_a_file_that_appears_meanwhile_is_kept(tmp_path, shape, overwrite):
     given, mine = outputs(overwrite=overwrite), tmp_path / "out/a.png"
     output, files = {

@@ -13,7 +13,7 @@ from cascade_fusion_ros.base.images import Size
 from cascade_fusion_ros.nodes.context import ros_context, spinning
 from cascade_fusion_ros.nodes.environment import isolate
 from cascade_fusion_ros.tools.benchmark.probe import RATE_HZ, Probe
-from cascade_fusion_ros.tools.benchmark.speed import Row, peak_memory_mb, percentiles, sample_pair
+from cascade_fusion_ros.tools.benchmark.speed import Figures, peak_memory_mb, percentiles, sample_pair
 from cascade_fusion_ros.tools.demo.processes import node_command, running
 
 _START_TIMEOUT_S = 60.0
@@ -21,7 +21,7 @@ _SETTLE_FRAMES = 30
 _DRAIN_S, _IDLE_S = 2.0, 5.0
 
 
-def time_nodes(name: str, program: str, parameters: Mapping[str, object], size: Size, seconds: float) -> list[Row]:
+def time_nodes(name: str, program: str, parameters: Mapping[str, object], size: Size, seconds: float) -> list[Figures]:
     """One unbroken stream, with a row for each output."""
     isolate()
     with ros_context(), ExitStack() as stack:

@@ -44,7 +44,7 @@ class Probe(Node):
             stamps.append(time.monotonic_ns())
             for publisher, message in zip(self._cameras, self._messages, strict=True):
                 message.header = make_header(stamps[-1], "probe")
-                middle = len(message.data) // 2  # a picture that never changes there would count as frozen
+                middle = len(message.data) // 2  # an image that never changes there would count as frozen
                 message.data[middle] = (message.data[middle] + 1) % 256
                 publisher.publish(message)
         time.sleep(_PERIOD_NS / SECOND)

@@ -21,7 +21,7 @@ from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.rig.registration import Calibration, scaling
 from cascade_fusion_ros.tools.recordings.synthetic import night_drive
 
-Row = dict[str, Any]
+Figures = dict[str, Any]
 FLOOR, RIG, WHOLE = "floor", "drive, raw and calibrated", "the same, with the detector"
 _RAW_SIZE = (640, 512)
 
@@ -41,7 +41,7 @@ def opencv_floor(visible: Array, thermal: Array) -> Callable[[], Array]:
     return work
 
 
-def percentiles(times_ms: Sequence[float]) -> Row:
+def percentiles(times_ms: Sequence[float]) -> Figures:
     median, tail = np.percentile(times_ms, [50, 99]).tolist() if times_ms else (None, None)
     return {"median_ms": median, "p99_ms": tail}
 
@@ -62,7 +62,7 @@ def subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) -> 
         size = size_of(pair[0])
         matrix = scaling(_RAW_SIZE, size) @ np.array([[0.8, 0.01, 60], [-0.01, 0.8, 50], [0, 0, 1]])
         pair, rig = (pair[0], next(night_drive(1, _RAW_SIZE))[1]), Calibration.from_matrix(matrix, size, _RAW_SIZE)
-        detector: Row = {"weights": weights, "horizon": 0.5} if name == WHOLE else {}
+        detector: Figures = {"weights": weights, "horizon": 0.5} if name == WHOLE else {}
         pipeline = Pipeline(device=device, calibration=rig, compile=bool(compiled), **detector)
     else:
         pipeline = Pipeline(None, name, device, compile=bool(compiled))
@@ -72,25 +72,25 @@ def subject(name: str, device: str, weights: str, pair: tuple[Array, Array]) -> 
     return partial(pipeline.process, *pair)
 
 
-def time_runs(work: Callable[[], object], seconds: float, least: int = 3) -> list[float]:
+def time_runs(work: Callable[[], object], seconds: float, min_runs: int = 3) -> list[float]:
     """The milliseconds of each run in a tight loop."""
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while len(times) < least or time.perf_counter() < deadline:
+    while len(times) < min_runs or time.perf_counter() < deadline:
         started = time.perf_counter()
         work()
         times.append(1000 * (time.perf_counter() - started))
     return times
 
 
-def _time(name: str, device: str, weights: str, pair: tuple[Array, Array], seconds: float) -> Row:
+def _time(name: str, device: str, weights: str, pair: tuple[Array, Array], seconds: float) -> Figures:
     work = subject(name, device, weights, pair)
     work()
     times = time_runs(work, seconds)
     return {"runs": len(times), **percentiles(times), "peak_mb": peak_memory_mb(os.getpid())}
 
 
-def time_subjects(subjects: Sequence[tuple[str, str]], size: Size, weights: str, seconds: float) -> list[Row]:
+def time_subjects(subjects: Sequence[tuple[str, str]], size: Size, weights: str, seconds: float) -> list[Figures]:
     """Each (name, device) in a process of its own, so that its peak memory is its own."""
     pair, rows = sample_pair(size), []
     for name, device in [(FLOOR, "cpu"), *subjects]:

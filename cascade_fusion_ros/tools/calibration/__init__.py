@@ -1,1 +1,1 @@
-"""Finding how the two views lie on each other, from footage or picked points."""
+"""Registering the thermal image to the visible one, from footage or from picked points."""

@@ -1,4 +1,4 @@
-"""The rough place of the thermal view in the visible one: its zoom, mirroring, turn and shift."""
+"""An exhaustive search for the initial registration: the thermal image's scale, mirroring, roll and shift."""
 
 from collections.abc import Iterator
 
@@ -8,66 +8,66 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array, Size, fit, resize
 from cascade_fusion_ros.rig.camera import scaling
 from cascade_fusion_ros.rig.edges import correlation, find_peak, spectrum, summed_spectrum
-from cascade_fusion_ros.tools.calibration.footage import Footage, Guess, SharedView
+from cascade_fusion_ros.tools.calibration.footage import Footage, OverlapEdges, Registration
 
 _ZOOMS = np.geomspace(0.18, 2.2, 37)  # the thermal view's long side, against the visible one's
 _FLIPS = (1, 1), (-1, 1), (-1, -1), (1, -1)
 _COARSE_SIDE, _FINE_SIDE = 64, 96  # of the smaller view
 _COARSE_PAIRS = 24
 _CANDIDATES = 3
-_TURNS, _NUDGES = (-6, -3, 0, 3, 6), (0.96, 1.04)
+_ROLLS_DEG, _ZOOM_STEPS = (-6, -3, 0, 3, 6), (0.96, 1.04)
 
 
-def search(footage: Footage) -> tuple[float, Guess]:
-    """The clearest match, and its clarity."""
+def search(footage: Footage) -> tuple[float, Registration]:
+    """Return how far the best correlation peak stands out, and its registration."""
     candidates = sorted(_coarse(footage), key=lambda match: -match[0])[:_CANDIDATES]
-    return max((_fine(footage, guess) for _, guess in candidates), key=lambda match: match[0])
+    return max((_fine(footage, estimate) for _, estimate in candidates), key=lambda match: match[0])
 
 
-def _coarse(footage: Footage) -> Iterator[tuple[float, Guess]]:
-    """So coarse that a few degrees of turn, or of distortion, do not matter."""
+def _coarse(footage: Footage) -> Iterator[tuple[float, Registration]]:
+    """Try each scale and mirroring, at a resolution so low that a little roll or distortion does not matter."""
     chosen = np.unique(np.linspace(0, len(footage.visible) - 1, _COARSE_PAIRS).round().astype(int))
     views = [footage.visible[index] for index in chosen]
-    heats = [resize(footage.thermal[index], fit(footage.thermal_size, 3 * _COARSE_SIDE)) for index in chosen]
+    thermals = [resize(footage.thermal[index], fit(footage.thermal_size, 3 * _COARSE_SIDE)) for index in chosen]
     for zoom in _ZOOMS:
         size = fit(footage.visible_size, round(_COARSE_SIDE / min(zoom, 1)))
         small = fit(footage.thermal_size, round(max(size) * zoom))
         if max(views[0].shape) > 3 * max(size):  # the sizes only fall, and halving is quick
             views = [cv2.resize(view, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) for view in views]
         # The centre of the smaller view stays well inside the larger one.
-        reach = [int(max(a, b) / 2 - min(a, b) / 5) for a, b in zip(size, small, strict=True)]
+        radius = [int(max(a, b) / 2 - min(a, b) / 5) for a, b in zip(size, small, strict=True)]
         rows, columns = (
             cv2.getOptimalDFTSize(max(a, b) + min(a, b) // 3) for a, b in zip(size[::-1], small[::-1], strict=True)
         )
         spectra = [spectrum(field, (rows, columns)) for field in footage.edges(resize(view, size) for view in views)]
-        fields = footage.edges(resize(heat, small) for heat in heats)
+        fields = footage.edges(resize(thermal, small) for thermal in thermals)
         centred = (size[0] - small[0]) // 2, (size[1] - small[1]) // 2
         for x, y in _FLIPS:
             # One mirroring negates an edge's angle.
             flipped = fields[:, ::y, ::x] if x == y else fields[:, ::y, ::x].conj()
-            peak = find_peak(correlation(summed_spectrum(spectra, flipped), (reach[0], reach[1]), centred))
+            peak = find_peak(correlation(summed_spectrum(spectra, flipped), (radius[0], radius[1]), centred))
             matrix = np.diag([x, y, 1.0])
             matrix[:2, 2] = peak.shift + centred + np.subtract(small, 1) * [x < 0, y < 0]
             forward = scaling(size, footage.visible_size) @ matrix @ scaling(footage.thermal_size, small)
-            yield peak.clarity, Guess(np.linalg.inv(forward))
+            yield peak.clarity, Registration(np.linalg.inv(forward))
 
 
-def _fine(footage: Footage, guess: Guess) -> tuple[float, Guess]:
-    shared = SharedView(footage, guess, _FINE_SIDE)
-    shape = cv2.getOptimalDFTSize(shared.size[1] + 24), cv2.getOptimalDFTSize(shared.size[0] + 24)
-    spectra = [spectrum(field, shape) for field in shared.visible]
+def _fine(footage: Footage, estimate: Registration) -> tuple[float, Registration]:
+    overlap = OverlapEdges(footage, estimate, _FINE_SIDE)
+    shape = cv2.getOptimalDFTSize(overlap.size[1] + 24), cv2.getOptimalDFTSize(overlap.size[0] + 24)
+    spectra = [spectrum(field, shape) for field in overlap.visible]
 
-    def attempt(degrees: float, zoom: float) -> tuple[float, Guess, float]:
-        turn = _about_centre(shared.size, degrees, zoom)
-        peak = find_peak(correlation(summed_spectrum(spectra, shared.thermal(moved(turn))[0]), (24, 24)))
-        turn[:2, 2] += peak.shift
-        return peak.clarity, moved(turn), degrees
+    def attempt(degrees: float, zoom: float) -> tuple[float, Registration, float]:
+        rotation = _about_centre(overlap.size, degrees, zoom)
+        peak = find_peak(correlation(summed_spectrum(spectra, overlap.thermal(moved(rotation))[0]), (24, 24)))
+        rotation[:2, 2] += peak.shift
+        return peak.clarity, moved(rotation), degrees
 
-    def moved(change: Array) -> Guess:
-        return Guess(guess.inverse @ shared.to_visible @ np.linalg.inv(shared.to_visible @ change))
+    def moved(change: Array) -> Registration:
+        return Registration(estimate.inverse @ overlap.to_visible @ np.linalg.inv(overlap.to_visible @ change))
 
-    best = max((attempt(degrees, 1) for degrees in _TURNS), key=lambda match: match[0])
-    return max(best, *(attempt(best[2], zoom) for zoom in _NUDGES), key=lambda match: match[0])[:2]
+    best = max((attempt(degrees, 1) for degrees in _ROLLS_DEG), key=lambda match: match[0])
+    return max(best, *(attempt(best[2], zoom) for zoom in _ZOOM_STEPS), key=lambda match: match[0])[:2]
 
 
 def _about_centre(size: Size, degrees: float, zoom: float) -> Array:

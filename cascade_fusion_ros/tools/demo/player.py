@@ -19,7 +19,7 @@ from cascade_fusion_ros.rig.intrinsics import Intrinsics
 from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, Source
 
 _DEPTH, _TF_DEPTH = 10, 100
-_KEPT = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+_LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _SETTLE_S = 0.5  # a writer sees its reader a little before the reader sees it
 
 
@@ -31,7 +31,7 @@ class Player(Node):
         self._source = source
         self._outputs: dict[str, Any] = {}
         self._clock_output = self.create_publisher(Clock, "/clock", _DEPTH) if clock else None
-        self._infos = {x: self.create_publisher(CameraInfo, f"{x}/camera_info", _KEPT) for x in source.names}
+        self._infos = {x: self.create_publisher(CameraInfo, f"{x}/camera_info", _LATCHED) for x in source.names}
         self._transforms: dict[str, Any] = {}
         self._fixed_links: dict[str, Any] = {}
         # So that the rig is known before the first frame.
@@ -55,7 +55,7 @@ class Player(Node):
             self._fixed_links |= {link.child_frame_id: link for link in links}
             links = list(self._fixed_links.values())
         if topic not in self._transforms:
-            qos = _KEPT if item.static else _TF_DEPTH
+            qos = _LATCHED if item.static else _TF_DEPTH
             self._transforms[topic] = self.create_publisher(installed_type(TRANSFORMS), topic, qos)
         self._transforms[topic].publish(message_bytes(TRANSFORMS, links))
 

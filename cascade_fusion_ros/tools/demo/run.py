@@ -34,14 +34,14 @@ from cascade_fusion_ros.tools.recordings.video import VideoWriter
 
 _PANEL_SIDE = 640
 _START_TIMEOUT_S, _FIRST_FRAME_S, _FRAME_S = 300.0, 20.0, 2.0
-_MOST_PENDING = 60
+_MAX_PENDING = 60
 _PAIRING = {"sync.max_wait_s": 10.0}  # so that the pairs follow from the stamps alone, however slow the playback is
 _ROUTINE = re.compile(r"^\[INFO\]|no publisher on|no frames (on|from)|detections are too old")
 _TIME = re.compile(r" \[\d+\.\d+\]")
 
 
 class _Recorder(Node):
-    """Writes a picture once all the messages of its stamp have come."""
+    """Writes a video frame once all the messages of its stamp have come."""
 
     def __init__(self, writer: VideoWriter, note: str, *, detecting: bool) -> None:
         super().__init__("demo_recorder")
@@ -65,7 +65,7 @@ class _Recorder(Node):
         parts[part] = message
         if len(parts) == len(self.topics):
             self._write(self._pending.pop(stamp_ns), stamp_ns)
-        if len(self._pending) > _MOST_PENDING:
+        if len(self._pending) > _MAX_PENDING:
             del self._pending[min(self._pending)]
 
     def _write(self, parts: dict[str, Any], stamp_ns: int) -> None:
@@ -78,7 +78,7 @@ class _Recorder(Node):
         self.frames, self.newest_ns = self.frames + 1, stamp_ns
 
 
-class _Paced(Source):
+class _PacedSource(Source):
     """Holds each frame back until the output before it has come, because a busy node would skip it.
 
     An intake like the node's tells which frames make an output.
@@ -113,7 +113,7 @@ class _Paced(Source):
 
 @contextmanager
 def _node_log() -> Iterator[IO[bytes]]:
-    """Each complaint is shown once at the end, without those about silence around the drive, or about speed."""
+    """Collect the nodes' log, and print each warning once at the end. Those that every demo causes are left out."""
     with tempfile.TemporaryFile() as log:
         try:
             yield log
@@ -153,19 +153,19 @@ def run_demo(source: Source, seconds: float | None, output: Path, parameters: di
 
         total = source.frames // len(source.names) if source.frames and not (seconds or source.stamped) else None
         progress = stack.enter_context(tqdm(total=total, unit="frame", leave=False))
-        patience_s = _FRAME_S
+        timeout_s = _FRAME_S
 
         def wait_for(stamp_ns: int) -> None:
-            """Not for ever: a pair that cannot be read, or that shows nothing, has no output."""
-            nonlocal patience_s
-            waited_s = spin(lambda: recorder.newest_ns == stamp_ns, patience_s if recorder.frames else _FIRST_FRAME_S)
+            """Wait with a timeout, because a pair that is unreadable or blank has no output."""
+            nonlocal timeout_s
+            waited_s = spin(lambda: recorder.newest_ns == stamp_ns, timeout_s if recorder.frames else _FIRST_FRAME_S)
             if recorder.newest_ns == stamp_ns:
-                patience_s = max(patience_s, 3 * waited_s)
+                timeout_s = max(timeout_s, 3 * waited_s)
                 progress.update()
             elif not recorder.frames:
                 raise FusionError("the nodes gave no picture; the reason is above")
 
-        player = Player(_Paced(source, seconds, wait_for), clock=False)
+        player = Player(_PacedSource(source, seconds, wait_for), clock=False)
         stack.callback(player.destroy_node)
         player.get_logger().set_level(LoggingSeverity.WARN)
         player.wait_for_listener()

@@ -19,7 +19,7 @@ STEPS_PER_KELVIN = 5
 GLOW_SHRINK = 8
 
 _SHIFT = 4  # OpenCV takes fractions of a pixel as this many bits
-_CIRCLE = np.array([(math.cos(turn), math.sin(turn)) for turn in np.arange(12) * math.pi / 6])
+_CIRCLE = np.array([(math.cos(angle), math.sin(angle)) for angle in np.arange(12) * math.pi / 6])
 _GLOW_Y, _GLOW_X = np.indices((SIZE[1] // GLOW_SHRINK, SIZE[0] // GLOW_SHRINK), np.float32)
 _FOG_COLOUR, _FOG_CELSIUS, _THERMAL_FOG = (62, 60, 58), 9, 0.06
 
@@ -27,7 +27,7 @@ Colour = tuple[float, float, float]
 
 
 class Stroke(NamedTuple):
-    """A tapering limb of a flat figure. Each end is its place to the right of the feet and above them, and a radius."""
+    """A tapering limb of a flat figure. Each end is (offset to the right of the feet, height, radius)."""
 
     start: tuple[float, float, float]
     end: tuple[float, float, float]
@@ -35,13 +35,13 @@ class Stroke(NamedTuple):
     celsius: float
 
 
-class Eye:
-    """The cameras on a vehicle that stands at `place`, turned left by `yaw` and nodding down by `pitch`."""
+class CameraPose:
+    """The cameras on a vehicle that stands at `position`, with `yaw` to the left and `pitch` downwards."""
 
-    def __init__(self, place: tuple[float, float], yaw: float, pitch: float) -> None:
-        self.position = np.array([*place, CAMERA_HEIGHT_M])
-        self.turn = cv2.Rodrigues(np.array([0, 0, yaw]))[0]
-        self._optical = self.turn @ camera_pose(CAMERA_HEIGHT_M, CAMERA_PITCH_RAD + pitch)[:3, :3]
+    def __init__(self, position: tuple[float, float], yaw: float, pitch: float) -> None:
+        self.position = np.array([*position, CAMERA_HEIGHT_M])
+        self.rotation = cv2.Rodrigues(np.array([0, 0, yaw]))[0]
+        self._optical = self.rotation @ camera_pose(CAMERA_HEIGHT_M, CAMERA_PITCH_RAD + pitch)[:3, :3]
 
     def local(self, points: ArrayLike) -> Array:
         """In the optical frame."""
@@ -76,34 +76,34 @@ def _fixed(pixels: Array) -> Array:
 
 
 class Canvas:
-    """Each shape is painted as lit colour and as temperature. `fog` is the share of light that is lost in a metre."""
+    """Each shape is painted as lit colour and as temperature. `fog` is the fraction of light lost in a metre."""
 
-    def __init__(self, eye: Eye, fog: float) -> None:
-        self.eye, self._fog = eye, fog
+    def __init__(self, camera: CameraPose, fog: float) -> None:
+        self.camera, self._fog = camera, fog
         width, height = SIZE
-        self.paint = np.empty((height, width, 4), np.uint8)  # blue, green, red and heat
+        self.paint = np.empty((height, width, 4), np.uint8)  # blue, green, red and temperature
         self.glow = np.zeros((*_GLOW_X.shape, 3), np.float32)
-        cv2.rectangle(self.paint, (0, 0), SIZE, self._seen((13, 7, 4), 6, 150), cv2.FILLED)
+        cv2.rectangle(self.paint, (0, 0), SIZE, self._through_fog((13, 7, 4), 6, 150), cv2.FILLED)
 
-    def _seen(self, colour: Colour, celsius: float, depth: float) -> list[float]:
+    def _through_fog(self, colour: Colour, celsius: float, depth: float) -> list[float]:
         clear, warm = math.exp(-self._fog * depth), math.exp(-_THERMAL_FOG * self._fog * depth)
         seen = [clear * own + (1 - clear) * fog for own, fog in zip(colour, _FOG_COLOUR, strict=True)]
         return [*seen, STEPS_PER_KELVIN * (warm * celsius + (1 - warm) * _FOG_CELSIUS)]
 
     def face(self, corners: ArrayLike, colour: Colour, celsius: float) -> None:
-        local = self.eye.local(corners)
+        local = self.camera.local(corners)
         depths = local[:, 2].tolist()
         if max(depths) > NEAREST_M:
-            outline = _fixed(self.eye.pixels(local if min(depths) >= NEAREST_M else _in_front(local)))
-            paint = self._seen(colour, celsius, max(NEAREST_M, sum(depths) / len(depths)))
+            outline = _fixed(self.camera.pixels(local if min(depths) >= NEAREST_M else _in_front(local)))
+            paint = self._through_fog(colour, celsius, max(NEAREST_M, sum(depths) / len(depths)))
             cv2.fillConvexPoly(self.paint, outline, paint, cv2.LINE_AA, _SHIFT)
 
     def figure(self, feet: ArrayLike, strokes: Sequence[Stroke]) -> None:
         """Painted larger and then shrunk, because a distant limb is under a pixel wide."""
-        pixels, radii = self.eye.figure(feet, strokes)
+        pixels, radii = self.camera.figure(feet, strokes)
         corner = np.maximum((pixels - radii).min(0) - 1, 0).astype(int)
         right, bottom = np.maximum((pixels + radii).max(0) + 2, 0).astype(int)
-        patch, depth = self.paint[corner[1] : bottom, corner[0] : right], self.eye.local(feet)[2]
+        patch, depth = self.paint[corner[1] : bottom, corner[0] : right], self.camera.local(feet)[2]
         if not patch.size or depth < NEAREST_M:
             return
         zoom = min(5, 1 + 200 // len(patch))
@@ -111,15 +111,15 @@ class Canvas:
         ends = ((pixels - corner + 0.5) * zoom - 0.5)[:, None]
         rims = _fixed((ends + np.maximum(radii * zoom - 0.5, 0)[:, None] * _CIRCLE).reshape(len(strokes), -1, 2))
         for rim, stroke in zip(rims, strokes, strict=True):
-            cv2.fillConvexPoly(large, cv2.convexHull(rim), self._seen(*stroke[2:], depth), cv2.LINE_8, _SHIFT)
+            cv2.fillConvexPoly(large, cv2.convexHull(rim), self._through_fog(*stroke[2:], depth), cv2.LINE_8, _SHIFT)
         patch[:] = cv2.resize(large, patch.shape[1::-1], interpolation=cv2.INTER_AREA)
 
     def lamp(self, point: ArrayLike, radius: float, colour: Colour, glare: float) -> None:
         """`glare` is the strength of the halo that it makes in the lens."""
-        local = self.eye.local(point)[None]
+        local = self.camera.local(point)[None]
         if (depth := local[0, 2]) > NEAREST_M:
             self.figure(point, [Stroke((0, 0, radius), (0, 0, radius), colour, 17)])
-            x, y = ((self.eye.pixels(local)[0] + 0.5) / GLOW_SHRINK - 0.5).astype(np.float32)
+            x, y = ((self.camera.pixels(local)[0] + 0.5) / GLOW_SHRINK - 0.5).astype(np.float32)
             halo = (1 + ((_GLOW_X - x) ** 2 + (_GLOW_Y - y) ** 2) / 1.5) ** -0.75
             light = np.multiply(colour, glare * math.exp(-self._fog * depth / 2) * min(1, 25 / depth))
             self.glow += cv2.transform(halo, light[:, None])

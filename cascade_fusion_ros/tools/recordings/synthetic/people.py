@@ -15,7 +15,7 @@ _SKIN, _HAIR, _SHOES = (135, 160, 205), (60, 70, 85), (90, 90, 90)
 _DRAWN_M = 1.75  # the height for which the strokes below are written
 
 
-class Walker(NamedTuple):
+class Pedestrian(NamedTuple):
     height: float
     start: tuple[float, float]  # along the road and to the left
     velocity: tuple[float, float]
@@ -67,17 +67,17 @@ class Walker(NamedTuple):
         return strokes
 
 
-WALKERS = (
-    Walker(1.80, (17, -3.4), (1.2, 0)),
-    Walker(1.66, (31, 1.6), (0, -1.4)),  # these two cross the road, and each other
-    Walker(1.76, (33, -3.2), (0, 1.8)),
-    Walker(1.62, (47, 6.0), (-1.1, 0)),  # beside the oncoming car, and then behind it
-    Walker(1.72, (46, -3.9), (-0.8, 0)),
-    Walker(1.15, (46, -3.1), (-0.8, 0)),  # a child with that adult
-    Walker(1.28, (58, -2.6), (0, 2.4), 3.0),  # a child who runs across
-    Walker(1.86, (73, 5.9), (0.9, 0)),
-    Walker(1.70, (141, -2.6), (0, 0.9), 10.9),  # steps into the lane from behind the second van
-    Walker(1.60, (99, -3.6), (-1.0, 0)),
-    Walker(1.78, (94, 5.8), (-0.6, 0)),  # in the fog
-    Walker(1.68, (100, -4.4), (-0.5, 0)),
+PEDESTRIANS = (
+    Pedestrian(1.80, (17, -3.4), (1.2, 0)),
+    Pedestrian(1.66, (31, 1.6), (0, -1.4)),  # these two cross the road, and each other
+    Pedestrian(1.76, (33, -3.2), (0, 1.8)),
+    Pedestrian(1.62, (47, 6.0), (-1.1, 0)),  # beside the oncoming car, and then behind it
+    Pedestrian(1.72, (46, -3.9), (-0.8, 0)),
+    Pedestrian(1.15, (46, -3.1), (-0.8, 0)),  # a child with that adult
+    Pedestrian(1.28, (58, -2.6), (0, 2.4), 3.0),  # a child who runs across
+    Pedestrian(1.86, (73, 5.9), (0.9, 0)),
+    Pedestrian(1.70, (141, -2.6), (0, 0.9), 10.9),  # steps into the lane from behind the second van
+    Pedestrian(1.60, (99, -3.6), (-1.0, 0)),
+    Pedestrian(1.78, (94, 5.8), (-0.6, 0)),  # in the fog
+    Pedestrian(1.68, (100, -4.4), (-0.5, 0)),
 )

@@ -9,33 +9,33 @@ from typing import NamedTuple
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.tools.recordings.synthetic.canvas import Canvas, Colour, Eye
+from cascade_fusion_ros.tools.recordings.synthetic.canvas import CameraPose, Canvas, Colour
 
 _RIGHT_KERB, _LEFT_KERB, _KERB_M = -2.4, 5.0, 0.1
-_FRONTS = (-6.0, 8.2)
-_SEEN_M, _HOUSE_M = 96, 12
+HOUSE_FRONTS = (-6.0, 8.2)
+_VISIBLE_M, _HOUSE_M = 96, 12
 _BUMP_S = 2.6
 _SPEED, _BRAKES_AT_S, _BRAKING_S = 10.0, 12.4, 2.5
 
 
 def _ease(value: float, start: float, end: float) -> float:
-    share = min(1.0, max(0.0, (value - start) / (end - start)))
-    return share**3 * (10 - 15 * share + 6 * share**2)
+    fraction = min(1.0, max(0.0, (value - start) / (end - start)))
+    return fraction**3 * (10 - 15 * fraction + 6 * fraction**2)
 
 
-def _place(time_s: float) -> tuple[float, float]:
+def _ego_position(time_s: float) -> tuple[float, float]:
     braked_s = min(_BRAKING_S, max(0.0, time_s - _BRAKES_AT_S))
     along = _SPEED * (min(time_s, _BRAKES_AT_S) + braked_s - braked_s**2 / (2 * _BRAKING_S))
     return along, 1.9 * (_ease(along, 48, 78) - _ease(along, 84, 114))  # round the first van
 
 
-def eye_at(time_s: float) -> Eye:
+def camera_at(time_s: float) -> CameraPose:
     """The vehicle rocks by about half a degree, and by three times that after a bump."""
-    along, left = np.subtract(_place(time_s + 0.01), _place(time_s - 0.01))
+    along, left = np.subtract(_ego_position(time_s + 0.01), _ego_position(time_s - 0.01))
     since = max(0.0, time_s - _BUMP_S)
     rocking = 0.3 * math.sin(8 * time_s) + 0.25 * math.sin(2.9 * time_s + 1)
     pitch = rocking + 1.8 * math.exp(-1.8 * since) * math.sin(9 * since)
-    return Eye(_place(time_s), math.atan2(left, along), math.radians(pitch))
+    return CameraPose(_ego_position(time_s), math.atan2(left, along), math.radians(pitch))
 
 
 def fog_at(time_s: float) -> float:
@@ -69,7 +69,7 @@ class Car(NamedTuple):
     def paint(self, canvas: Canvas) -> None:
         along, left, height, colour, oncoming = self
         dim, warm = (0.7 * colour[0], 0.7 * colour[1], 0.7 * colour[2]), 3 * oncoming
-        inner = left + math.copysign(0.9, canvas.eye.position[1] - left)
+        inner = left + math.copysign(0.9, canvas.camera.position[1] - left)
         canvas.face(_across(along + 2, left, 1.8, 0, 0.4), (4, 4, 4), 11 + warm)  # its shadow
         for wheel in (along + 3.2, along + 0.3):
             for side in (-0.77, 0.77):
@@ -111,7 +111,7 @@ def _street_lamp(along: float, canvas: Canvas) -> None:
 
 def paint_ground(canvas: Canvas) -> None:
     """In strips, since each has one depth of fog."""
-    here = canvas.eye.position[0]
+    here = canvas.camera.position[0]
 
     def strip(near: float, far: float, right: float, left: float, grey: float, celsius: float) -> None:
         grey *= 1 + 4 / (1 + ((near + far - 2 * here) / 20) ** 2)  # in the vehicle's own lamps
@@ -122,14 +122,14 @@ def paint_ground(canvas: Canvas) -> None:
     for right, left, grey, celsius in ((-30, 30, 9, 10), (_RIGHT_KERB, _LEFT_KERB, 7, 11.5)):
         for far, near in pairwise(edges):
             strip(near, far + 0.1, right, left, grey, celsius)
-    for dash in range(int(here // 6), int(here + _SEEN_M) // 6):
+    for dash in range(int(here // 6), int(here + _VISIBLE_M) // 6):
         strip(6 * dash, 6 * dash + 2.5, 1.55, 1.7, 32, 10.5)
 
 
-def things(time_s: float, here: float) -> Iterator[tuple[float, Callable[[Canvas], None]]]:
-    """What stands on the ground, each with its place along the road. Houses come first, as all else is before them."""
-    for number in range(int(here + _SEEN_M) // _HOUSE_M, int(here // _HOUSE_M) - 1, -1):
-        for left in _FRONTS:
+def objects(time_s: float, here: float) -> Iterator[tuple[float, Callable[[Canvas], None]]]:
+    """What stands on the ground, each with its position along the road. Houses are behind all else."""
+    for number in range(int(here + _VISIBLE_M) // _HOUSE_M, int(here // _HOUSE_M) - 1, -1):
+        for left in HOUSE_FRONTS:
             yield math.inf, partial(_house, number, left)
         if number % 2:
             yield number * _HOUSE_M - 2, partial(_street_lamp, number * _HOUSE_M - 2)
