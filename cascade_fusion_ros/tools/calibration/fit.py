@@ -35,7 +35,7 @@ MIN_PAIRS = 4
 _LEVELS = (128, 24, (6, 5, 4)), (256, 40, (5, 4))
 _ORIENTATIONS = ("upright", "mirrored top to bottom"), ("mirrored left to right", "upside down")
 _MIN_BLOCKS = 8
-_MIN_PEAK_RATIO = 6.5
+_MIN_Z_SCORE = 6.5
 _MAX_DISAGREEMENT_PX = 5.0  # at the working size
 
 
@@ -58,8 +58,8 @@ def fit_footage(pairs: Sequence[tuple[Array, Array]]) -> Fit:
     if len(pairs) < MIN_PAIRS:
         raise InputError(f"cannot calibrate from {len(pairs)} pairs: {ADVICE}")
     footage = Footage(pairs)
-    peak_ratio, estimate = search(footage)
-    if peak_ratio < _MIN_PEAK_RATIO:
+    z_score, estimate = search(footage)
+    if z_score < _MIN_Z_SCORE:
         raise InputError(f"cannot calibrate: {_likely_cause(pairs, footage.stationary)}; {ADVICE}")
     for long_side, block, radii in _LEVELS:
         view = OverlapEdges(footage, estimate, long_side)

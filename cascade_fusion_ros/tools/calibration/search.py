@@ -19,7 +19,7 @@ _ROLLS_DEG, _ZOOM_STEPS = (-6, -3, 0, 3, 6), (0.96, 1.04)
 
 
 def search(footage: Footage) -> tuple[float, Registration]:
-    """Return how far the best correlation peak stands out, and its registration."""
+    """Return the z-score of the best correlation peak, and its registration."""
     candidates = sorted(_coarse(footage), key=lambda match: -match[0])[:_CANDIDATES]
     return max((_fine(footage, estimate) for _, estimate in candidates), key=lambda match: match[0])
 
@@ -49,7 +49,7 @@ def _coarse(footage: Footage) -> Iterator[tuple[float, Registration]]:
             matrix = np.diag([x, y, 1.0])
             matrix[:2, 2] = peak.shift + centred + np.subtract(small, 1) * [x < 0, y < 0]
             forward = scaling(size, footage.visible_size) @ matrix @ scaling(footage.thermal_size, small)
-            yield peak.clarity, Registration(np.linalg.inv(forward))
+            yield peak.z_score, Registration(np.linalg.inv(forward))
 
 
 def _fine(footage: Footage, estimate: Registration) -> tuple[float, Registration]:
@@ -61,7 +61,7 @@ def _fine(footage: Footage, estimate: Registration) -> tuple[float, Registration
         rotation = _about_centre(overlap.size, degrees, zoom)
         peak = find_peak(correlation(summed_spectrum(spectra, overlap.thermal(moved(rotation))[0]), (24, 24)))
         rotation[:2, 2] += peak.shift
-        return peak.clarity, moved(rotation), degrees
+        return peak.z_score, moved(rotation), degrees
 
     def moved(change: Array) -> Registration:
         return Registration(estimate.inverse @ overlap.to_visible @ np.linalg.inv(overlap.to_visible @ change))
