@@ -1,0 +1,13 @@
+# The soiling model, which finds caps, dirt and defocus on either camera. docs/camera-health.md has its model card.
+architecture: soiling
+seed: 0
+epochs: 20
+steps_per_epoch: 500
+batch_size: 32
+learning_rate: 0.006
+weight_decay: 0.03
+validation_share: 0.05
+visible_fraction: 0.3  # of the examples
+covered_fraction: 0.45  # of the examples; the others are clean
+mined_fraction: 0.15  # of each batch: clean examples on which the network raised a false alarm earlier
+clean_weight: 2.0  # in the loss, of a cell in a clean example, since a false failure stops a vehicle
