@@ -31,8 +31,10 @@ from cascade_fusion_ros.tools.training.soiling_examples import STORED_WIDTH, Exa
 
 NAME, RESULT, HISTORY = "soiling", "soiling.onnx", "history.json"
 _MOST_FRAMES = 2000  # of each set and camera, which bounds the memory
-_MINED_EXAMPLES = 1500
+_KEPT_EXAMPLES = 1500
 _VALIDATION_BATCHES = 12
+
+Example = tuple[Array, Array]  # the network's input, and the blocked fraction of each cell
 
 
 class SoilingConfig(Settings):
@@ -89,7 +91,7 @@ class _Examples:
         self._config = config
         self._sets = {camera: [x for files in sets if (x := _read_frames(files, camera))] for camera in CAMERAS}
 
-    def draw(self, rng: np.random.Generator, count: int) -> list[tuple[Array, Array]]:
+    def draw(self, rng: np.random.Generator, count: int) -> list[Example]:
         make, examples = ExampleMaker(rng), []
         for _ in range(count):
             visible = rng.random() < self._config.visible_fraction
@@ -110,7 +112,11 @@ def _read_frames(files: Sequence[SampleFiles], camera: Camera) -> list[Array]:
     return frames
 
 
-def _stack(examples: Sequence[tuple[Array, Array]]) -> tuple[Tensor, Tensor]:
+def _sample(examples: Sequence[Example], count: float, rng: np.random.Generator) -> list[Example]:
+    return [examples[index] for index in rng.permutation(len(examples))[: int(count)]]
+
+
+def _stack(examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
     planes, blocked = (torch.from_numpy(np.stack(part)) for part in zip(*examples, strict=True))
     return planes.contiguous(memory_format=torch.channels_last), blocked
 
@@ -132,13 +138,17 @@ def _train(training: _Examples, validation: _Examples, config: SoilingConfig) ->
     network = SoilingNetwork().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=config.weight_decay, fused=True)
     held_out = [_stack(validation.draw(rng, config.batch_size)) for _ in range(_VALIDATION_BATCHES)]
-    mined: deque[tuple[Array, Array]] = deque(maxlen=_MINED_EXAMPLES)
+    recent: deque[Example] = deque(maxlen=_KEPT_EXAMPLES)
+    mined: deque[Example] = deque(maxlen=_KEPT_EXAMPLES)
     history = []
     with tqdm(range(steps), unit="step", mininterval=1) as progress:
         for step in progress:
-            replayed = rng.permutation(len(mined))[: int(config.mined_fraction * config.batch_size)]
+            # Making an example takes longer than learning from it, so most are used again, mirrored.
+            replayed = _sample(mined, config.mined_fraction * config.batch_size, rng)
+            replayed += _sample(recent, (config.batch_size - len(replayed)) / 2, rng)
             fresh = training.draw(rng, config.batch_size - len(replayed))
-            planes, blocked = _stack(fresh + [mined[index] for index in replayed])
+            recent.extend((planes[..., ::-1], blocked[..., ::-1]) for planes, blocked in fresh)
+            planes, blocked = _stack(fresh + replayed)
             with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16("cpu")):
                 logits = network.train()(planes).float()
             losses = nn.functional.binary_cross_entropy_with_logits(logits, blocked, reduction="none").mean((1, 2))

@@ -15,6 +15,8 @@ from cascade_fusion_ros.cameras.soiling_model import GRID_SIZE, THUMBNAIL_SIZE, 
 
 STORED_WIDTH = 352  # of the frames in memory, which leaves room to zoom in
 WIDTH, HEIGHT = SIZE = (2 * THUMBNAIL_SIZE[0], 2 * THUMBNAIL_SIZE[1])
+_ATTEMPTS = 4  # at a clean example that shows its scene
+_LEAST_CORRELATION = 0.45
 _Y, _X = np.mgrid[:HEIGHT, :WIDTH].astype(np.float32)
 _RADIUS_SQUARED = ((_X - WIDTH / 2) ** 2 + (_Y - HEIGHT / 2) ** 2) / np.float32(WIDTH / 2) ** 2
 
@@ -38,6 +40,13 @@ def _mix(image: Array, layer: Array | float, opacity: Array) -> Array:
     return image + opacity * (layer - image)
 
 
+def _shows(grey: Array, scene: Array) -> bool:
+    """Whether a thumbnail still shows the scene's detail. One that noise has drowned is no example of a clean lens."""
+    halved = (resize(x, (WIDTH // 4, HEIGHT // 4)) for x in (grey, resize(scene, THUMBNAIL_SIZE)))
+    seen, true = (cv2.Laplacian(x, cv2.CV_32F)[6:-6, 8:-8] for x in halved)
+    return bool(np.vdot(seen, true) > _LEAST_CORRELATION * np.linalg.norm(seen) * np.linalg.norm(true))
+
+
 class ExampleMaker:
     """Makes examples from one random generator."""
 
@@ -46,17 +55,19 @@ class ExampleMaker:
 
     def __call__(self, frame: Array, *, visible: bool, covered: bool) -> tuple[Array, Array]:
         """The network's input, and the blocked fraction of each cell. The frame is grey, in 8 bits."""
-        scene = self._crop(frame)
-        mean, deviation = float(scene.mean()), float(scene.std()) + 1
-        image = self._vary_scene((scene - mean) / deviation, visible=visible)
-        blocked = np.zeros_like(image)
-        if covered:
-            black = -mean / deviation if visible else None
-            image, blocked = self._cover(image, black)
-        if visible:
-            grey = self._visible_sensor(image * deviation + mean)
-        else:
-            grey = self._thermal_sensor(image, capped=bool(blocked.min() > 0.9))
+        for _ in range(_ATTEMPTS):
+            crop = self._crop(frame)
+            mean, deviation = float(crop.mean()), float(crop.std()) + 1
+            image = self._vary_scene((crop - mean) / deviation, visible=visible)
+            blocked = np.zeros_like(image)
+            if covered:
+                image, blocked = self._cover(image, black=-mean / deviation if visible else None)
+            if visible:
+                grey = self._visible_sensor(image * deviation + mean)
+            else:
+                grey = self._thermal_sensor(image, capped=bool(blocked.min() > 0.9))
+            if covered or _shows(grey, image):
+                break
         return features(grey, 255 if visible else None), resize(blocked, GRID_SIZE)
 
     # Random numbers and patterns
