@@ -40,6 +40,10 @@ class Blockage(NamedTuple):
     def share(self) -> float:
         return float(self.regions.mean())
 
+    @property
+    def fraction(self) -> float:
+        return self.share
+
     def mask(self, size: Size) -> Array:
         """True on the blocked pixels."""
         return self._filled(np.zeros(size[::-1], bool), True)

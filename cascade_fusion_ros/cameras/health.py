@@ -8,6 +8,8 @@ import math
 import zlib
 from collections import deque
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from statistics import median
 
 import numpy as np
 
@@ -27,13 +29,26 @@ from cascade_fusion_ros.cameras.frames import (
     States,
     other_camera,
 )
-from cascade_fusion_ros.cameras.matching import Period
-from cascade_fusion_ros.cameras.watch import FrameContext, Watch
+from cascade_fusion_ros.cameras.watch import FrameContext as FrameContext
+from cascade_fusion_ros.cameras.watch import Watch
 
 _PERIODS = 2.2  # one lost frame is not a failure, and an 8.7 Hz core is still missed within 0.3 s
 _FASTEST_PLAYBACK = 5
 _BUFFERS = 32  # a hung driver may go round this many
 _SAMPLED_BYTES = 16384
+
+
+class Period:
+    def __init__(self) -> None:
+        self._times: deque[int] = deque(maxlen=16)
+        self.ns = self.least_ns = math.inf
+
+    def add(self, time_ns: int) -> None:
+        self._times.append(time_ns)
+        if gaps := [b - a for a, b in pairwise(self._times) if b > a]:
+            self.ns = median(gaps)
+            if len(self._times) == self._times.maxlen:
+                self.least_ns = min(self.least_ns, self.ns)
 
 
 class _Pictures:
@@ -64,6 +79,7 @@ class _Record:
         self.frozen_ns = 0.0  # how far this one ran since its last new picture
         self.unreadable_since_ns: int | None = None
         self.shows = OK
+        self.healthy_ns = -math.inf
 
 
 class Health:
@@ -95,6 +111,17 @@ class Health:
         own.frozen_ns = 0 if pixels is None or own.pictures.is_new(pixels) else own.frozen_ns + step
         own.period.add(time_ns)
         own.time_ns, own.arrival_ns = time_ns, arrival_ns
+
+    def restart(self, camera: Camera) -> None:
+        """The camera's clock has started a new epoch."""
+        self._records[camera].pictures = _Pictures()
+
+    def outage_s(self, camera: Camera) -> float:
+        """For how long a failed camera has given no good image."""
+        record = self._records[camera]
+        if self.states()[camera] == OK:
+            return 0.0
+        return (record.time_ns + record.silent_ns - record.healthy_ns) / SECOND
 
     def delivery(self) -> States:
         """Each camera's state, as far as it can be told without decoding."""
@@ -139,7 +166,11 @@ class Health:
     def watch(self, images: Mapping[Camera, Array], judged: States, circumstances: FrameContext) -> States:
         """The verdict of `judge`, with what shows only over time."""
         self._watch.add(images, circumstances)
-        return self._with_blockages(judged)
+        states = self._with_blockages(judged)
+        for camera in images:
+            if states[camera] == OK and not self._records[camera].frozen_ns:
+                self._records[camera].healthy_ns = circumstances.time_s * SECOND
+        return states
 
     def blockage(self, camera: Camera) -> Blockage | None:
         blockage = self._watch.blockage(camera)

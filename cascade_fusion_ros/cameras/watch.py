@@ -10,6 +10,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.blockage import Blockage, BlockageFinder
 from cascade_fusion_ros.cameras.change import Layers, change, layers
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other_camera
+from cascade_fusion_ros.cameras.soiling import Zones
 
 _LOOK_S = 0.25
 _LONGEST_STEP_S = 0.5  # so that a seek or a gap counts for little
@@ -22,6 +23,7 @@ class FrameContext(NamedTuple):
     white: int = 255  # in the visible image
     pose: Array | None = None  # the vehicle's
     quarter_turns: int = 0  # of `np.rot90`, which put the images upright
+    zones: Mapping[Camera, Zones] = {}
 
 
 class Watch:
@@ -37,7 +39,7 @@ class Watch:
         return upright and upright._replace(regions=np.rot90(upright.regions, -self._turns))
 
     def add(self, images: Mapping[Camera, Array], circumstances: FrameContext) -> None:
-        time_s, white, pose, self._turns = circumstances
+        time_s, white, pose, self._turns, _ = circumstances
         elapsed_s = abs(time_s - self._looked_s)
         due = elapsed_s >= _LOOK_S
         # While anything is left out, every frame is looked at, so that nobody is hidden who comes into view there.

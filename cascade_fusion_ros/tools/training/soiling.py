@@ -132,7 +132,9 @@ def _validate(network: SoilingNetwork, batches: Sequence[tuple[Tensor, Tensor]])
     }
 
 
-def _train(training: _Examples, validation: _Examples, config: SoilingConfig) -> tuple[nn.Module, list[dict[str, float]]]:
+def _train(
+    training: _Examples, validation: _Examples, config: SoilingConfig
+) -> tuple[nn.Module, list[dict[str, float]]]:
     torch.manual_seed(config.seed)
     rng, steps = np.random.default_rng(config.seed), config.epochs * config.steps_per_epoch
     network = SoilingNetwork().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -194,7 +196,9 @@ def run(arguments: Namespace) -> Path:
         raise InputError("give a data set of frames from clean lenses; it needs no labels")
     values = read_yaml(Path(__file__).parent / "configs" / f"{NAME}.yaml")
     values |= {} if arguments.config == NAME else read_yaml(Path(arguments.config))
-    values |= dict(arguments.set) | {x: value for x in ("seed", "epochs") if (value := getattr(arguments, x)) is not None}
+    values |= dict(arguments.set) | {
+        x: value for x in ("seed", "epochs") if (value := getattr(arguments, x)) is not None
+    }
     config = build(SoilingConfig, values, "training config")
     output = Outputs(arguments).folder(arguments.output, "run")
 
