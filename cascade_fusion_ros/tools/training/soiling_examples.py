@@ -1,4 +1,4 @@
-"""Synthetic training examples for the soiling model: a real frame, varied, perhaps covered, and passed through a sensor.
+"""Synthetic examples for the soiling model: a real frame, varied, perhaps covered, and passed through a sensor.
 
 What separates the classes is focus. A bare road, the sky or the back of a lorry is as featureless as mud, but it is in
 the scene, so its outline is sharp. Whatever lies on the lens is far out of focus. Lengths are in pixels of the working
