@@ -1,5 +1,6 @@
 """Counts, rates and named faults: what diagnostics and the summary of a conversion are made from."""
 
+import math
 import threading
 import time
 from collections import Counter, defaultdict, deque
@@ -12,8 +13,8 @@ from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError
 
 SILENCE_S = 1.5  # without a frame, a stream has stopped
-_WINDOW_S = 2.0
-_SAMPLES = 120
+_WINDOW_S = 2.0  # of rates and medians, and how long a passing fault is shown
+_SAMPLES = 120  # that are kept of each event
 
 
 class Level(IntEnum):
@@ -49,9 +50,10 @@ class Monitor:
         self._events: defaultdict[str, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
         self._totals: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
         self._unbroken_since: dict[str, float] = {}
-        self._faults: dict[str, tuple[float, Fault]] = {}
+        self._faults: dict[str, tuple[float, Fault]] = {}  # by name, with the time at which each ends
 
     def record(self, name: str, value: float = 0.0) -> None:
+        """Count an event, such as a frame, with a value that was measured for it."""
         with self._lock:
             self._counts[name] += 1
             total, most = self._totals[name]
@@ -69,7 +71,15 @@ class Monitor:
     def warn(self, fault: Fault) -> None:
         """A fault that lasts for two seconds."""
         with self._lock:
-            self._faults[fault.name] = self._clock(), fault
+            self._faults[fault.name] = self._clock() + _WINDOW_S, fault
+
+    def set_fault(self, cause: Cause, fault: Fault | None) -> None:
+        """A fault that lasts until it is set to None."""
+        with self._lock:
+            if fault:
+                self._faults[cause.value] = math.inf, fault
+            else:
+                self._faults.pop(cause.value, None)
 
     def drop(self, fault: Fault) -> None:
         """A frame that was lost by a fault."""
@@ -94,7 +104,7 @@ class Monitor:
 
     def faults(self) -> list[Fault]:
         with self._lock:
-            return [fault for when, fault in self._faults.values() if self._clock() - when <= _WINDOW_S]
+            return [fault for end, fault in self._faults.values() if self._clock() <= end]
 
     def _recent(self, name: str) -> list[tuple[float, float]]:
         with self._lock:

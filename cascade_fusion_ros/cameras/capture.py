@@ -1,9 +1,7 @@
-"""The first stage: what the cameras sent, decoded, checked and judged. It owns a frame's time, and go or stop."""
+"""The first stage: it decodes a frame set, has its cameras judged, and says which images the output goes on from."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +13,11 @@ from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
 from cascade_fusion_ros.base.settings import FusionSettings
 from cascade_fusion_ros.cameras.bit_depth import BitDepth
 from cascade_fusion_ros.cameras.encodings import caveat, decode, find_layout
-from cascade_fusion_ros.cameras.frames import CAMERAS, OK, SECOND, Camera, Frame, FrameSet, Header, States
-from cascade_fusion_ros.cameras.health import Health
-from cascade_fusion_ros.cameras.intake import Intake, MakeMatcher
-from cascade_fusion_ros.cameras.matching import NearestMatcher
+from cascade_fusion_ros.cameras.frames import CAMERAS, OK, Camera, Degradation, Frame, FrameSet, Header, States
+from cascade_fusion_ros.cameras.health import FrameContext, Health
+from cascade_fusion_ros.cameras.intake import Intake
+from cascade_fusion_ros.cameras.matching import MakeMatcher, NearestMatcher
 from cascade_fusion_ros.cameras.preprocessing import in_byte_order, validated
-from cascade_fusion_ros.cameras.watch import FrameContext
-
-_NOMINAL_PERIOD_S = 1 / 30
 
 
 class ImageFormat(NamedTuple):
@@ -32,15 +27,21 @@ class ImageFormat(NamedTuple):
 
 @dataclass(frozen=True)
 class Capture:
+    """One frame set, decoded and judged."""
+
     header: Header
     time_s: float
     epoch: int = 0  # it rises where earlier frames say nothing of this one, as when time jumps back
     states: States = field(default_factory=dict)  # for each camera of the rig: "ok", or how it has failed
-    images: Mapping[Camera, Array] = field(default_factory=dict)  # of the cameras to go on from; with none, we stop
-    forms: Mapping[Camera, ImageFormat] = field(default_factory=dict)  # of each camera's latest image, used or not
-    white: int = 255  # in the visible image
+    images: Mapping[Camera, Array] = field(default_factory=dict)  # of the cameras that the output goes on from
+    formats: Mapping[Camera, ImageFormat] = field(default_factory=dict)  # of each camera's latest image, used or not
+    white: int = 255  # the white level of the visible image
     blocked: Mapping[Camera, Array] = field(default_factory=dict)  # masks of what partly blocked cameras do not see
-    notices: Mapping[str, str] = field(default_factory=dict)  # what was mended in the images, by a short name
+    notices: Mapping[str, str] = field(default_factory=dict)  # what was corrected in the images, by a short name
+    degradation: Degradation = Degradation.NONE
+    held: bool = False  # these two are the frame set's
+    already_shown: bool = False
+    received: Mapping[Camera, Array] = field(default_factory=dict, repr=False)  # the images of failed cameras too
 
     @property
     def failed(self) -> States:
@@ -48,13 +49,8 @@ class Capture:
 
     @property
     def failures(self) -> str:
-        """The same in words."""
+        """The failed cameras, in words."""
         return " and ".join(f"the {camera} image is {state}" for camera, state in self.failed.items())
-
-
-class _Read(NamedTuple):
-    image: Array
-    swapped: bool = False  # its bytes, against the setting
 
 
 def check_encodings(settings: FusionSettings) -> None:
@@ -68,8 +64,7 @@ def check_encodings(settings: FusionSettings) -> None:
 class CaptureStage:
     """Serves one rig, whose cameras are the keys of `names`.
 
-    Frames go to `intake` as they arrive, and its sets to `receive`, which may be on another thread. Arrays go to
-    `capture`. `pose` is the vehicle's, where odometry tells it, and `quarter_turns` put the images upright.
+    Frames that need pairing go to `intake` as they arrive. Its sets go to `process`, which may run on another thread.
     """
 
     def __init__(
@@ -80,127 +75,120 @@ class CaptureStage:
         self.settings, self.names, self._monitor = settings, names, monitor
         self.health = Health(list(names), settings.faults)
         self.intake = Intake(settings, names, self.health, monitor, make_matcher)
-        self._depth, self._epoch, self._time_s = BitDepth(), 0, 0.0
-        self._forms: dict[Camera, ImageFormat] = {}
-        self._white = 255
+        self._bit_depth, self._white = BitDepth(), 255
+        self._epoch = self._intake_epoch = 0
+        self._formats: dict[Camera, ImageFormat] = {}
         self._frame_id: str | None = None
 
     def reset(self) -> None:
         """Forget the frames seen so far."""
-        for part in (self.health, self.intake, self._depth):
+        self._epoch, self._intake_epoch = self._epoch + 1, 0
+        self._formats = {}
+        for part in (self.health, self.intake, self._bit_depth):
             part.reset()
-        self._epoch, self._time_s, self._forms = self._epoch + 1, 0.0, {}
 
     def change(self, settings: FusionSettings) -> None:
-        """Go on with other settings, or raise and change nothing. No frame may be in `receive` meanwhile."""
+        """Go on with other settings, or raise and change nothing. No frame may be in `process` meanwhile."""
         check_encodings(settings)
         self.intake.change(settings)
         self.health.change(settings.faults)
         self.settings = settings
 
-    def capture(
-        self, visible: Array | None, thermal: Array | None, time_s: float | None = None, pose: Array | None = None,
-        header: Header | None = None, quarter_turns: int = 0,
-    ) -> Capture:  # fmt: skip
-        """A camera that sent nothing is None. Without a time, a picture that is given again is not frozen."""
-        taken_s, read = self._time(time_s), self._read_arrays(visible, thermal)
-        time_ns = round(taken_s * SECOND)
-        if time_s is not None:
-            for camera, (image, _) in read.items():
-                self.health.add(camera, time_ns, time_ns, image)
-        circumstances = FrameContext(taken_s, self._white, pose, quarter_turns)
-        return self._watched(read, self.health.delivery(), circumstances, header or Header(time_ns))
+    def process(
+        self, frames: FrameSet, pose: Array | None = None, quarter_turns: int = 0, zones: Any = None
+    ) -> Capture | None:
+        """Returns None if the set is dropped, and the monitor then says why. Arrays that cannot be used raise.
 
-    def still(self, visible: Array | None, thermal: Array | None, time_s: float | None = None) -> Capture:
-        """For a caller that needs a picture: nothing is frozen, and with no sound camera the first is used as it is."""
-        taken_s, read = self._time(time_s), self._read_arrays(visible, thermal)
-        states = self._judge(read, dict.fromkeys(self.names, OK))
-        used = [camera for camera in read if states[camera] == OK] or list(read)[:1]
-        return self._captured(read, states, used, taken_s, Header(round(taken_s * SECOND)))
-
-    def receive(self, frames: FrameSet, pose: Array | None = None, quarter_turns: int = 0) -> Capture | None:
-        """None if a frame is lost. The monitor says why."""
-        read = {frame.camera: found for frame in frames.frames if (found := self._decode(frame))}
-        # One bad frame loses its pair, until its camera counts as failed.
-        failed = [self.health.unreadable(x.camera, x.arrival_ns) for x in frames.frames if x.camera not in read]
-        if not all(failed):
+        `pose` is the ego vehicle's, from odometry, and `quarter_turns` put the images upright.
+        """
+        if (received := self._read(frames)) is None:
             return None
-        # Thermal alone is still drawn on the visible camera's pixels.
-        if frames.visible or self._frame_id is None or "visible" not in self.names:
-            self._frame_id = frames.header.frame_id
-        header = frames.header._replace(frame_id=self._frame_id)
-        circumstances = FrameContext(frames.time_ns / SECOND, self._white, pose, quarter_turns)
-        capture = self._watched(read, frames.delivery or self.health.delivery(), circumstances, header)
-        for camera in read:
-            if camera in capture.failed:
+        notices = self._correct(received)
+        timed = frames if frames.states is not None else self.intake.add_synchronised(frames, received)
+        if timed is None:
+            return None
+        assert timed.time_s is not None
+        assert timed.states is not None
+        if timed.epoch != self._intake_epoch:
+            self._epoch, self._intake_epoch = self._epoch + 1, timed.epoch
+        states = self.health.judge({camera: received.get(camera) for camera in self.names}, timed.states)
+        states = self.health.watch(received, states, FrameContext(timed.time_s, self._white, pose, quarter_turns))
+        for camera in received:
+            if states[camera] != OK:
                 self._monitor.skip(Cause.BLIND, camera)
-        return capture
-
-    def blocked_fraction(self, camera: Camera) -> float:
-        """How much of a working camera's view is left out."""
-        blockage = self.health.blockage(camera)
-        return blockage.share if blockage and not blockage.failure else 0.0
-
-    def _time(self, time_s: float | None) -> float:
-        if time_s is None:
-            return self._time_s + _NOMINAL_PERIOD_S
-        if not (isinstance(time_s, Real) and math.isfinite(float(time_s) * SECOND)):
-            raise InputError(f"time_s must be a finite number of seconds, not {time_s!r}")
-        return float(time_s)
-
-    def _read_arrays(self, *images: Array | None) -> dict[Camera, _Read]:
-        given = zip(CAMERAS, images, strict=True)
-        return {camera: self._read(camera, x) for camera, x in given if camera in self.names and x is not None}
-
-    def _decode(self, frame: Frame) -> _Read | None:
-        camera, topic = frame.camera, self.names[frame.camera]
-        try:
-            read = self._read(camera, decode(frame.payload, getattr(self.settings, camera).encoding))
-        except FrameError as error:
-            self._monitor.drop_frame(error, camera, topic)
-            return None
-        if message := caveat(frame.payload):
-            self._monitor.warn(Fault(Cause.LOSSY, Level.WARN, f"{topic}: {message}", camera))
-        return read
-
-    def _read(self, camera: Camera, image: Array) -> _Read:
-        image = validated(camera, image, self.settings.thermal)
-        return _Read(*in_byte_order(image, self.settings.thermal)) if camera == "thermal" else _Read(image)
-
-    def _judge(self, read: Mapping[Camera, _Read], delivery: States) -> States:
-        return self.health.judge({x: read[x].image if x in read else None for x in self.names}, delivery)
-
-    def _watched(
-        self, read: Mapping[Camera, _Read], delivery: States, circumstances: FrameContext, header: Header
-    ) -> Capture:
-        """A frame of a stream: it is judged with those before it, and its blocked parts are left out."""
-        sent = {camera: image for camera, (image, _) in read.items()}
-        states = self.health.watch(sent, self._judge(read, delivery), circumstances)
-        capture = self._captured(read, states, self.health.usable(states), circumstances.time_s, header)
-        images, blocked, notices = dict(capture.images), {}, dict(capture.notices)
-        for camera, image in capture.images.items():
+        images, blocked = {camera: received[camera] for camera in self.health.usable(states)}, {}
+        if "visible" in images:
+            self._white = self._bit_depth.white(images["visible"])
+        for camera, image in images.items():
             if blockage := self.health.blockage(camera):
                 images[camera], blocked[camera] = blockage.left_out(image), blockage.mask(size_of(image))
                 notices[f"{camera}_{Cause.BLOCKED}"] = f"{camera} is partly blocked: {blockage.share:.0%} is left out"
-        return replace(capture, images=images, blocked=blocked, notices=notices) if blocked else capture
+        self._formats = self._formats | {camera: ImageFormat(size_of(x), x.dtype) for camera, x in received.items()}
+        return Capture(
+            header=self._header(timed),
+            time_s=timed.time_s,
+            epoch=self._epoch,
+            states=states,
+            images=images,
+            formats=self._formats,
+            white=self._white if "visible" in images else 255,
+            blocked=blocked,
+            notices=notices,
+            degradation=Degradation.NONE if states.get("thermal", OK) == OK else Degradation.STOP,
+            received=received,
+        )
 
-    def _captured(
-        self, read: Mapping[Camera, _Read], states: States, used: list[Camera], time_s: float, header: Header
-    ) -> Capture:
-        if time_s < self._time_s:
-            self._epoch += 1
-        self._time_s = time_s
-        self._forms = self._forms | {
-            camera: ImageFormat(size_of(image), image.dtype) for camera, (image, _) in read.items()
-        }
-        notices = {}
-        if any(swapped for _, swapped in read.values()):
-            remedy = f"set thermal.swap_bytes to {str(not self.settings.thermal.swap_bytes).lower()}"
-            message = f"thermal is in the wrong byte order, and is swapped wherever that shows; {remedy}"
-            self._monitor.warn(Fault(Cause.BYTE_ORDER, Level.WARN, message))
-            notices[Cause.BYTE_ORDER.value] = message
-        images = {camera: read[camera].image for camera in used}
-        if "visible" in images:
-            self._white = self._depth.white(images["visible"])
-        white = self._white if "visible" in images else 255
-        return Capture(header, time_s, self._epoch, states, images, self._forms, white, notices=notices)
+    def capture(self, visible, thermal, time_s=None, pose=None, header=None, quarter_turns=0):  # type: ignore  # noqa
+        capture = self.process(FrameSet.of_arrays(visible, thermal, time_s), pose, quarter_turns)
+        return replace(capture, header=header) if header and capture else capture
+
+    def still(self, visible, thermal, time_s=None):  # type: ignore  # noqa
+        self.health.reset()
+        capture = self.capture(visible, thermal, time_s)
+        return replace(capture, images=capture.images or dict(list(capture.received.items())[:1]))
+
+    receive = process
+
+    def blocked_fraction(self, camera: Camera) -> float:
+        """How much of a working camera's view is blocked."""
+        blockage = self.health.blockage(camera)
+        return blockage.share if blockage and not blockage.failure else 0.0
+
+    def _read(self, frames: FrameSet) -> dict[Camera, Array] | None:
+        """The set's images. One bad frame loses the whole set, until its camera counts as failed."""
+        if frames.arrays is not None:
+            given = {camera: image for camera, image in frames.arrays.items() if camera in self.names}
+            return {camera: validated(camera, image, self.settings.thermal) for camera, image in given.items()}
+        images, lost = {}, False
+        for frame in frames.frames:
+            try:
+                images[frame.camera] = self._decode(frame)
+            except FrameError as error:
+                self._monitor.drop_frame(error, frame.camera, self.names[frame.camera])
+                lost |= not self.health.unreadable(frame.camera, frame.arrival_ns)
+        return None if lost else images
+
+    def _decode(self, frame: Frame) -> Array:
+        camera = frame.camera
+        image = validated(camera, decode(frame.payload, getattr(self.settings, camera).encoding), self.settings.thermal)
+        if message := caveat(frame.payload):
+            self._monitor.warn(Fault(Cause.LOSSY, Level.WARN, f"{self.names[camera]}: {message}", camera))
+        return image
+
+    def _correct(self, images: dict[Camera, Array]) -> dict[str, str]:
+        """Correct the thermal image among these, and return a notice for each correction."""
+        notices, settings = {}, self.settings.thermal
+        if "thermal" in images:
+            images["thermal"], swapped = in_byte_order(images["thermal"], settings)
+            if swapped:
+                remedy = f"set thermal.swap_bytes to {str(not settings.swap_bytes).lower()}"
+                message = f"thermal is in the wrong byte order, and is swapped wherever that shows; {remedy}"
+                self._monitor.warn(Fault(Cause.BYTE_ORDER, Level.WARN, message))
+                notices[Cause.BYTE_ORDER.value] = message
+        return notices
+
+    def _header(self, frames: FrameSet) -> Header:
+        """A thermal image alone is still drawn on the visible camera's pixels, so it keeps that camera's frame."""
+        if frames.visible or self._frame_id is None or "visible" not in self.names:
+            self._frame_id = frames.header.frame_id
+        return frames.header._replace(frame_id=self._frame_id)

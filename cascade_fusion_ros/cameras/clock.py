@@ -16,6 +16,7 @@ SECOND = 1_000_000_000
 _LEAST_JUMP_NS = SECOND // 4  # a stamp that goes back by less is always late
 _STAMPS_CONFIRMING_JUMP = 3  # this many rising stamps in a row, all far behind, start a new epoch
 _LONGEST_REPEAT_NS = SECOND // 2  # a message may come twice, but a working clock does not stand still for longer
+_ROUNDING_NS = 1000  # of stamps that have been floats
 _PERIOD_WINDOW = 16  # stamps
 
 
@@ -42,7 +43,7 @@ class StreamClock:
     def __init__(self) -> None:
         self.epoch = 0
         self._times: deque[int] = deque(maxlen=_PERIOD_WINDOW)
-        self._first_ns: int | None = None  # of the epoch
+        self._first_ns = 0  # of the epoch
         self._behind: list[int] = []  # the rising stamps that may be the start of a new epoch
         self._standing: tuple[int, int] | None = None  # the latest stamp, and when it first arrived
 
@@ -66,7 +67,7 @@ class StreamClock:
         if order is Order.NEW_EPOCH:
             self.epoch += 1
             self._first_ns = self._behind[0]
-        elif self._first_ns is None:
+        elif not self._times:
             self._first_ns = time_ns
         if order in (Order.IN_ORDER, Order.NEW_EPOCH):
             self._times.append(time_ns)
@@ -83,7 +84,7 @@ class StreamClock:
             return Order.LATE
         self._behind = [*(earlier for earlier in self._behind if earlier < time_ns), time_ns]
         # A recording that loops returns to its very first stamp, which needs no confirmation.
-        looped = time_ns == self._first_ns and len(self._times) > _STAMPS_CONFIRMING_JUMP
+        looped = abs(time_ns - self._first_ns) <= _ROUNDING_NS and len(self._times) > _STAMPS_CONFIRMING_JUMP
         return Order.NEW_EPOCH if looped or len(self._behind) >= _STAMPS_CONFIRMING_JUMP else Order.LATE
 
     def _standstill_ns(self, stamp_ns: int, arrival_ns: int) -> int:

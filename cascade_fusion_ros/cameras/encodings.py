@@ -1,4 +1,4 @@
-"""Between ROS image encodings and arrays."""
+"""Decoding ROS's Image and CompressedImage messages to arrays, and encoding arrays as Images."""
 
 import re
 import struct
@@ -18,7 +18,7 @@ from cascade_fusion_ros.cameras.frames import CompressedImage, Payload, RawImage
 class _Layout(NamedTuple):
     dtype: str
     channels: int
-    conversion: int | None = None  # OpenCV's code for the way to BGR
+    conversion: int | None = None  # OpenCV's code for the conversion to BGR
     cell: tuple[int, int] = (1, 1)  # pixels that share their colour: width, height
     least_side: int = 1
     planes: float = 1  # its rows in the buffer, for each row of pixels
@@ -61,16 +61,16 @@ _YUV_TO_BGR = np.array([[1.164, 2.018, 0, -276.928], [1.164, -0.391, -0.813, 135
 # image_transport writes "ORIGINAL; CODEC compressed STORED", and leaves out STORED if it has converted nothing.
 _FORMAT = re.compile(r"\s*(\w*)\s*;\s*(\w*)(?:\s+compressed)?\s*(\w*)")
 VIDEO = re.compile(r"[hx]\.?26[45]|hevc|av1|vp[89x]|theora")  # in a codec's name, or an encoder's
-NO_PICTURE = "no_picture"  # the encoding of what stands in for a packet that could not be decoded
+NO_IMAGE = "no_image"  # the encoding of the message that stands in for a packet that could not be decoded
 _ZSTD_HEADER = struct.Struct("<II?II")  # height, width, is_bigendian, step, the length of the encoding's name
 _MAX_PADDING = 4096  # bytes a row
 
 
 def _refuse_video(codec: str) -> None:
-    if codec == NO_PICTURE:
+    if codec == NO_IMAGE:
         raise FrameError(
             Cause.CORRUPT,
-            "the video has lost packets, and has no picture until its next key frame; "
+            "the video has lost packets, and has no image until its next key frame; "
             "publish it reliably, and with a key frame every second",
         )
     if VIDEO.search(codec):
@@ -98,7 +98,7 @@ def find_layout(encoding: str) -> _Layout:
 def pixel_rows(image: RawImage, encoding: str = "") -> Array:
     """A view of the bytes, row by row and without padding. This checks all that can be wrong with raw pixels.
 
-    JPEG bytes have no rows. They are dealt out in turn, so that any band of rows changes with the picture.
+    JPEG bytes have no rows. They are dealt out in turn, so that any band of rows changes with the image.
     """
     if is_jpeg(image.data.data):
         rows = max(1, min(image.height, image.data.size))

@@ -1,16 +1,19 @@
-"""Matching each frame of the slower camera with the other camera's nearest stamp."""
+"""Nearest-stamp matching: each frame of the slower camera, which leads, gets the other camera's nearest frame.
+
+A pair is settled as soon as no frame that is still to come could be nearer, or after `sync.max_wait_s`.
+"""
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
-from statistics import median
 from typing import Protocol
 
 from cascade_fusion_ros.base.settings import SyncSettings
-from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Camera, Frame, FrameSet, other_camera
+from cascade_fusion_ros.cameras.clock import SECOND, StreamClock
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, Frame, FrameSet, other_camera
 
-QUEUE_FRAMES = 48
+QUEUE_FRAMES = 48  # of each camera, that may wait for a partner
 
 
 class Matcher(Protocol):
@@ -21,6 +24,9 @@ class Matcher(Protocol):
 
     def take(self, now_ns: float) -> list[FrameSet]:
         """The pairs that are settled by now. At infinity, all that can still be made."""
+
+
+MakeMatcher = Callable[[SyncSettings], Matcher]
 
 
 class NoMatcher:
@@ -36,21 +42,6 @@ class NoMatcher:
         return []
 
 
-class Period:
-    """A camera's frame period, unmoved by a lost frame or a seek."""
-
-    def __init__(self) -> None:
-        self._times: deque[int] = deque(maxlen=16)
-        self.ns = self.least_ns = math.inf
-
-    def add(self, time_ns: int) -> None:
-        self._times.append(time_ns)
-        if gaps := [b - a for a, b in pairwise(self._times) if b > a]:
-            self.ns = median(gaps)
-            if len(self._times) == self._times.maxlen:
-                self.least_ns = min(self.least_ns, self.ns)
-
-
 @dataclass
 class _Waiting:
     frame: Frame
@@ -62,15 +53,16 @@ class NearestMatcher:
     def __init__(self, settings: SyncSettings) -> None:
         self._max_skew_ns, self._max_wait_ns = settings.max_skew_s * SECOND, settings.max_wait_s * SECOND
         self._queues: dict[Camera, deque[_Waiting]] = {camera: deque(maxlen=QUEUE_FRAMES) for camera in CAMERAS}
-        self._periods = {camera: Period() for camera in CAMERAS}
+        self._clocks = {camera: StreamClock() for camera in CAMERAS}
         self._lead: Camera = "visible"
 
     def add(self, frame: Frame, time_ns: int) -> None:
         self._queues[frame.camera].append(_Waiting(frame, time_ns))
-        self._periods[frame.camera].add(time_ns)
+        self._clocks[frame.camera].tick(time_ns)
         # At equal rates visible leads. The margin keeps jitter from handing the lead to and fro.
         margin = 1.02 if self._lead == "thermal" else 1.05
-        self._lead = "thermal" if self._periods["thermal"].ns > margin * self._periods["visible"].ns else "visible"
+        thermal_is_slower = self._clocks["thermal"].period_ns > margin * self._clocks["visible"].period_ns
+        self._lead = "thermal" if thermal_is_slower else "visible"
 
     def take(self, now_ns: float) -> list[FrameSet]:
         leads, partners = self._queues[self._lead], self._queues[other_camera(self._lead)]
@@ -97,7 +89,7 @@ class NearestMatcher:
     def _settled(self, time_ns: int, skew: int) -> bool:
         """Whether no partner still to come can be nearer."""
         follower = other_camera(self._lead)
-        period = self._periods[follower].ns
+        period = self._clocks[follower].period_ns
         if skew == 0:
             return True
         if period == math.inf:  # it is not yet known which camera is the slower

@@ -1,4 +1,4 @@
-"""The curve from one thermal frame's counts to grey.
+"""The tone curve from one thermal frame's counts to grey levels: a histogram equalisation that is weighted by detail.
 
 Sky, a border or an exhaust lies far from the scene in counts, and a straight line through all of them leaves the people
 few grey levels. So the sorted counts are cut into bands that hold equally many pixels. The curve has one slope where
@@ -79,25 +79,25 @@ def sample_window(xp: Any, grids: list[Any], *, counts: bool, black_hot: bool) -
     # This is small beside an edge and on a slope, so the horizon and a graded sky show no detail.
     before, after = values - left, values - right
     detail = xp.minimum(xp.minimum(abs(before), abs(after)), abs(before + after))
-    no_data, known = _known(xp, values, black_hot=black_hot)
+    no_data, known = _valid_samples(xp, values, black_hot=black_hot)
     values = xp.where(known, -values if black_hot else values, HUGE)
 
     if xp is np:  # equal counts must stay in their order, as they do in ONNX
-        places, order = np.arange(_SAMPLES), values.argsort(kind="stable")
+        indices, order = np.arange(_SAMPLES), values.argsort(kind="stable")
     else:
-        places, order = xp.arange(_SAMPLES, device=values.device), values.argsort()
-    order = order[places * known.sum() // _SAMPLES].reshape(_BANDS, _BAND_SIZE)
+        indices, order = xp.arange(_SAMPLES, device=values.device), values.argsort()
+    order = order[indices * known.sum() // _SAMPLES].reshape(_BANDS, _BAND_SIZE)
     bands, detail = values[order], xp.where(detail < HUGE, detail, 0.0)[order].sum(1) / _BAND_SIZE
     if counts:
         levels = bands[:, 0] / _JPEG_STEP
         detail = detail + xp.where(abs(levels - levels.round()).sum() < 1e-3, _JPEG_STEP / 16, 0.25)
     else:
         detail = detail + 1e-6 * (abs(bands[_BANDS // 2, 0]) + 1)
-    contrast, *parts = _bend(xp, bands, detail)
+    contrast, *parts = _fit_knots(xp, bands, detail)
     return xp.concatenate([0 * contrast + (-1 if black_hot else 1), no_data[None], contrast, *parts])
 
 
-def _known(xp: Any, values: Any, *, black_hot: bool) -> tuple[Any, Any]:
+def _valid_samples(xp: Any, values: Any, *, black_hot: bool) -> tuple[Any, Any]:
     """The value that must be shown black although it is hot, or else HUGE, and which samples show the scene."""
     size, (coldest, hottest) = int(values.shape[0]), (65535.0, 0.0) if black_hot else (0.0, 65535.0)
     finite, filled = abs(values) < HUGE, values == hottest
@@ -109,7 +109,7 @@ def _known(xp: Any, values: Any, *, black_hot: bool) -> tuple[Any, Any]:
     return xp.where(border & enough, hottest, HUGE), known | (finite & ~enough)
 
 
-def _bend(xp: Any, bands: Any, detail: Any) -> list[Any]:
+def _fit_knots(xp: Any, bands: Any, detail: Any) -> list[Any]:
     """The scene's contrast, then the knots' counts and greys in pieces, from each band's counts and detail."""
     starts = bands[:, 0]
     ranked = detail[detail.argsort()]
@@ -120,12 +120,12 @@ def _bend(xp: Any, bands: Any, detail: Any) -> list[Any]:
     contrast = xp.maximum(typical, steps[steps.argsort()][2] / 4)  # a smooth scene has its slopes at least
     below = weight.cumsum(0)
     # People are mostly warmer than what is around them, so the more detail lies below a band, the further it reaches.
-    warmth = (below / below[-1]) ** 4
+    warm_weight = (below / below[-1]) ** 4
     rises = bands - starts[:, None]
     reach = _WARM_REACH * contrast
     # What goes on rising far beyond that is a glow, such as the sun's.
     glow = ((rises[-1] > 1.5 * reach) & (rises[-1] < 4 * reach)).sum()
-    reaches = reach * warmth / (1 + glow / _GLOW)
+    reaches = reach * warm_weight / (1 + glow / _GLOW)
 
     # A band keeps the full slope first as far as it has pixels within reach, and last just below the next band.
     first = xp.amax(xp.where(rises <= reaches[:, None], rises, 0.0), 1)
@@ -138,12 +138,12 @@ def _bend(xp: Any, bands: Any, detail: Any) -> list[Any]:
     cold = xp.concatenate([cold[:2] + spare / 8, cold[2:]])
     last = xp.minimum(widths - first, xp.concatenate([cold[1:], cold[:1]]))
     between = xp.minimum(widths - first - last, 1.5 * contrast * weight)
-    first = xp.minimum(widths - last - between, first + 0.75 * spare * warmth)
+    first = xp.minimum(widths - last - between, first + 0.75 * spare * warm_weight)
     ends = cold[0] + (first + between + last).cumsum(0)
     span = xp.maximum(ends[-1], least)
 
-    inner = _in_turn(xp, starts + first, starts + widths - last)
-    inner_greys = _in_turn(xp, ends - last - between, ends - last) * (_KNEE / span)
+    inner = _interleave(xp, starts + first, starts + widths - last)
+    inner_greys = _interleave(xp, ends - last - between, ends - last) * (_KNEE / span)
     knee, zero = starts[-1:] + (widths[-1] + span - ends[-1]), xp.zeros_like(ends[:1])
     return [
         zero + contrast,
@@ -152,5 +152,5 @@ def _bend(xp: Any, bands: Any, detail: Any) -> list[Any]:
     ]
 
 
-def _in_turn(xp: Any, even: Any, odd: Any) -> Any:
+def _interleave(xp: Any, even: Any, odd: Any) -> Any:
     return xp.concatenate([even[:, None], odd[:, None]], 1).reshape(-1)

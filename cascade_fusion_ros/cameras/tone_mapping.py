@@ -1,4 +1,9 @@
-"""From a thermal camera's counts to 8 bits, steadily over time."""
+"""Automatic gain control: from a thermal camera's counts to 8 bits, without flicker.
+
+`tone_curve` measures a window, which is a piecewise linear curve, on each frame. `ToneMapper` smooths the windows with
+a first-order low-pass filter of time constant `thermal.smoothing_s`. Its state is the last window, and the one before
+a sudden change, to which it returns if the frames in between turn out to have been corrupt.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -21,10 +26,10 @@ from cascade_fusion_ros.cameras.tone_curve import (
     sample_window,
 )
 
-_UNCHANGED = [1, np.float32(HUGE), 1, 0, 255, 0, 255]
+_IDENTITY_WINDOW = [1, np.float32(HUGE), 1, 0, 255, 0, 255]
 _CUT_GREYS = 40  # a frame that the window so far would show this wrongly starts afresh
 _CUT_GAIN = 1.3  # and so does one whose contrast and spread have both changed by this factor
-_CALM_GREYS = 4  # a frame that it would show more wrongly than this may be garbage
+_STEADY_GREYS = 4  # a frame that it would show more wrongly than this may be corrupt
 
 
 def cropped(thermal: Any, settings: ThermalSettings) -> Any:
@@ -45,7 +50,7 @@ def fixed_window(settings: ThermalSettings, dtype: np.dtype[Any]) -> Array | Non
 
 
 @kernel
-def _look_up(pixels: Array, counts: Array, greys: Array, black: int, out: Array) -> None:
+def _apply_table(pixels: Array, counts: Array, greys: Array, black: int, out: Array) -> None:
     """Fills a table of all 16-bit values from rising knots, and reads each pixel's grey from it."""
     table = np.empty(65536, np.uint8)
     start = 0
@@ -66,7 +71,7 @@ def _look_up(pixels: Array, counts: Array, greys: Array, black: int, out: Array)
 
 def tone(thermal: Array, window: Array) -> Array:
     """`curve` on the CPU, as uint8."""
-    if thermal.dtype == np.uint8 and window.tolist() == _UNCHANGED:
+    if thermal.dtype == np.uint8 and window.tolist() == _IDENTITY_WINDOW:
         return thermal
     counts, greys = knots(window.astype(np.float64))
     if window[SIGN] < 0:
@@ -78,50 +83,50 @@ def tone(thermal: Array, window: Array) -> Array:
         scale = 65534 / max(counts[-1] - counts[0], 1e-6)
         with np.errstate(over="ignore", invalid="ignore"):
             values = thermal.astype(np.float32, copy=False)
-            places = ((values - np.float32(counts[0])) * np.float32(scale) + 1.5).clip(1, 65535)
-            pixels = places.astype(np.uint16) * ((abs(values) < HUGE) & (values != window[NO_DATA]))
+            indices = ((values - np.float32(counts[0])) * np.float32(scale) + 1.5).clip(1, 65535)
+            pixels = indices.astype(np.uint16) * ((abs(values) < HUGE) & (values != window[NO_DATA]))
         counts, black = (counts - counts[0]) * scale + 1, 0
     pixels = pixels.ravel()
     pixels.flags.writeable = False  # as a message's are, so that one compiled kernel serves all
     out = np.empty(thermal.shape, np.uint8)
-    _look_up(pixels, counts, greys, black, out.reshape(-1))
+    _apply_table(pixels, counts, greys, black, out.reshape(-1))
     return out
 
 
-class _Shown(NamedTuple):
+class _Measurement(NamedTuple):
     window: Array
     time_s: float
-    form: object
+    image_format: object
     level: float
     spread: float
 
 
-def _misfit(past: _Shown | None, now: _Shown) -> tuple[float, Array]:
+def _grey_error(past: _Measurement | None, now: _Measurement) -> tuple[float, Array]:
     """By how many grey levels a past window would show a frame wrongly, and its greys at the frame's knots.
 
-    The misfit is infinite if the scene has left that window, as after a switch of gain or a cut.
+    The error is infinite if the scene has left that window, as after a switch of gain or a cut.
     """
     counts, greys = knots(now.window)
-    if past is None or past.form != now.form:
+    if past is None or past.image_format != now.image_format:
         return math.inf, greys
-    then = np.interp(counts, *knots(past.window))
-    misfit = float(abs(then - greys).sum()) / len(greys)
+    past_greys = np.interp(counts, *knots(past.window))
+    error = float(abs(past_greys - greys).sum()) / len(greys)
     gains = float(now.window[CONTRAST] / past.window[CONTRAST]), (now.spread + 1e-9) / (past.spread + 1e-9)
     switched = min(gains) > _CUT_GAIN or max(gains) < 1 / _CUT_GAIN
-    blank = 4 * (then[-8] - then[2]) < greys[-8] - greys[2]
-    return math.inf if misfit > _CUT_GREYS or switched or blank else misfit, then
+    blank = 4 * (past_greys[-8] - past_greys[2]) < greys[-8] - greys[2]
+    return math.inf if error > _CUT_GREYS or switched or blank else error, past_greys
 
 
 class ToneMapper:
-    """Serves one stream."""
+    """Follows the window of one stream."""
 
     def __init__(self, settings: ThermalSettings) -> None:
         self._settings = settings
         self.reset()
 
     def reset(self) -> None:
-        self._last: _Shown | None = None
-        self._before_upset: _Shown | None = None
+        self._last: _Measurement | None = None
+        self._before_change: _Measurement | None = None
 
     def __call__(self, thermal: Array, time_s: float) -> Array:
         """A cropped frame, as uint8."""
@@ -132,34 +137,38 @@ class ToneMapper:
         settings = self._settings
         if (fixed := fixed_window(settings, thermal.dtype)) is not None:
             return fixed
-        past, form = self._last, (thermal.shape, thermal.dtype)
+        past, image_format = self._last, (thermal.shape, thermal.dtype)
         with np.errstate(over="ignore", invalid="ignore"):
             grids = [grid.astype(np.float32) for grid in sample(thermal)]
             level, spread = (value.item() for value in cv2.meanStdDev(grids[1]))
             # The window would hardly move in so short a time, and measuring it is most of the work.
-            recent = past is not None and form == past.form and abs(time_s - past.time_s) < settings.smoothing_s / 9
+            recent = (
+                past is not None
+                and image_format == past.image_format
+                and abs(time_s - past.time_s) < settings.smoothing_s / 9
+            )
             if past is not None and recent and math.hypot(level - past.level, spread - past.spread) < spread / 20:
                 return past.window.copy()
             own = sample_window(np, grids, counts=thermal.dtype.kind != "f", black_hot=settings.black_hot)
         if not abs(knots(own)[0][0]) < HUGE / 2:
             raise FrameError(Cause.BAD_IMAGE, "the thermal image holds only NaN or infinity")
-        self._last = self._smoothed(_Shown(own.astype(np.float32), time_s, form, level, spread))
+        self._last = self._smoothed(_Measurement(own.astype(np.float32), time_s, image_format, level, spread))
         return self._last.window.copy()
 
-    def _smoothed(self, now: _Shown) -> _Shown:
-        """The greys are smoothed, and not the knots, since a knot leaps when the share of sky changes."""
+    def _smoothed(self, now: _Measurement) -> _Measurement:
+        """The greys are smoothed, and not the knots, since a knot leaps when the fraction of sky changes."""
         past, smoothing_s = self._last, self._settings.smoothing_s
-        misfit, then = _misfit(past, now)
-        before, self._before_upset = self._before_upset, None
+        error, past_greys = _grey_error(past, now)
+        before, self._before_change = self._before_change, None
         if before is not None:
-            earlier = _misfit(before, now)
-            if earlier[0] < misfit / 2:  # the picture is back as it was, so the frames between were garbage
-                past, (misfit, then) = before, earlier
-            elif earlier[0] > 2 * _CALM_GREYS and abs(now.time_s - before.time_s) < smoothing_s:
-                self._before_upset = before
-        if self._before_upset is None and misfit > _CALM_GREYS:
-            self._before_upset = past
-        if past is not None and misfit < math.inf and smoothing_s > 0:
+            earlier = _grey_error(before, now)
+            if earlier[0] < error / 2:  # the image is back as it was, so the frames between were corrupt
+                past, (error, past_greys) = before, earlier
+            elif earlier[0] > 2 * _STEADY_GREYS and abs(now.time_s - before.time_s) < smoothing_s:
+                self._before_change = before
+        if self._before_change is None and error > _STEADY_GREYS:
+            self._before_change = past
+        if past is not None and error < math.inf and smoothing_s > 0:
             greys = knots(now.window)[1]
-            greys += (then - greys) * math.exp(-abs(now.time_s - past.time_s) / smoothing_s)
+            greys += (past_greys - greys) * math.exp(-abs(now.time_s - past.time_s) / smoothing_s)
         return now

@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection
 
 # Not "flir": FLIR makes colour cameras too.
-HEAT_TOPIC = re.compile(r"therm|[lm]wir|boson|lepton|temperature|radiometric")
+SURELY_THERMAL_TOPIC = re.compile(r"therm|[lm]wir|boson|lepton|temperature|radiometric")
+HEAT_TOPIC = SURELY_THERMAL_TOPIC
 _INFRARED = re.compile(r"infrared|(?<![a-z])ir(?![a-z])")
-THERMAL_TOPIC = re.compile(f"{HEAT_TOPIC.pattern}|{_INFRARED.pattern}")
-# As depth cameras and lidars name their pictures of reflected light.
+THERMAL_TOPIC = re.compile(f"{SURELY_THERMAL_TOPIC.pattern}|{_INFRARED.pattern}")
+# As depth cameras and lidars name their images of reflected light.
 _NEAR_INFRARED = re.compile(
     r"infra_?\d|(?<![a-z])(n|sw|near_?)(ir|infrared)(?![a-z])|(left|right)_ir|ir_(left|right)"
     r"|amplitude|intensity|confidence|(reflec|signal|range)_image"
@@ -16,9 +17,9 @@ DEPTH_TOPIC = re.compile(r"depth|disparity|/stereo/image")
 
 
 def may_be_thermal(topic: str, topics: Collection[str]) -> bool:
-    """False for what may be a depth camera's or a lidar's picture, as far as its name and its neighbours tell."""
+    """False for what may be a depth camera's or a lidar's image, as far as its name and its neighbours tell."""
     name, others = topic.lower(), [other.lower() for other in topics]
-    if HEAT_TOPIC.search(name):
+    if SURELY_THERMAL_TOPIC.search(name):
         return True
     depth_cameras = tuple(_namespace(other, found) for other in others if (found := DEPTH_TOPIC.search(other)))
     if _NEAR_INFRARED.search(name) or name.startswith(depth_cameras):

@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 
 from cascade_fusion_ros.base.images import MAX_SIDE, Array
-from cascade_fusion_ros.cameras.encodings import NO_PICTURE, VIDEO, encode
+from cascade_fusion_ros.cameras.encodings import NO_IMAGE, VIDEO, encode
 from cascade_fusion_ros.cameras.frames import stamp_of
 
 _DECODERS = {"h264": "h264", "x264": "h264", "h265": "hevc", "x265": "hevc", "hevc": "hevc"}
@@ -137,7 +137,7 @@ class _Stream:
         except (av.FFmpegError, ValueError):
             self._await_key_frame()
         if self._waiting and self._packets > self._quiet_until:
-            return [_refused(message.header, NO_PICTURE)]
+            return [_refused(message.header, NO_IMAGE)]
         return images
 
     def finish(self) -> list[Any]:

@@ -1,7 +1,7 @@
 """What is wrong right now. Diagnostics, a conversion's summary and doctor all say what this says."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError
@@ -21,7 +21,7 @@ _FAILURES = {
     SILENT: (Cause.SILENT, "is silent: no usable frames; check its driver"),
     FROZEN: (
         Cause.FROZEN,
-        "is frozen: it repeats its pictures; check its driver, or for a simulator set faults.detect_frozen to false",
+        "is frozen: it repeats its images; check its driver, or for a simulator set faults.detect_frozen to false",
     ),
     UNREADABLE: (Cause.UNREADABLE, "sends only frames that cannot be read"),
 }
@@ -36,27 +36,30 @@ class MonitoredParts(NamedTuple):
     cameras: CaptureStage | None = None
     fusion: FusionStage | None = None
     perception: PerceptionStage | None = None
+    tracking: TrackingStage | None = None
     following: TrackingStage | None = None
+    lidar: Any = None
+    live: bool = False  # the frames come from cameras, and not from a recording
     busy_s: float = 0.0  # for how long the present frame has been worked on
     silences: Sequence[Fault] = ()  # one for each input on which nothing comes
     best_effort: Collection[str] = ()  # the inputs whose raw images are published so
 
 
-def active_faults(watched: MonitoredParts) -> list[Fault]:
-    monitor, cameras = watched.monitor, watched.cameras
-    faults = [*dict.fromkeys(watched.silences), *monitor.faults()]
-    if len(watched.silences) < len(watched.inputs):
-        faults += _stream_faults(watched)
-    problems = {stage.problem for stage in (watched.fusion, watched.perception) if stage}
+def active_faults(parts: MonitoredParts) -> list[Fault]:
+    monitor, cameras = parts.monitor, parts.cameras
+    faults = [*dict.fromkeys(parts.silences), *monitor.faults()]
+    if len(parts.silences) < len(parts.inputs):
+        faults += _stream_faults(parts)
+    problems = {stage.problem for stage in (parts.fusion, parts.perception) if stage}
     faults += [Fault(Cause.SLOW_PATH, Level.WARN, problem) for problem in problems if problem]
-    coming_in = all(monitor.flowing_s(name) > SILENCE_S for name in watched.inputs)
+    coming_in = all(monitor.flowing_s(name) > SILENCE_S for name in parts.inputs)
     output_age_s = monitor.age_s("output")
-    if watched.busy_s > _STUCK_S:
-        message = f"the model has worked on one frame for {watched.busy_s:.0f} s; use a faster model or device"
+    if parts.busy_s > _STUCK_S:
+        message = f"the model has worked on one frame for {parts.busy_s:.0f} s; use a faster model or device"
         faults.append(Fault(Cause.MODEL_SLOW, Level.ERROR, message))
-    elif coming_in and not watched.busy_s and (output_age_s is None or output_age_s > SILENCE_S):
+    elif coming_in and not parts.busy_s and (output_age_s is None or output_age_s > SILENCE_S):
         faults = no_output_reason(faults, cameras)
-    return [with_transport(fault, watched.best_effort) for fault in faults] + list(_skipping(watched))
+    return [with_transport(fault, parts.best_effort) for fault in faults] + list(_throughput_faults(parts))
 
 
 def with_transport(fault: Fault, best_effort: Collection[str]) -> Fault:
@@ -78,7 +81,7 @@ def no_output_reason(faults: Sequence[Fault], cameras: CaptureStage | None) -> l
     sync, names = cameras.settings.sync, cameras.names
     message = (
         f"no pairs: stamps on {names['visible']} and {names['thermal']} are about "
-        f"{1000 * abs(cameras.intake.pairer.offset.seconds or 0):.0f} ms apart and never meet under sync.policy "
+        f"{1000 * abs(cameras.intake.clock_offset_s or 0):.0f} ms apart and never meet under sync.policy "
         f"{sync.policy}; raise sync.max_skew_s ({sync.max_skew_s}), or set sync.thermal_offset_s"
     )
     return [Fault(Cause.UNPAIRED, Level.ERROR, message), *faults]
@@ -91,20 +94,20 @@ def cannot_fuse(error: FrameError, cameras: CaptureStage, rig: Rig) -> Fault:
     )
 
 
-def _stream_faults(watched: MonitoredParts) -> Iterator[Fault]:
-    if cameras := watched.cameras:
+def _stream_faults(parts: MonitoredParts) -> Iterator[Fault]:
+    if cameras := parts.cameras:
         yield from camera_faults(cameras)
-    if watched.fusion and (verdict := watched.fusion.alignment.verdict):
+    if parts.fusion and (verdict := parts.fusion.alignment.verdict):
         yield Fault(Cause.MISALIGNED, Level.WARN, f"the two views do not line up: {verdict}")
-    if watched.following and (misfit := watched.rig.latest.misfit(watched.following.size)):
+    if (tracking := parts.tracking or parts.following) and (misfit := parts.rig.latest.misfit(tracking.size)):
         yield Fault(Cause.NO_METRES, Level.WARN, misfit)
 
 
 def camera_faults(cameras: CaptureStage) -> list[Fault]:
-    """A failed or slow camera upsets the stamps too, so the clocks are judged only while all work."""
+    """A failed or slow camera disturbs the stamps too, so the clocks are judged only while all work."""
     faults = [fault for camera in cameras.names if (fault := _camera_fault(cameras, camera))]
-    upset = any(fault.cause != Cause.BLOCKED for fault in faults)
-    return faults if upset else [*faults, *_clock_faults(cameras)]
+    disturbed = any(fault.cause != Cause.BLOCKED for fault in faults)
+    return faults if disturbed else [*faults, *_clock_faults(cameras)]
 
 
 def _camera_fault(cameras: CaptureStage, camera: Camera) -> Fault | None:
@@ -121,8 +124,8 @@ def _camera_fault(cameras: CaptureStage, camera: Camera) -> Fault | None:
         else:
             then = "output is stopped (faults.policy)" if OK in states.values() else "output is stopped"
         return Fault(cause, Level.ERROR, f"{name} {what}; {then}", camera)
-    if share := cameras.blocked_fraction(camera):
-        message = f"{name} is partly blocked: {share:.0%} of its view is left out; clean its lens"
+    if fraction := cameras.blocked_fraction(camera):
+        message = f"{name} is partly blocked: {fraction:.0%} of its view is left out; clean its lens"
         return Fault(Cause.BLOCKED, Level.WARN, message, camera)
     if rate := health.slow(camera):
         message = f"{name} is slow: {rate:.1f} Hz, and the output waits for it; check its driver and link"
@@ -133,7 +136,7 @@ def _camera_fault(cameras: CaptureStage, camera: Camera) -> Fault | None:
 def _clock_faults(cameras: CaptureStage) -> Iterator[Fault]:
     pairer, names = cameras.intake.pairer, cameras.names
     offset = pairer.offset.seconds or 0
-    if pairer.offset.sure and (abs(offset) > _NOTABLE_OFFSET_S or pairer.clocks_disagree):
+    if pairer.offset.settled and (abs(offset) > _NOTABLE_OFFSET_S or pairer.clocks_disagree):
         message = (
             f"clock offset: stamps on {names['thermal']} are {abs(offset):.3f} s "
             f"{'behind' if offset > 0 else 'ahead of'} those on {names['visible']}; set "
@@ -147,13 +150,13 @@ def _clock_faults(cameras: CaptureStage) -> Iterator[Fault]:
         yield Fault(Cause.LATE, Level.WARN, message)
 
 
-def _skipping(watched: MonitoredParts) -> Iterator[Fault]:
+def _throughput_faults(parts: MonitoredParts) -> Iterator[Fault]:
     """Fusion is to keep up with the cameras. A detector skips frames by design."""
-    monitor, remedy = watched.monitor, "use a faster model or device"
+    monitor, remedy = parts.monitor, "use a faster model or device"
     skipped_hz, output_hz = monitor.rate_hz("busy"), monitor.rate_hz("output")
     if not output_hz:
         return
-    if watched.fusion:
+    if parts.fusion:
         if skipped_hz > output_hz / 2:
             yield Fault(Cause.DROPPING, Level.WARN, f"the model is slower than the camera and skips frames; {remedy}")
     elif (age_ms := monitor.typical("output") or 0) > _OLDEST_DETECTION_MS:

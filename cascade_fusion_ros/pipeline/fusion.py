@@ -1,4 +1,4 @@
-"""The second stage: from a capture to the pictures."""
+"""The second stage: tone mapping, alignment and the fusion networks, from a capture to the fused image."""
 
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -8,7 +8,7 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array, Size, resize, size_of
 from cascade_fusion_ros.base.settings import FusionSettings, ThermalSettings
 from cascade_fusion_ros.cameras.capture import Capture, ImageFormat
-from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other_camera
+from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, Degradation, other_camera
 from cascade_fusion_ros.cameras.preprocessing import visible_to_uint8
 from cascade_fusion_ros.cameras.tone_mapping import ToneMapper, fixed_window
 from cascade_fusion_ros.inference.cpu import CpuEngine
@@ -20,28 +20,33 @@ from cascade_fusion_ros.rig.camera import same_shape
 from cascade_fusion_ros.rig.registration import Warp
 from cascade_fusion_ros.rig.rig import Rig
 
-_AS_IT_IS = np.asarray(fixed_window(ThermalSettings(), np.dtype(np.uint8)))  # the window of 8-bit thermal
-_USUAL_SIZE = (640, 480)
-_KEPT_WARPS = 4
+_IDENTITY_WINDOW = np.asarray(fixed_window(ThermalSettings(), np.dtype(np.uint8)))  # of 8-bit thermal
+_DEFAULT_SIZE = (640, 480)  # for warming up, where the rig does not tell
+_CACHED_WARPS = 4
 
 
 @dataclass(frozen=True)
 class Fused:
-    """When no camera may be used, there is no picture."""
+    """The second stage's result. When no camera may be used, `fused` is None."""
 
     capture: Capture
     rig: Rig
     fused: Array | None = None  # BGR uint8 at the visible size
-    pictures: FusionImages = field(default=FusionImages(None), repr=False)  # what a detector reads, on its device
+    images: FusionImages = field(default=FusionImages(None), repr=False)  # what a detector reads, on its device
     warp: Warp | None = field(default=None, repr=False)
 
     @classmethod
     def of_one_image(cls, capture: Capture, rig: Rig) -> "Fused":
-        """For a detector whose input is a picture already."""
-        if "visible" not in capture.images:
-            return cls(capture, rig)
-        image = visible_to_uint8(capture.images["visible"], capture.white)
-        return cls(capture, rig, image, FusionImages(image))
+        return bypass_fusion(capture, rig)
+
+    @property
+    def pictures(self) -> FusionImages:
+        return self.images
+
+    @property
+    def has_output(self) -> bool:
+        """Whether later stages have anything to do. During the grace period, tracks go on without an image."""
+        return self.fused is not None or self.capture.degradation is Degradation.GRACE
 
     @property
     def visible(self) -> Array | None:
@@ -54,17 +59,17 @@ class Fused:
         """Tone-mapped and aligned, and black outside its view, if it was used."""
         if "thermal" not in self.capture.images:
             return None
-        thermal, coverage = on_host(self.pictures.thermal), self.pictures.coverage
+        thermal, coverage = on_host(self.images.thermal), self.images.coverage
         return thermal if coverage is None else thermal * (coverage > 0)
 
     @property
     def enhanced(self) -> Array | None:
-        """The brightened visible image, where the stage makes it."""
-        return on_host(self.pictures.enhanced) if "visible" in self.capture.images else None
+        """The brightened visible image, if the visible camera was used."""
+        return on_host(self.images.enhanced) if "visible" in self.capture.images else None
 
     @property
     def blocked(self) -> Array | None:
-        """A mask on the picture's pixels, of what a partly blocked camera does not see."""
+        """A mask on the fused image's pixels, of what a partly blocked camera does not see."""
         if self.fused is None or not self.capture.blocked:
             return None
         mask = np.zeros(self.fused.shape[:2], np.uint8)
@@ -76,24 +81,32 @@ class Fused:
         return mask
 
 
-def _open_engine(settings: FusionSettings, device: str, *, enhanced: bool) -> Engine:
+def bypass_fusion(capture: Capture, rig: Rig) -> Fused:
+    """The second stage of a detector whose input is a finished image, which it takes for a visible camera's."""
+    if "visible" not in capture.images:
+        return Fused(capture, rig)
+    image = visible_to_uint8(capture.images["visible"], capture.white)
+    return Fused(capture, rig, image, FusionImages(image))
+
+
+def _open_engine(settings: FusionSettings, device: str) -> Engine:
     model = load_model(settings.model)
     if device == "cpu":
-        return CpuEngine(model, settings.threads, enhanced=enhanced)
+        return CpuEngine(model, settings.threads, enhanced=True)
     from cascade_fusion_ros.inference.cuda import TorchEngine
 
     return TorchEngine(model, device, compiled=settings.compile)
 
 
 class FusionStage:
-    """Serves one rig, from one thread. `enhanced` says whether anything will read the enhanced image."""
+    """Serves one rig, from one thread."""
 
-    def __init__(self, settings: FusionSettings, *, enhanced: bool) -> None:
+    def __init__(self, settings: FusionSettings, *, enhanced: bool = True) -> None:
         self._settings, self.device = settings, choose_device(settings.device)
-        self.engine = _open_engine(settings, self.device, enhanced=enhanced)
+        self.engine = _open_engine(settings, self.device)
         self.alignment = Alignment(settings.rig.correct_shift)
-        self._tone_map, self._epoch = ToneMapper(settings.thermal), 0
-        self._warp = lru_cache(_KEPT_WARPS)(Warp)
+        self._tone_mapper, self._epoch = ToneMapper(settings.thermal), 0
+        self._warp = lru_cache(_CACHED_WARPS)(Warp)
 
     @property
     def problem(self) -> str | None:
@@ -105,65 +118,65 @@ class FusionStage:
             return Fused(capture, rig)
         if capture.epoch != self._epoch:
             self._epoch = capture.epoch
-            self._tone_map.reset()
+            self._tone_mapper.reset()
         visible, thermal = (_image_or_black(camera, capture, rig) for camera in CAMERAS)
-        window = self._tone_map.window(thermal, capture.time_s) if "thermal" in capture.images else _AS_IT_IS
+        window = self._tone_mapper.window(thermal, capture.time_s) if "thermal" in capture.images else _IDENTITY_WINDOW
         warp = self._warp(rig.calibration, size_of(thermal), size_of(visible))
         # Tone mapping, warp, cascade and blend are one step on the device.
-        fused, pictures = self.engine.run(
+        fused, images = self.engine.run(
             FusionInput(visible, thermal, capture.white, window, warp, self.alignment.shift)
         )
-        return Fused(capture, rig, fused, pictures, warp)
+        return Fused(capture, rig, fused, images, warp)
 
     def check_alignment(self, fused: Fused) -> None:
         """A few times a second, see whether the views still line up, and correct the frames to come.
 
-        It is a step of its own, so that no picture waits for it.
+        It is a step of its own, so that no image waits for it.
         """
         capture = fused.capture
         if len(capture.images) == len(CAMERAS) and not capture.blocked and self.alignment.due(capture.time_s):
             visible = fused.visible
             assert fused.warp
             assert visible is not None
-            self.alignment.add(visible, on_host(fused.pictures.thermal), fused.warp, capture.time_s)
+            self.alignment.add(visible, on_host(fused.images.thermal), fused.warp, capture.time_s)
 
     def change(self, settings: FusionSettings) -> None:
         """Go on with other settings for the cameras. The model and its device stay."""
         if settings.thermal != self._settings.thermal:
-            self._tone_map = ToneMapper(settings.thermal)
+            self._tone_mapper = ToneMapper(settings.thermal)
         if settings.rig != self._settings.rig:
             self.alignment = Alignment(settings.rig.correct_shift)
         self._settings = settings
 
     def warm_up(self, rig: Rig) -> FusionImages:
-        """Compile and capture now, so that no frame waits for it. This also shows that the model runs at all."""
+        """Compile now, so that no frame waits for it. This also shows that the model runs at all."""
         visible, thermal = expected_sizes(rig)
         warp = self._warp(rig.calibration, thermal, visible)
         for kind in (np.uint16, np.uint8):
             bgr, counts = (np.resize(np.arange(251, dtype=kind), x) for x in ((*visible[::-1], 3), thermal[::-1]))
             window = ToneMapper(ThermalSettings()).window(counts, 0)
-            _, pictures = self.engine.run(FusionInput(bgr, counts, 255, window, warp, (1.0, 1.0)))
-        return pictures
+            _, images = self.engine.run(FusionInput(bgr, counts, 255, window, warp, (1.0, 1.0)))
+        return images
 
 
 def expected_sizes(rig: Rig) -> tuple[Size, Size]:
     """Of the visible and the thermal image, before any has come."""
     if rig.calibration:
         return rig.calibration.visible_size, rig.calibration.thermal_size
-    size = rig.camera.size if rig.camera else _USUAL_SIZE
+    size = rig.camera.size if rig.camera else _DEFAULT_SIZE
     return size, size
 
 
 def _image_or_black(camera: Camera, capture: Capture, rig: Rig) -> Array:
     """The networks know a failed or absent camera as a black one.
 
-    It keeps the form that it had, so that consumers' pixels keep their meaning and a device keeps its graph.
+    It keeps the format that it had, so that consumers' pixels keep their meaning and a device keeps its graph.
     """
     if camera in capture.images:
         return capture.images[camera]
     fitting: Size = size_of(capture.images[other_camera(camera)])
     if rig.calibration:
         fitting = getattr(rig.calibration, f"{camera}_size")
-    size, dtype = capture.forms.get(camera, ImageFormat(fitting, np.dtype(np.uint8)))
+    size, dtype = capture.formats.get(camera, ImageFormat(fitting, np.dtype(np.uint8)))
     width, height = size if same_shape(size, fitting) else fitting
     return np.zeros((height, width, 3) if camera == "visible" else (height, width), dtype)

@@ -1,15 +1,17 @@
-"""The algorithm: two images in, and the picture and the people out."""
+"""The three stages together: two images in, and the fused image and the tracked people out."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.images import Array, size_of
 from cascade_fusion_ros.base.monitor import Fault, Monitor
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL, Settings
 from cascade_fusion_ros.cameras.capture import Capture, CaptureStage
-from cascade_fusion_ros.cameras.frames import Camera, cameras_of
+from cascade_fusion_ros.cameras.frames import Camera, FrameSet, cameras_of
 from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.pipeline.faults import MonitoredParts, active_faults
 from cascade_fusion_ros.pipeline.fusion import FusionStage
@@ -18,6 +20,11 @@ from cascade_fusion_ros.pipeline.result import Result
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.rig import Rig
 from cascade_fusion_ros.rig.source import RigSource
+
+
+def capture_frames(cameras: CaptureStage, frames: FrameSet, rig: Rig) -> Capture | None:
+    """Run the first stage, with what the rig knows about this moment."""
+    return cameras.process(frames, rig.pose, rig.quarter_turns)
 
 
 class Stages:
@@ -33,8 +40,13 @@ class Stages:
         self.rig = RigSource(parameters, calibration)
         self.cameras = CaptureStage(parameters.fusion, names, self.monitor)
         self.perception = PerceptionStage(parameters.detector, detector) if parameters.detector else None
-        adapted = bool(self.perception and self.perception.detector.adapter)
-        self.fusion = FusionStage(parameters.fusion, enhanced=adapted)
+        self.fusion = FusionStage(parameters.fusion)
+
+    def process(self, frames: FrameSet, rig: Rig | None = None, points: Array | None = None) -> Result | None:
+        """Returns None if the set is dropped, and the monitor then says why. Raises if it cannot be fused."""
+        rig = rig or self.rig.at(frames.header.stamp_ns)
+        capture = capture_frames(self.cameras, frames, rig)
+        return capture and self.run(capture, rig)
 
     def run(self, capture: Capture, rig: Rig) -> Result:
         fused = self.fusion.fuse(capture, rig)
@@ -48,17 +60,17 @@ class Stages:
         self.fusion.alignment.reset()
 
     def warm_up(self) -> None:
-        """Compile and capture now, so that no frame waits for it."""
-        pictures = self.fusion.warm_up(self.rig.latest)
+        """Compile now, so that no frame waits for it."""
+        images = self.fusion.warm_up(self.rig.latest)
         if self.perception:
-            self.perception.warm_up(pictures, self.rig.latest.view(size_of(pictures.fused)))
+            self.perception.warm_up(images, self.rig.latest.view(size_of(images.fused)))
 
     def faults(self) -> list[Fault]:
         """What is wrong right now, for a caller that gives its frames to the cameras' intake."""
-        watched = MonitoredParts(self.monitor, list(self.cameras.names), self.rig, self.cameras, self.fusion)
+        parts = MonitoredParts(self.monitor, list(self.cameras.names), self.rig, self.cameras, self.fusion)
         if self.perception:
-            watched = watched._replace(perception=self.perception, following=self.perception.following)
-        return active_faults(watched)
+            parts = parts._replace(perception=self.perception, tracking=self.perception.following)
+        return active_faults(parts)
 
 
 def from_keywords(given: Mapping[str, Any]) -> Parameters:
@@ -67,7 +79,7 @@ def from_keywords(given: Mapping[str, Any]) -> Parameters:
     return Parameters().changed(values)
 
 
-class Pipeline(Stages):
+class Pipeline:
     """Serves one rig, from one thread.
 
     `weights` is a YOLOv5 file, or 'yolov5n' for the downloaded one; without it, the pipeline only fuses. Any other
@@ -87,16 +99,36 @@ class Pipeline(Stages):
         loaded = calibration if isinstance(calibration, Calibration) else None
         named = {"weights": weights, "model": model, "device": device, "calibration": None if loaded else calibration}
         named_for_detector = {"classes": classes, "score_threshold": score_threshold}
-        super().__init__(from_keywords(named | named_for_detector | parameters), calibration=loaded)
+        self.parameters = from_keywords(named | named_for_detector | parameters)
+        self._stages = stages = Stages(self.parameters, calibration=loaded)
+        self.rig, self.cameras, self.fusion, self.perception = (
+            stages.rig,
+            stages.cameras,
+            stages.fusion,
+            stages.perception,
+        )
+        self._latest: Result | None = None
 
     def process(
         self, visible: Array | None, thermal: Array | None, time_s: float | None = None, pose: Array | None = None
     ) -> Result:
         """BGR of 8 or 16 bits, and thermal of any number type. A camera that sent nothing is None.
 
-        Without `time_s`, frames count as 1/30 s apart, and a picture that is given again does not count as frozen.
-        `pose` is the base frame's in a fixed frame, as a 4x4 matrix.
+        Without `time_s`, frames count as 1/30 s apart, and an image that is given again does not count as frozen.
+        `pose` is the base frame's in a fixed frame, as a 4x4 matrix. A late frame gives the latest result again.
         """
         rig = self.rig.latest if pose is None else self.rig.latest.at_pose(pose)
-        capture = self.cameras.capture(visible, thermal, time_s, rig.pose, quarter_turns=rig.quarter_turns)
-        return self.run(capture, rig)
+        if result := self._stages.process(FrameSet.of_arrays(visible, thermal, time_s), rig):
+            self._latest = result
+            return result
+        assert self._latest  # the first frame is never late
+        notice = {Cause.OUT_OF_ORDER.value: "the frame was late and is dropped; this is the latest frame's result"}
+        return replace(self._latest, capture=replace(self._latest.capture, notices={**self._latest.notices, **notice}))
+
+    def reset(self) -> None:
+        """Forget the frames seen so far."""
+        self._stages.reset()
+
+    def warm_up(self) -> None:
+        """Compile now, so that no frame waits for it."""
+        self._stages.warm_up()

@@ -12,7 +12,7 @@ from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.base.images import to_uint8
 from cascade_fusion_ros.cameras.encodings import _LAYOUTS, decode, encode
 from cascade_fusion_ros.cameras.frames import CompressedImage, RawImage
-from cascade_fusion_ros.cameras.pixels import as_thermal, as_visible
+from cascade_fusion_ros.cameras.preprocessing import as_thermal, as_visible
 
 from support import difference, scene
 

@@ -19,13 +19,13 @@ from cascade_fusion_ros.pipeline.faults import camera_faults
 from support import EPOCH
 
 
-def camera(name, hz, seconds, start=0.0, *, delay=0.0, clock=0.0, picture=lambda index, _: index, jitter=0.0):
+def camera(name, hz, seconds, start=0.0, *, delay=0.0, clock=0.0, content=lambda index, _: index, jitter=0.0):
     times = start + np.arange(int(hz * seconds)) / hz
     times += np.random.default_rng(len(name)).uniform(-jitter, jitter, len(times))
     return [
         Frame(
             name,
-            encode(np.full((3, 2), picture(index, time) % 65536, np.uint16)),
+            encode(np.full((3, 2), content(index, time) % 65536, np.uint16)),
             EPOCH + round((time + clock) * SECOND),
             round((time + delay) * SECOND),
         )
@@ -104,14 +104,14 @@ def test_every_loop_gives_the_same_pairs(thermal_hz, delay, seconds):
         for run in (once, thrice)
     ]
     assert list(map(tuple, stamps[1])) == list(map(tuple, stamps[0])) * 3
-    assert [pair.stretch for pair in thrice.pairs] == [epoch for epoch in range(3) for _ in once.pairs]
+    assert [pair.epoch for pair in thrice.pairs] == [epoch for epoch in range(3) for _ in once.pairs]
     assert not thrice.faults
 
 
 @pytest.mark.parametrize(("pause", "seek"), [(5, 0), (0, 100), (0, -1), (3, -100)])
 def test_a_pause_or_a_seek_loses_nothing_and_is_no_fault(pause, seek):
     streams = [
-        camera(name, hz, 2) + camera(name, hz, 2, 2 + pause, clock=seek - pause, picture=lambda n, _: 99 + n)
+        camera(name, hz, 2) + camera(name, hz, 2, 2 + pause, clock=seek - pause, content=lambda n, _: 99 + n)
         for name, hz in (("visible", 30), ("thermal", 8.7))
     ]
     run = Run(*streams)
@@ -149,7 +149,7 @@ def test_a_late_frame_alone_is_dropped():
     thermal[20] = Frame("thermal", thermal[20].payload, thermal[20].stamp_ns, thermal[22].arrival_ns + 1)
     run = Run(camera("visible", 30, 2), thermal)
     assert run.monitor.drops() == {"thermal_out_of_order": 1}
-    assert (len(run.pairs), run.intake.pairer.jumps) == (60, 0)
+    assert (len(run.pairs), run.intake.epoch) == (60, 0)
 
 
 @pytest.mark.parametrize("failing", CAMERAS)
@@ -158,10 +158,10 @@ def test_a_late_frame_alone_is_dropped():
 @pytest.mark.parametrize("begins", [2, 2.03, 2.06, 2.09])
 def test_the_other_camera_takes_over_within_300_ms_and_fusion_resumes(failing, thermal_hz, how, begins):
     streams = {"visible": camera("visible", 30, 6), "thermal": camera("thermal", thermal_hz, 6, 0.004)}
-    sound = [frame for frame in streams[failing] if not begins < frame.arrival_ns / SECOND < 4]
-    last = max((frame for frame in sound if frame.arrival_ns < 3 * SECOND), key=lambda frame: frame.arrival_ns)
-    repeats = [Frame(failing, last.payload, x.stamp_ns, x.arrival_ns) for x in streams[failing] if x not in sound]
-    run = Run(*(streams | {failing: sound + repeats * (how == "frozen")}).values())
+    healthy = [frame for frame in streams[failing] if not begins < frame.arrival_ns / SECOND < 4]
+    last = max((frame for frame in healthy if frame.arrival_ns < 3 * SECOND), key=lambda frame: frame.arrival_ns)
+    repeats = [Frame(failing, last.payload, x.stamp_ns, x.arrival_ns) for x in streams[failing] if x not in healthy]
+    run = Run(*(streams | {failing: healthy + repeats * (how == "frozen")}).values())
     assert run.faults[f"{failing}_{how}"].level == Level.ERROR
     assert run.alone[0] - last.arrival_ns / SECOND < 0.3
     assert run.alone[-1] < 4.15
@@ -181,7 +181,7 @@ def test_a_freeze_shows_behind_telemetry_rows():
 
 
 def test_what_is_no_freeze():
-    thrice = Run(camera("visible", 30, 3), camera("thermal", 26, 3, picture=lambda index, _: index // 3))
+    thrice = Run(camera("visible", 30, 3), camera("thermal", 26, 3, content=lambda index, _: index // 3))
     same_stamp = Run(camera("visible", 30, 3), camera("thermal", 9, 3) * 3)
     assert [(run.faults, run.alone, len(run.pairs)) for run in (thrice, same_stamp)] == [({}, [], n) for n in (78, 27)]
 
@@ -191,7 +191,7 @@ def test_nothing_goes_out_when_the_last_camera_freezes(visible_s):
     def hanging(index, _):
         return min(index, 60)
 
-    run = Run(camera("visible", 30, visible_s, picture=hanging), camera("thermal", 30, 4, picture=hanging))
+    run = Run(camera("visible", 30, visible_s, content=hanging), camera("thermal", 30, 4, content=hanging))
     assert 2 < run.outputs[-1][0] < 2.3
     assert "output is stopped" in run.faults["thermal_frozen"].message
 

@@ -11,13 +11,13 @@ from cascade_fusion_ros import Fuser, FusionError, Pipeline, ThermalSettings
 
 from support import narrow_rig, raw_counts, scene, street
 
-SOUND = {"visible": "ok", "thermal": "ok"}
+HEALTHY = {"visible": "ok", "thermal": "ok"}
 
 
 def test_it_fuses_as_fuser_does_and_finds_people(weights, day_pair):
     result = Pipeline(weights=weights, device="cpu", classes=["person"], score_threshold=0.4).process(*day_pair)
     assert np.array_equal(result.fused, Fuser(device="cpu").fuse(*day_pair))
-    assert result.cameras == SOUND
+    assert result.cameras == HEALTHY
     best = result.detections[0]
     assert (best.name, best.score > 0.4) == ("person", True)
     assert (best.left, best.top, best.right, best.bottom) == pytest.approx((117, 147, 210, 335), abs=15)
@@ -38,11 +38,11 @@ def test_any_parameter_is_taken_by_name_and_a_bad_one_is_refused():
             Pipeline(**given)
 
 
-@pytest.mark.parametrize("camera", SOUND)
-def test_a_blind_camera_is_named_and_left_out(camera):
-    images = dict(zip(SOUND, street((320, 240)), strict=True))
+@pytest.mark.parametrize("camera", HEALTHY)
+def test_a_camera_without_signal_is_named_and_left_out(camera):
+    images = dict(zip(HEALTHY, street((320, 240)), strict=True))
     alone, like = Pipeline().process(**images | {camera: None}), images[camera]
-    assert alone.cameras == SOUND | {camera: "silent"}
+    assert alone.cameras == HEALTHY | {camera: "silent"}
     noise = np.random.default_rng(0).integers(0, 256, like.shape, np.uint8)
     for state, image in (("black", like * 0), ("saturated", like * 0 + 255), ("noise", noise)):
         result = Pipeline().process(**images | {camera: image})
@@ -51,13 +51,13 @@ def test_a_blind_camera_is_named_and_left_out(camera):
         assert Pipeline(faults={"policy": "stop"}).process(**images | {camera: image}).fused is None
 
 
-def test_with_no_sound_camera_there_is_no_claim(weights, caplog):
+def test_with_no_healthy_camera_there_is_no_claim(weights, caplog):
     black = np.zeros((64, 96, 3), np.uint8), np.zeros((64, 96), np.uint8)
     pipeline = Pipeline(weights)
     for pair in (black, (None, None), (black[0], None)):
         result = pipeline.process(*pair)
         assert (result.fused, result.detections, len(result.capture.failed)) == (None, None, 2)
-        with pytest.raises(FusionError, match="no picture to draw on: the visible image is"):
+        with pytest.raises(FusionError, match="no image to draw on: the visible image is"):
             result.drawn()
     assert Fuser().fuse(*black).shape == (64, 96, 3)
     assert "the thermal image is black" in caplog.text
@@ -69,7 +69,7 @@ def test_frozen_cameras_are_named_even_in_a_buffer_that_the_caller_reuses(buffer
     for tick in range(50):
         visible[:], thermal[:] = scene(tick if tick < 10 or tick >= 40 else 10 + tick % buffers)
         results.append(pipeline.process(visible, thermal, tick / 30))
-    assert all(result.cameras == SOUND for result in results[:10] + results[40:])
+    assert all(result.cameras == HEALTHY for result in results[:10] + results[40:])
     assert all(x.fused is None and set(x.cameras.values()) == {"frozen"} for x in results[18 + buffers : 40])
 
 
@@ -77,11 +77,11 @@ def test_one_moving_pixel_is_no_freeze_and_nor_is_a_still_without_times():
     pipeline, (visible, thermal) = Pipeline(), street((640, 480))
     for tick in range(20):
         visible[207, 7] = thermal[207, 7] = tick
-        assert pipeline.process(visible, thermal, tick / 30).cameras == SOUND
-    assert all(pipeline.process(visible, thermal).cameras == SOUND for _ in range(20))
+        assert pipeline.process(visible, thermal, tick / 30).cameras == HEALTHY
+    assert all(pipeline.process(visible, thermal).cameras == HEALTHY for _ in range(20))
 
 
-def test_the_picture_keeps_its_size_without_the_visible_camera():
+def test_the_image_keeps_its_size_without_the_visible_camera():
     visible, thermal = street((320, 240))[0], raw_counts(street((160, 128))[1])
     pipeline = Pipeline(calibration=narrow_rig((640, 480), (160, 128)))
     assert pipeline.process(None, thermal).fused.shape == (480, 640, 3)
@@ -125,14 +125,14 @@ def test_a_result_cannot_be_changed():
         Pipeline().process(*scene()).fused = None
 
 
-@pytest.mark.parametrize("camera", SOUND)
+@pytest.mark.parametrize("camera", HEALTHY)
 def test_one_camera_is_a_rig_with_metres_from_its_own_file(weights, day_pair, tmp_path, camera):
     (tmp_path / "camera.yaml").write_text(
         "{image_width: 640, image_height: 480, distortion_model: plumb_bob, distortion_coefficients: {data: []},"
         " camera_matrix: {data: [700, 0, 320, 0, 700, 240, 0, 0, 1]}}"
     )
     pipeline = Pipeline(weights, cameras=camera, calibration=tmp_path / "camera.yaml", camera_height_m=0.9)
-    images = dict.fromkeys(SOUND) | {camera: day_pair[camera == "thermal"]}
+    images = dict.fromkeys(HEALTHY) | {camera: day_pair[camera == "thermal"]}
     result = [pipeline.process(**images) for _ in range(3)][-1]
     assert result.cameras == {camera: "ok"}
     assert min(track.distance for track in result.tracks) == pytest.approx(6.6, abs=0.9)
