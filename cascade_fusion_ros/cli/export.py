@@ -1,4 +1,4 @@
-"""cascade-fusion export."""
+"""cascade-fusion export: write fusion, with or without the detector, as an ONNX file."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -40,8 +40,8 @@ def run(arguments: Namespace) -> None:
     output = Outputs(arguments).file(arguments.output)
     parameters = options.parameters(arguments)
     settings = parameters.fusion
-    toned = any(getattr(settings.thermal, name) != default for name, default in ThermalSettings())
-    raw = toned or arguments.thermal_size or arguments.thermal_bits or parameters.ground.calibration
+    has_thermal_settings = any(getattr(settings.thermal, name) != default for name, default in ThermalSettings())
+    raw = has_thermal_settings or arguments.thermal_size or arguments.thermal_bits or parameters.ground.calibration
     if raw or parameters.detector or arguments.half:
         graph = _whole_frame(arguments, parameters)
     else:
@@ -64,15 +64,15 @@ def _whole_frame(arguments: Namespace, parameters: Parameters) -> onnx.ModelProt
     import torch
 
     from cascade_fusion_ros.networks.cascades import to_module
-    from cascade_fusion_ros.tools.export.whole_frame import AimedDetection, WholeFrame
+    from cascade_fusion_ros.tools.export.whole_frame import RotatedDetection, WholeFrame
 
     settings, rig = parameters.fusion, RigSource(parameters).latest
     size = arguments.size or expected_sizes(rig)[0]
     thermal_size = arguments.thermal_size or (rig.calibration.thermal_size if rig.calibration else size)
     warp, detection, names = Warp(rig.calibration, thermal_size, size), None, {}
-    if chosen := parameters.detector:
-        network = torch_network(chosen)
-        detection = AimedDetection(network, chosen, warp, crop_hint(rig.view(size), chosen.horizon, 0.0))
+    if detector := parameters.detector:
+        network = torch_network(detector)
+        detection = RotatedDetection(network, detector, warp, crop_hint(rig.view(size), detector.horizon, 0.0))
         names = {"names": str(dict(enumerate(network.names)))}
     cascade = to_module(load_model(settings.model))
     frame = WholeFrame(cascade, warp, detection, settings.thermal, arguments.thermal_bits or 16)

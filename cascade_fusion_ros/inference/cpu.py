@@ -1,4 +1,4 @@
-"""Fusion on the CPU: the exported networks in ONNX Runtime, and kernels for the pixels."""
+"""Fusion on the CPU: the networks run in ONNX Runtime, and the work on each pixel in Numba kernels."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -40,54 +40,60 @@ class CpuEngine:
         thermal = self._cascade(job, images)
         return images[0], FusionImages(images[0], images[1] if self._enhanced else None, thermal, job.warp.coverage)
 
-    def _together(self, *calls: Callable[[], Any]) -> list[Any]:
-        """Kernels release the GIL, so they can use the cores that ONNX Runtime has left idle."""
+    def _in_parallel(self, *calls: Callable[[], Any]) -> list[Any]:
+        """Run the calls in parallel. Kernels release the GIL, so they can use the cores that ONNX Runtime left idle."""
         if self._threads == 1:
             return [call() for call in calls]
         others = [self._pool.submit(call) for call in calls[1:]]
         first = calls[0]()
-        # What no thread has begun by now is done sooner here.
+        # A call that no thread has begun by now is finished sooner on this one.
         return [first, *(call() if x.cancel() else x.result() for call, x in zip(calls[1:], others, strict=True))]
 
     def _drive(self, job: FusionInput, images: Array) -> Array:
+        """The `drive` model: predict coefficient maps from small images, and apply them to every pixel of `images`."""
         size, bgr = size_of(job.visible), kernels.rows(job.visible)
-        if size != self._size:  # these are kept, because fresh pages cost more than the arithmetic
+        if size != self._size:  # the buffers are reused, because new memory pages cost more than the arithmetic
             (width, height), half = (2 * side for side in grid_size(size)), half_size(size)
             self._small = np.empty((4, height, width), np.float32)
             self._half = self._small if half == (width, height) else np.empty((4, *half[::-1]), np.float32)
             self._size = size
-        small, warmths = self._small, np.empty(256, np.float32)
+        small, thermal_table = self._small, np.empty(256, np.float32)
 
         def shrink_thermal() -> tuple[Array, float, float]:
             thermal = job.warp(tone(job.thermal, job.window), job.shift)
-            level, spread = kernels.measure_thermal(kernels.rows(thermal), warmths)
-            kernels.shrink_thermal(kernels.rows(thermal), warmths, small[1])
+            level, spread = kernels.measure_thermal(kernels.rows(thermal), thermal_table)
+            kernels.shrink_thermal(kernels.rows(thermal), thermal_table, small[1])
             return thermal, level, spread
 
         targets = [small] if self._half is small else [small, self._half]
         shrink_visible = (partial(kernels.shrink_colour, bgr, job.white, planes) for planes in targets)
-        thermal, level, spread = self._together(shrink_thermal, *shrink_visible)[0]
+        thermal, level, spread = self._in_parallel(shrink_thermal, *shrink_visible)[0]
 
         scene = np.array([small[0].mean(), level, spread], np.float32).reshape(1, 3, 1, 1)
-        plan = run_session(self._session, y=small[None, :1], warm=small[None, 1:2], crcb=small[None, 2:], scene=scene)
-        maps = np.concatenate(plan, axis=1)[0]
+        outputs = run_session(
+            self._session, y=small[None, :1], warm=small[None, 1:2], crcb=small[None, 2:], scene=scene
+        )
+        maps = np.concatenate(outputs, axis=1)[0]
         if not np.isfinite(maps).all():
             raise ModelError(NOT_FINITE)
 
         def draw(start: int, stop: int) -> None:
-            lines = images.reshape(-1, *bgr.shape)
-            kernels.apply_plan(bgr, job.white, kernels.rows(thermal), warmths, self._half, maps, lines, start, stop)
+            image_rows = images.reshape(-1, *bgr.shape)
+            kernels.apply_maps(
+                bgr, job.white, kernels.rows(thermal), thermal_table, self._half, maps, image_rows, start, stop
+            )
             _blend(images, job.warp.coverage, start, stop)
 
         edges = [size[1] * band // self._threads for band in range(self._threads + 1)]
-        self._together(*(partial(draw, *band) for band in pairwise(edges)))
+        self._in_parallel(*(partial(draw, *band) for band in pairwise(edges)))
         return thermal
 
     def _paper(self, job: FusionInput, images: Array) -> Array:
-        thermal, reach = job.warp(tone(job.thermal, job.window), job.shift), PAPER_REACH_PX
+        """The `paper` model, in tiles. Like `_drive`, it fills in `images` and returns the aligned thermal image."""
+        thermal, margin = job.warp(tone(job.thermal, job.window), job.shift), PAPER_REACH_PX
         for top, left in product(*(range(0, side, _TILE_PX) for side in thermal.shape)):
-            above, beside = min(top, reach), min(left, reach)
-            window = np.s_[top - above : top + _TILE_PX + reach, left - beside : left + _TILE_PX + reach]
+            above, beside = min(top, margin), min(left, margin)
+            window = np.s_[top - above : top + _TILE_PX + margin, left - beside : left + _TILE_PX + margin]
             visible = np.minimum(job.visible[window].transpose(2, 0, 1)[None] / np.float32(job.white), 1)
             results = run_session(self._session, visible=visible, thermal=thermal[window][None, None] / np.float32(255))
             tiles = np.concatenate(results[: len(images)])[..., above : above + _TILE_PX, beside : beside + _TILE_PX]

@@ -1,7 +1,7 @@
 """Fusion on CUDA.
 
-The detector has a graph of its own, so that it can skip frames without holding the picture back. What passes to it
-stays on the device.
+The detector has a CUDA graph of its own, so that it can skip frames without delaying the fused image. The images that
+it reads stay on the device.
 """
 
 from functools import partial
@@ -11,21 +11,21 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array, size_of
 from cascade_fusion_ros.cameras.tone_curve import with_all_knots
 from cascade_fusion_ros.inference.engine import FusionImages, FusionInput
-from cascade_fusion_ros.inference.stage_runner import StageRunner
-from cascade_fusion_ros.inference.stages import TorchFusion
+from cascade_fusion_ros.inference.torch_fusion import TorchFusion
+from cascade_fusion_ros.inference.torch_runner import TorchRunner
 from cascade_fusion_ros.inference.transfer import ConstantArray, constant_coverage
 from cascade_fusion_ros.networks.cascades import to_module
 from cascade_fusion_ros.networks.model_file import ModelFile
 
 
-class TorchEngine(StageRunner):
-    """Only the two images' sizes choose the graph. All else is an input."""
+class TorchEngine(TorchRunner):
+    """There is one CUDA graph for each pair of image sizes. Everything else is an input of the graph."""
 
-    _kept = 3
+    _device_results = 3
 
     def __init__(self, model: ModelFile, device: str, *, compiled: bool = False) -> None:
         super().__init__(device, compiled=compiled)
-        self._cascade = self._placed(to_module(model))
+        self._cascade = self._to_device(to_module(model))
 
     def run(self, job: FusionInput) -> tuple[Array, FusionImages]:
         warp, size = job.warp, size_of(job.visible)

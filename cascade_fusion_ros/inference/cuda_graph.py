@@ -11,13 +11,13 @@ from torch import Tensor
 from cascade_fusion_ros.inference.devices import cause
 
 # While one thread captures, PyTorch 2.5 and 2.6 refuse another thread's replay, and the release of memory.
-_TURN = threading.Lock()
+_CAPTURE_LOCK = threading.Lock()
 
 
 class CudaGraph:
     """Records some work on the current stream. Each call replays it, and overwrites the last one's results."""
 
-    # A capture that fails leaves those releases in that state for good. From then on, all work is done eagerly.
+    # A capture that fails leaves those PyTorch versions in that state for good. From then on, all work is done eagerly.
     failure: ClassVar[str | None] = None
 
     def __init__(self, work: Callable[[], Sequence[Tensor]]) -> None:
@@ -25,7 +25,7 @@ class CudaGraph:
         for _ in range(3):  # cuDNN chooses its kernels, and a compiler builds its own, outside the capture
             work()
         gc.collect()  # to destroy an old graph in the middle of a capture would spoil it
-        with _TURN:
+        with _CAPTURE_LOCK:
             try:
                 with torch.cuda.graph(
                     self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"
@@ -40,7 +40,7 @@ class CudaGraph:
             result.zero_()
 
     def __call__(self) -> Sequence[Tensor]:
-        with _TURN:
+        with _CAPTURE_LOCK:
             if not CudaGraph.failure:
                 self._graph.replay()
                 return self._results
@@ -48,8 +48,8 @@ class CudaGraph:
 
 
 def release(drop: Callable[[], object]) -> None:
-    """Call what drops some graphs, and give their memory back to the device."""
-    with _TURN:
+    """Call a function that deletes some graphs, and give their memory back to the device."""
+    with _CAPTURE_LOCK:
         drop()
         if not CudaGraph.failure:
             torch.cuda.empty_cache()

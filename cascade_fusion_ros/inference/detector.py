@@ -1,4 +1,4 @@
-"""Finding objects in a picture, on any device."""
+"""The YOLOv5 detector: it opens the weights on a device, plans the inference passes, and returns boxes."""
 
 import logging
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
 from cascade_fusion_ros.cameras.preprocessing import in_eight_bits
 from cascade_fusion_ros.inference.devices import choose_device, onnx_has_cuda
 from cascade_fusion_ros.inference.engine import DetectorInput, FusionImages, Runner
-from cascade_fusion_ros.inference.letterbox import suppress
+from cascade_fusion_ros.inference.letterbox import non_max_suppression
 from cascade_fusion_ros.inference.onnx_detector import OnnxDetector
 from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork, ExportedNetwork
+from cascade_fusion_ros.inference.passes import Crop, PassPlanner, thermal_crop, unrotate_boxes, upright_size
 from cascade_fusion_ros.inference.passes import CropHint as CropHint
-from cascade_fusion_ros.inference.passes import PassPlanner, Window, lens_window, unrotate_boxes, upright_size
 from cascade_fusion_ros.networks.adapter_file import NIGHT, adapter_path, load_adapter
 from cascade_fusion_ros.networks.download import SHA256, cached_weights, checksum, find_weights
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
@@ -34,6 +34,8 @@ _OTHER_FORMATS = {
 
 
 class Backend(Runner, Protocol):
+    """Runs the planned passes, with ONNX Runtime or with PyTorch."""
+
     stride: int
     fixed_canvas: Size | None
 
@@ -44,12 +46,12 @@ class Backend(Runner, Protocol):
     def select(self, wanted: Sequence[str]) -> None:
         """Report other classes. If they are refused, nothing changes."""
 
-    def run(self, given: DetectorInput, planner: PassPlanner, horizon: float | None, min_score: float) -> Array:
-        """The head's rows in the upright picture's pixels. Those that cannot reach the score may be left out."""
+    def run(self, inputs: DetectorInput, planner: PassPlanner, horizon: float | None, min_score: float) -> Array:
+        """The network's output rows in the upright image's pixels. Those below `min_score` may be left out."""
 
 
 def find_adapter(weights: Path, request: str) -> Path | None:
-    """An adapter is a difference from one checkpoint, and would spoil any other."""
+    """The file that the `adapter` setting means. An adapter fits only the checkpoint that it was trained from."""
     if request.lower() == "none":
         return None
     if request.lower() == "auto":
@@ -84,23 +86,23 @@ def _open_backend(settings: DetectorSettings, weights: Path, adapter: Path | Non
         return OnnxDetector(ExportedNetwork(weights, settings.classes, settings.threads, device), device)
     if device == "cpu":
         return OnnxDetector(CheckpointNetwork(weights, adapter, settings.classes, settings.threads), device)
-    from cascade_fusion_ros.inference.detection_stage import TorchDetector
+    from cascade_fusion_ros.inference.torch_detector import TorchDetector
 
     every_class = torch_network(settings.model_copy(update={"classes": ["all"]}))
     return TorchDetector(every_class, device, settings.classes, compiled=settings.compile)
 
 
 class Detector:
-    """Serves one thread."""
+    """An instance may be used by one thread at a time."""
 
     def __init__(self, settings: DetectorSettings) -> None:
         self.settings = settings  # the thresholds are read for each frame
         self.weights = find_weights(settings.weights)
         self.adapter = find_adapter(self.weights, settings.adapter)
         self.backend = _open_backend(settings, self.weights, self.adapter)
-        self._lens: tuple[Array | None, int, Window | None] = None, 0, None  # a coverage, its turns, and their window
+        self._thermal_view: tuple[Array | None, int, Crop | None] = None, 0, None  # a coverage, its turns, its crop
         if settings.distant == "always" and self.backend.fixed_canvas:
-            raise ModelError(f"{self.weights} has a fixed size, so it cannot take a closer look; set distant to never")
+            raise ModelError(f"{self.weights} has a fixed size, so it cannot run a second pass; set distant to never")
 
     @property
     def description(self) -> str:
@@ -118,7 +120,7 @@ class Detector:
 
     @property
     def classes(self) -> list[str]:
-        """The names of those that are reported."""
+        """The names of the classes that are reported."""
         return list(self.backend.classes.values())
 
     def change(self, settings: DetectorSettings) -> None:
@@ -131,23 +133,24 @@ class Detector:
         """The objects in any one image, in its pixels, best first."""
         return self.find(FusionImages(in_eight_bits("visible", bgr, ThermalSettings())))
 
-    def find(self, pictures: FusionImages, min_score: float | None = None, aim: CropHint | None = None) -> list[Box]:
-        """The same for what fusion made. Without an aim, the picture is upright and its horizon is the setting's."""
+    def find(self, images: FusionImages, min_score: float | None = None, hint: CropHint | None = None) -> list[Box]:
+        """The objects in the results of fusion. Without a hint, the image is upright and has the `horizon` setting."""
         settings, backend = self.settings, self.backend
-        aim = aim or CropHint(horizon=settings.horizon if settings.horizon >= 0 else None)
-        turns, score = aim.quarter_turns % 4, settings.score_threshold if min_score is None else min_score
-        size, lens = upright_size(size_of(pictures.fused), turns), self._find_lens(pictures.coverage, turns)
+        hint = hint or CropHint(horizon=settings.horizon if settings.horizon >= 0 else None)
+        turns, score = hint.quarter_turns % 4, settings.score_threshold if min_score is None else min_score
+        size, crop = upright_size(size_of(images.fused), turns), self._thermal_crop(images.coverage, turns)
         planner = PassPlanner(
-            size, settings.input_size, backend.stride, settings.distant, turns, lens, backend.fixed_canvas
+            size, settings.input_size, backend.stride, settings.distant, turns, crop, backend.fixed_canvas
         )
-        both = self.adapter and pictures.enhanced is not None
-        given = DetectorInput(*pictures[1:]) if both else DetectorInput(pictures.fused)
-        rows = backend.run(given, planner, aim.horizon, score)
-        return unrotate_boxes(suppress(rows, backend.classes, size, score, settings.nms_threshold), size, turns)
+        two_streams = self.adapter and images.enhanced is not None
+        inputs = DetectorInput(*images[1:]) if two_streams else DetectorInput(images.fused)
+        rows = backend.run(inputs, planner, hint.horizon, score)
+        boxes = non_max_suppression(rows, backend.classes, size, score, settings.nms_threshold)
+        return unrotate_boxes(boxes, size, turns)
 
-    def _find_lens(self, coverage: Array | None, quarter_turns: int) -> Window | None:
-        known_coverage, known_turns, window = self._lens
+    def _thermal_crop(self, coverage: Array | None, quarter_turns: int) -> Crop | None:
+        known_coverage, known_turns, crop = self._thermal_view
         if coverage is not known_coverage or quarter_turns != known_turns:
-            window = lens_window(coverage, quarter_turns, window)
-            self._lens = coverage, quarter_turns, window
-        return window
+            crop = thermal_crop(coverage, quarter_turns, crop)
+            self._thermal_view = coverage, quarter_turns, crop
+        return crop

@@ -19,12 +19,12 @@ import onnxruntime
 
 log = logging.getLogger(__name__)
 
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 _ONNX_CUDA = "CUDAExecutionProvider"
 
 
 def cause(error: BaseException) -> str:
-    """PyTorch follows the first line of a CUDA error with advice on debugging."""
+    """An error's first line, without the advice on debugging that PyTorch adds."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
@@ -43,8 +43,8 @@ def _cuda_torch() -> Any:
 
 
 @cache
-def _card_fault(index: int) -> str | None:
-    """Why the card cannot run a network. PyTorch also counts cards that it has no kernels for."""
+def _gpu_fault(index: int) -> str | None:
+    """Why this GPU cannot run a network. PyTorch also counts GPUs that it has no kernels for."""
     torch = _cuda_torch()
     try:
         image = torch.ones((8, 8, 3, 3), dtype=torch.float16, device=f"cuda:{index}")
@@ -54,20 +54,20 @@ def _card_fault(index: int) -> str | None:
     return None
 
 
-def _card_count() -> int:
+def _gpu_count() -> int:
     torch = _cuda_torch()
     return torch.cuda.device_count() if torch else 0
 
 
-def _first_sound_card() -> int | None:
-    return next((index for index in range(_card_count()) if not _card_fault(index)), None)
+def _first_working_gpu() -> int | None:
+    return next((index for index in range(_gpu_count()) if not _gpu_fault(index)), None)
 
 
 def cuda_fallback_reason(request: str) -> str | None:
     """Why this request for a device runs on the CPU, although there is an NVIDIA driver and a CUDA build of PyTorch."""
-    if request != "auto" or not _cuda_torch() or _first_sound_card() is not None:
+    if request != "auto" or not _cuda_torch() or _first_working_gpu() is not None:
         return None
-    return f"the CPU runs, because {_card_fault(0)}; install a PyTorch that fits the card and driver, or use device cpu"
+    return f"the CPU runs, because {_gpu_fault(0)}; install a PyTorch that fits the GPU and driver, or use device cpu"
 
 
 def choose_device(request: str) -> str:
@@ -79,10 +79,10 @@ def choose_device(request: str) -> str:
     if request == "auto":
         if reason := cuda_fallback_reason(request):
             log.warning("%s", reason)
-        card = _first_sound_card()
-        return "cpu" if card is None else f"cuda:{card}"
-    index, count = int(request.partition(":")[2] or 0), _card_count()
-    fault = _card_fault(index) if index < count else f"{sys.executable} finds {count} CUDA devices"
+        gpu = _first_working_gpu()
+        return "cpu" if gpu is None else f"cuda:{gpu}"
+    index, count = int(request.partition(":")[2] or 0), _gpu_count()
+    fault = _gpu_fault(index) if index < count else f"{sys.executable} finds {count} CUDA devices"
     if fault:
         raise ModelError(
             f"device '{request}' was asked for, but {fault}; "
@@ -102,9 +102,9 @@ def check_device(device: str) -> None:
 
 
 def thread_count(request: int, processes: int = 1) -> int:
-    """For each of so many processes."""
+    """The `threads` setting, or for 0 an equal part of the cores for each process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return request or min(max(1, cores // processes), _MOST_THREADS)
+    return request or min(max(1, cores // processes), _MAX_THREADS)
 
 
 def onnx_has_cuda() -> bool:
@@ -142,7 +142,7 @@ def open_session(model: bytes | str, threads: int, device: str = "cpu") -> Any:
     options.enable_mem_pattern = False  # it gains no time here, and holds a second set of buffers
     # Spin between the layers of a frame, but not between frames: other nodes need the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # A longer wait means that another node has the partner's core, and spinning on would hold up both.
+    # A longer wait means that another node has the other thread's core, and spinning on would hold up both.
     # Older runtimes ignore this.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
     providers: list[Any] = ["CPUExecutionProvider"]

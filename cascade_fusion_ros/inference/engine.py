@@ -1,4 +1,4 @@
-"""What the pipeline asks of a device, and what it gets back."""
+"""The interface between the pipeline and the code that runs a network on a device."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -9,27 +9,27 @@ NOT_FINITE = "the model returned NaN or infinity; check its weights"
 
 
 class FusionInput(NamedTuple):
-    """One pair, with all that the host has decided about it."""
+    """One image pair, with the parameters that the CPU has worked out for it."""
 
     visible: Array  # BGR of 8 or 16 bits
     thermal: Array  # as the camera sent it, but cropped
-    white: int  # the visible image's
-    window: Array  # for tone mapping
-    warp: Warp
-    shift: tuple[float, float] = (0.0, 0.0)
+    white: int  # the value of white in the visible image
+    window: Array  # the tone curve of the thermal image
+    warp: Warp  # from the thermal image's pixels to the visible image's
+    shift: tuple[float, float] = (0.0, 0.0)  # the online correction of the warp
 
 
 class FusionImages(NamedTuple):
-    """uint8 on the visible image's pixels, as arrays or as tensors that stay on the device."""
+    """The results of fusion: uint8 images of the visible image's size, as arrays or as tensors on the device."""
 
     fused: Any
-    enhanced: Any = None
-    thermal: Any = None
-    coverage: Array | None = None  # float32, and always on the host
+    enhanced: Any = None  # the brightened visible image
+    thermal: Any = None  # tone-mapped and aligned
+    coverage: Array | None = None  # float32 on the host: 1 inside the thermal field of view, and 0 outside
 
 
 class DetectorInput(NamedTuple):
-    """What a detector reads. With an adapter, that is the enhanced image and thermal where there is any."""
+    """What a detector reads. A two-stream network reads the enhanced and the thermal image, any other the fused."""
 
     image: Any
     thermal: Any = None
@@ -38,7 +38,8 @@ class DetectorInput(NamedTuple):
 
 class Runner(Protocol):
     @property
-    def description(self) -> str: ...
+    def description(self) -> str:
+        """The device and the runtime."""
 
     @property
     def problem(self) -> str | None:
@@ -47,7 +48,7 @@ class Runner(Protocol):
 
 class Engine(Runner, Protocol):
     def run(self, job: FusionInput) -> tuple[Array, FusionImages]:
-        """The fused image on the host, and the pictures for later steps. All are the caller's own."""
+        """The fused image on the host, and all images on the device. Later frames overwrite none of them."""
 
 
 def on_host(image: Any) -> Any:

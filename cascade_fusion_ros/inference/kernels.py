@@ -1,10 +1,10 @@
-"""Resampling and the per-pixel formula of networks/drive.py, compiled to work on a few rows at a time.
+"""Numba kernels for the `drive` model on the CPU: resampling, and the per-pixel formula of networks/drive.py.
 
-A chain of OpenCV or ONNX operations spends its time moving whole planes through memory, and between
-two frames those planes drop out of the cache. Here no plane of floats has the image's size.
+A chain of OpenCV or ONNX operations spends its time moving mean_grey planes through memory, and between
+two frames those planes drop out of the cache. These kernels work on a few rows at a time instead.
 
 Scaling is bilinear, with the pixel centres of OpenCV and ONNX.
-A BGR image is (H, 3 * W). Planes of four are Y, warmth, Cr and Cb.
+A BGR image is (H, 3 * W). An array of four planes holds Y, normalised thermal, Cr and Cb.
 """
 
 import math
@@ -23,22 +23,23 @@ _illumination, _fused_luma = inlined(illumination), inlined(fused_luma)
 
 
 def rows(image: Array) -> Array:
-    """Packed and read-only, because Numba would compile once more for any other kind of array."""
+    """The image as a contiguous, read-only 2D array. Numba would compile once more for any other kind of array."""
     packed = np.ascontiguousarray(image).reshape(len(image), -1)
     packed.flags.writeable = False
     return packed
 
 
 @kernel
-def _between(row: int, rows: int, source_rows: int) -> tuple[int, int, np.float32]:
-    """The two source rows of a scaled row, and the second one's share."""
-    place = max((row + 0.5) * source_rows / rows - 0.5, 0.0)
-    above = int(place)
-    return above, min(above + 1, source_rows - 1), np.float32(place - above)
+def _source_rows(row: int, rows: int, source_rows: int) -> tuple[int, int, np.float32]:
+    """The two source rows that a scaled row lies between, and the second one's weight."""
+    position = max((row + 0.5) * source_rows / rows - 0.5, 0.0)
+    above = int(position)
+    return above, min(above + 1, source_rows - 1), np.float32(position - above)
 
 
 @inlined
 def _widen(source: Array, target: Array, factor: int) -> None:
+    """Enlarge a row by a mean_grey factor."""
     for x in range(source.size - 1):
         left, step = source[x], source[x + 1] - source[x]
         for phase in range(factor):
@@ -49,7 +50,7 @@ def _widen(source: Array, target: Array, factor: int) -> None:
 
 @kernel
 def _scale_row(source: Array, target: Array) -> None:
-    """The factors of a 640-pixel image have loops of their own, which need no look-ups."""
+    """Scale one row. The factors that a 640-pixel image needs have loops of their own, which are faster."""
     if target.size == 2 * source.size:
         _widen(source, target, 2)
     elif target.size == 4 * source.size:
@@ -63,23 +64,23 @@ def _scale_row(source: Array, target: Array) -> None:
     else:
         step, last = np.float32(source.size / target.size), np.int32(source.size - 1)
         for x in range(target.size):
-            place = max((np.float32(np.int32(x)) + _HALF) * step - _HALF, _ZERO)
-            left = np.int32(place)
+            position = max((np.float32(np.int32(x)) + _HALF) * step - _HALF, _ZERO)
+            left = np.int32(position)
             a, b = source[np.uint32(left)], source[np.uint32(min(np.int32(left + 1), last))]
-            target[x] = a + (b - a) * (place - np.float32(left))
+            target[x] = a + (b - a) * (position - np.float32(left))
 
 
 @kernel
 def _blend_rows(plane: Array, row: int, rows: int, target: Array) -> None:
     """One row of the plane, scaled to a height of `rows`."""
-    a, b, t = _between(row, rows, len(plane))
+    a, b, t = _source_rows(row, rows, len(plane))
     for x in range(target.size):
         target[x] = plane[a, x] + t * (plane[b, x] - plane[a, x])
 
 
 @kernel
-def measure_thermal(thermal: Array, warmths: Array) -> tuple[float, float]:
-    """Its level and spread. Fills in the warmth of each grey level."""
+def measure_thermal(thermal: Array, thermal_table: Array) -> tuple[float, float]:
+    """The image's mean and mean absolute deviation. Fills in the table with each grey level's normalised value."""
     total = 0
     for row in range(len(thermal)):
         part = np.uint32(0)
@@ -87,28 +88,28 @@ def measure_thermal(thermal: Array, warmths: Array) -> tuple[float, float]:
             part = np.uint32(part + thermal[row, x])
         total += int(part)
     level = total / thermal.size
-    # The pixels above the mean carry half of the distance.
-    whole, count, total = np.uint8(level), 0, 0
+    # The pixels above the mean carry half of the absolute deviation.
+    mean_grey, count, total = np.uint8(level), 0, 0
     for row in range(len(thermal)):
         part, above = np.uint32(0), np.uint32(0)
         for x in range(thermal.shape[1]):
-            part = np.uint32(part + (thermal[row, x] if thermal[row, x] > whole else np.uint8(0)))
-            above = np.uint32(above + (thermal[row, x] > whole))
+            part = np.uint32(part + (thermal[row, x] if thermal[row, x] > mean_grey else np.uint8(0)))
+            above = np.uint32(above + (thermal[row, x] > mean_grey))
         total, count = total + int(part), count + int(above)
     level, spread = level / 255, 2 * (total - count * level) / thermal.size / 255 + MIN_SPREAD
     for grey in range(256):
-        warmths[grey] = math.asinh((grey / 255 - level) / (THERMAL_UNIT * math.sqrt(spread)))
+        thermal_table[grey] = math.asinh((grey / 255 - level) / (THERMAL_UNIT * math.sqrt(spread)))
     return level, spread
 
 
 @kernel
 def shrink_colour(bgr: Array, white: int, planes: Array) -> None:
-    """Fills in Y, Cr and Cb."""
+    """Scale a BGR image down into the Y, Cr and Cb planes."""
     m, width, unit = BGR_TO_YCRCB, bgr.shape[1] // 3, np.float32(1 / white)
     pixels, wide = np.empty(3 * width, np.float32), np.empty((3, width), np.float32)
     y, cr, cb = wide[0], wide[1], wide[2]
     for row in range(planes.shape[1]):
-        above, below, t = _between(row, planes.shape[1], len(bgr))
+        above, below, t = _source_rows(row, planes.shape[1], len(bgr))
         upper, lower = (_ONE - t) * unit, t * unit
         for x in range(3 * width):
             pixels[x] = upper * np.float32(bgr[above, x]) + lower * np.float32(bgr[below, x])
@@ -123,12 +124,13 @@ def shrink_colour(bgr: Array, white: int, planes: Array) -> None:
 
 
 @kernel
-def shrink_thermal(thermal: Array, warmths: Array, plane: Array) -> None:
+def shrink_thermal(thermal: Array, thermal_table: Array, plane: Array) -> None:
+    """Normalise the thermal image and scale it down into the plane."""
     wide = np.empty(thermal.shape[1], np.float32)
     for row in range(len(plane)):
-        above, below, t = _between(row, len(plane), len(thermal))
+        above, below, t = _source_rows(row, len(plane), len(thermal))
         for x in range(wide.size):
-            wide[x] = (_ONE - t) * warmths[thermal[above, x]] + t * warmths[thermal[below, x]]
+            wide[x] = (_ONE - t) * thermal_table[thermal[above, x]] + t * thermal_table[thermal[below, x]]
         _scale_row(wide, plane[row])
 
 
@@ -152,7 +154,7 @@ def _colour_row(half: Array, maps: Array, row: int, rows: Array, wide: Array) ->
 
 @kernel
 def _to_bgr(y: Array, upper: Array, lower: Array, t: np.float32, pixels: Array) -> None:
-    """Cr and Cb lie a share `t` of the way from `upper` to `lower`."""
+    """Cr and Cb lie a fraction `t` of the way from `upper` to `lower`."""
     m, s = YCRCB_TO_BGR, _ONE - t
     for x in range(y.size):
         cr, cb = s * upper[0, x] + t * lower[0, x], s * upper[1, x] + t * lower[1, x]
@@ -162,26 +164,30 @@ def _to_bgr(y: Array, upper: Array, lower: Array, t: np.float32, pixels: Array) 
 
 
 @kernel
-def apply_plan(
+def apply_maps(
     bgr: Array,
     white: int,
     thermal: Array,
-    warmths: Array,
+    thermal_table: Array,
     half: Array,
     maps: Array,
     images: Array,
     start: int,
     stop: int,
 ) -> None:
-    """Draws some rows of the fused image and, if `images` holds two, of the enhanced one. `maps` are a Plan's."""
+    """Draws some rows of the fused image and, if `images` holds two, of the enhanced one. `maps` are the network's."""
     m, (height, width), unit = BGR_TO_YCRCB, thermal.shape, np.float32(1 / white)
     # The two rows that the present one lies between, at full width. Row r is kept at r % 2.
     wide, colour = np.empty((2, 6, width), np.float32), np.empty((2, 2 * len(images), width), np.float32)
-    wide_rows, colour_rows = _between(start, height, maps.shape[1])[0], _between(start, height, half.shape[1])[0]
-    light, heat = np.empty(width, np.float32), np.empty(width, np.float32)
+    wide_rows, colour_rows = (
+        _source_rows(start, height, maps.shape[1])[0],
+        _source_rows(start, height, half.shape[1])[0],
+    )
+    # One row of enhanced luma, and one of fused luma, which starts as the normalised thermal row.
+    enhanced, fused = np.empty(width, np.float32), np.empty(width, np.float32)
     spare = np.empty((3, max(width, maps.shape[2])), np.float32)
     for row in range(start, stop):
-        above, below, t = _between(row, height, maps.shape[1])
+        above, below, t = _source_rows(row, height, maps.shape[1])
         while wide_rows <= below:
             for plane in range(6):
                 _scale_row(maps[plane, wide_rows], wide[wide_rows % 2, plane])
@@ -193,32 +199,32 @@ def apply_plan(
                 + m[0, 1] * np.float32(pixels[3 * x + 1])
                 + m[0, 2] * np.float32(pixels[3 * x + 2])
             )
-            light[x] = y / _illumination(y, s * a[0, x] + t * b[0, x])
+            enhanced[x] = y / _illumination(y, s * a[0, x] + t * b[0, x])
         for x in range(width):
-            heat[x] = warmths[thermal[row, x]]
+            fused[x] = thermal_table[thermal[row, x]]
         for x in range(width):
-            excess = max(heat[x] - (s * a[5, x] + t * b[5, x]), _ZERO)
+            excess = max(fused[x] - (s * a[5, x] + t * b[5, x]), _ZERO)
             keep, gain = s * a[1, x] + t * b[1, x], s * a[2, x] + t * b[2, x]
             offset, hot = s * a[3, x] + t * b[3, x], s * a[4, x] + t * b[4, x]
-            heat[x] = _fused_luma(light[x], heat[x], excess, keep, gain, offset, hot)
+            fused[x] = _fused_luma(enhanced[x], fused[x], excess, keep, gain, offset, hot)
 
-        above, below, t = _between(row, height, half.shape[1])
+        above, below, t = _source_rows(row, height, half.shape[1])
         while colour_rows <= below:
             _colour_row(half, maps, colour_rows, spare, colour[colour_rows % 2])
             colour_rows += 1
-        _to_bgr(heat, colour[above % 2], colour[below % 2], t, images[0, row])
+        _to_bgr(fused, colour[above % 2], colour[below % 2], t, images[0, row])
         if len(images) > 1:
-            _to_bgr(light, colour[above % 2, 2:], colour[below % 2, 2:], t, images[1, row])
+            _to_bgr(enhanced, colour[above % 2, 2:], colour[below % 2, 2:], t, images[1, row])
 
 
 @kernel
 def fade(images: Array, coverage: Array, start: int, stop: int) -> None:
     """Fades some rows of the fused image into the enhanced one, towards the edge of the thermal view."""
-    shares = np.empty(images.shape[2], np.float32)
+    weights = np.empty(images.shape[2], np.float32)
     for row in range(start, stop):
         fused, enhanced, own = images[0, row], images[1, row], coverage[row]
         for x in range(own.size):
-            shares[3 * x] = shares[3 * x + 1] = shares[3 * x + 2] = own[x]
-        for x in range(shares.size):
+            weights[3 * x] = weights[3 * x + 1] = weights[3 * x + 2] = own[x]
+        for x in range(weights.size):
             outside = np.float32(enhanced[x])
-            fused[x] = np.int32(outside + (np.float32(fused[x]) - outside) * shares[x] + _HALF)
+            fused[x] = np.int32(outside + (np.float32(fused[x]) - outside) * weights[x] + _HALF)

@@ -1,4 +1,4 @@
-"""The steps around a YOLOv5 network: letterboxing and non-maximum suppression."""
+"""A YOLOv5 network's pre- and post-processing: letterboxing and non-maximum suppression."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,20 +10,20 @@ import numpy as np
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Array, Size, fit, resize
 
-MAX_CANDIDATES = 3000
-MAX_BOXES = 300
+MAX_CANDIDATES = 3000  # of each class, before non-maximum suppression
+MAX_BOXES = 300  # after it
 PADDING_GREY = 114  # what YOLOv5 was trained with
 
 
 def canvas_for(image: Size, long_side: int, stride: int) -> Size:
-    """The least input with sides that `stride` divides, for an image scaled to `long_side`."""
+    """The smallest network input whose sides `stride` divides, for an image scaled to `long_side`."""
     width, height = (-(-side // stride) * stride for side in fit(image, long_side))
     return width, height
 
 
 @dataclass(frozen=True)
 class Letterbox:
-    """Scales an image to fit a canvas, and maps what is found there back."""
+    """Scales and pads an image to fit the network's input, the canvas, and maps boxes on the canvas back."""
 
     image: Size
     canvas: Size
@@ -35,6 +35,7 @@ class Letterbox:
 
     @cached_property
     def inner(self) -> Size:
+        """The size of the scaled image, without the padding."""
         return max(1, round(self.image[0] * self.zoom)), max(1, round(self.image[1] * self.zoom))
 
     @property
@@ -45,7 +46,7 @@ class Letterbox:
 
     @property
     def scale(self) -> Array:
-        """With `offset`, it takes a row's centre and size to the image's pixels."""
+        """A box's centre and size on the canvas, times `scale` plus `offset`, are in the image's pixels."""
         return np.tile(np.divide(self.image, self.inner, dtype=np.float32), 2)
 
     @property
@@ -62,22 +63,28 @@ class Letterbox:
         return self.pad(resize(bgr, self.inner), PADDING_GREY)
 
     def undo(self, rows: Array) -> Array:
-        """The head's rows in the image's pixels."""
+        """Convert the network's output rows to the image's pixels."""
         return np.hstack([rows[:, :4] * self.scale + self.offset, rows[:, 4:]])
 
 
-def suppress(rows: Array, classes: Mapping[int, str], size: Size, score: float, overlap: float) -> list[Box]:
-    """The best boxes of the head's rows, best first. `classes` maps a score column to its name."""
-    rows = rows[rows[:, 4] > score]
+def non_max_suppression(rows: Array, classes: Mapping[int, str], size: Size, min_score: float, iou: float) -> list[Box]:
+    """The detections in an image of `size`, best first.
+
+    A row is centre x, centre y, width, height, objectness and the class scores. `classes` names the wanted scores.
+    """
+    rows = rows[rows[:, 4] > min_score]
     boxes = []
     for column, name in classes.items():
         scores = rows[:, 4] * rows[:, 5 + column]
-        best = np.argsort(-scores, kind="stable")[: min(MAX_CANDIDATES, int((scores > score).sum()))]
+        best = np.argsort(-scores, kind="stable")[: min(MAX_CANDIDATES, int((scores > min_score).sum()))]
         xywh = rows[best, :4]
         xywh[:, :2] -= xywh[:, 2:] / 2
-        kept = np.array(cv2.dnn.NMSBoxes(xywh.tolist(), scores[best].tolist(), score, overlap), int).ravel()
+        kept = np.array(cv2.dnn.NMSBoxes(xywh.tolist(), scores[best].tolist(), min_score, iou), int).ravel()
         corners = np.hstack([xywh[kept, :2], xywh[kept, :2] + xywh[kept, 2:]]).clip(0, size * 2)
         for (left, top, right, bottom), value in zip(corners.tolist(), scores[best][kept].tolist(), strict=True):
             if right > left and bottom > top:
                 boxes.append(Box(name, left, top, right, bottom, value))
     return sorted(boxes, key=lambda box: -box.score)[:MAX_BOXES]
+
+
+suppress = non_max_suppression

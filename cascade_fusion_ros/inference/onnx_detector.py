@@ -1,4 +1,4 @@
-"""Taking the looks with NumPy and OpenCV, for a network in ONNX Runtime."""
+"""The detector's ONNX Runtime backend: each pass is cropped and letterboxed with OpenCV, and then run."""
 
 from collections.abc import Sequence
 
@@ -27,23 +27,23 @@ class OnnxDetector:
     def select(self, wanted: Sequence[str]) -> None:
         self._network.select(wanted)
 
-    def run(self, given: DetectorInput, planner: PassPlanner, horizon: float | None, min_score: float) -> Array:
+    def run(self, inputs: DetectorInput, planner: PassPlanner, horizon: float | None, min_score: float) -> Array:
         plan, found = planner.plan(horizon), []
-        upright = [None if x is None else _upright(on_host(x), plan.quarter_turns) for x in given]
-        warmths = np.empty(256, np.float32)  # of each grey level; every look goes by the whole scene's
+        upright = [None if x is None else _upright(on_host(x), plan.quarter_turns) for x in inputs]
+        thermal_table = np.empty(256, np.float32)  # every pass normalises by the whole image's statistics
         if upright[1] is not None:
-            kernels.measure_thermal(kernels.rows(upright[1]), warmths)
-        for index, (look, place) in enumerate(zip(plan.looks, plan.places, strict=True)):
-            (left, top), (width, height) = place[:2].astype(int), look.letterbox.image
-            window = DetectorInput._make(
+            kernels.measure_thermal(kernels.rows(upright[1]), thermal_table)
+        for index, (each, bounds) in enumerate(zip(plan.passes, plan.bounds, strict=True)):
+            (left, top), (width, height) = bounds[:2].astype(int), each.letterbox.image
+            crop = DetectorInput._make(
                 None if x is None else x[top : top + height, left : left + width] for x in upright
             )
-            planes = {"images": _rgb_planes(look.letterbox.apply(window.image))}
+            planes = {"images": _rgb_planes(each.letterbox.apply(crop.image))}
             if self._network.two_streams:
-                planes["heat"] = _heat(window, warmths, look.letterbox)[None, None]
-            rows = look.letterbox.undo(self._network.rows(min_score, **planes))
-            rows[:, :2] += place[:2]
-            found.append(rows[plan.answers(index, rows, plan.places)])
+                planes["heat"] = _thermal_plane(crop, thermal_table, each.letterbox)[None, None]
+            rows = each.letterbox.undo(self._network.rows(min_score, **planes))
+            rows[:, :2] += bounds[:2]
+            found.append(rows[plan.owns(index, rows, plan.bounds)])
         return np.concatenate(found)
 
 
@@ -61,11 +61,12 @@ def _rgb_planes(bgr: Array) -> Array:
     return planes
 
 
-def _heat(window: DetectorInput, warmths: Array, letterbox: Letterbox) -> Array:
-    if window.thermal is None:
+def _thermal_plane(crop: DetectorInput, thermal_table: Array, letterbox: Letterbox) -> Array:
+    """The thermal stream's input. `thermal_table` holds the normalised value of each grey level."""
+    if crop.thermal is None:
         return np.full(letterbox.canvas[::-1], NO_THERMAL, np.float32)
-    thermal = resize(window.thermal, letterbox.inner)
-    if window.coverage is None:
-        return letterbox.pad(cv2.LUT(thermal, thermal_input(warmths)), NO_THERMAL)
-    coverage = cv2.resize(window.coverage, letterbox.inner)  # it is smooth, so the quick way cannot alias
-    return letterbox.pad(thermal_input(cv2.LUT(thermal, warmths) * coverage), NO_THERMAL)
+    thermal = resize(crop.thermal, letterbox.inner)
+    if crop.coverage is None:
+        return letterbox.pad(cv2.LUT(thermal, thermal_input(thermal_table)), NO_THERMAL)
+    coverage = cv2.resize(crop.coverage, letterbox.inner)  # it is smooth, so bilinear sampling cannot alias
+    return letterbox.pad(thermal_input(cv2.LUT(thermal, thermal_table) * coverage), NO_THERMAL)

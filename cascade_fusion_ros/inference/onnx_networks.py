@@ -1,4 +1,4 @@
-"""A YOLOv5 in ONNX Runtime: a checkpoint whose graph we write, or a user's export."""
+"""YOLOv5 networks in ONNX Runtime: a PyTorch checkpoint that we convert, or a user's own ONNX export."""
 
 import ast
 from collections.abc import Sequence
@@ -32,6 +32,8 @@ def _finite(outputs: list[Array]) -> list[Array]:
 
 
 class CheckpointNetwork:
+    """A .pt file and its adapter, as an ONNX graph that computes the wanted classes alone."""
+
     fixed_canvas: Size | None = None
 
     def __init__(self, path: Path, adapter: Path | None, wanted: Sequence[str], threads: int) -> None:
@@ -47,11 +49,13 @@ class CheckpointNetwork:
         self.classes = dict(enumerate(self._layout.names[index] for index in kept))
 
     def rows(self, min_score: float, **planes: Array) -> Array:
-        """Those of the head's rows that may reach this score, from `images` and, with two streams, `heat`."""
+        """The output rows that may reach this score. The inputs are `images` and, for two streams, `heat`."""
         return decode(_finite(run_session(self.session, **planes)), self._layout, min_score)
 
 
 class ExportedNetwork:
+    """An .onnx file from YOLOv5's export.py."""
+
     two_streams = False
 
     def __init__(self, path: Path, wanted: Sequence[str], threads: int, device: str) -> None:
@@ -63,7 +67,7 @@ class ExportedNetwork:
             names = [str(names[index]) for index in range(len(names))]
         except (ValueError, SyntaxError, LookupError, TypeError) as error:
             raise ModelError(f"{path} has unreadable 'names' or 'stride' metadata") from error
-        if kind := _other_kind(self.session, metadata):
+        if kind := _unsupported_kind(self.session, metadata):
             raise ModelError(f"{path} is {kind}; give a detection model from YOLOv5's export.py")
         self._input = self.session.get_inputs()[0]
         sides = self._input.shape[:1:-1]
@@ -95,7 +99,8 @@ class ExportedNetwork:
         return rows[rows[:, 4] > min_score].astype(np.float32, copy=False)
 
 
-def _other_kind(session: Any, metadata: dict[str, str]) -> str | None:
+def _unsupported_kind(session: Any, metadata: dict[str, str]) -> str | None:
+    """What the model is instead, if it is not a YOLOv5 detector."""
     inputs, ranks = session.get_inputs(), [len(output.shape) for output in session.get_outputs()]
     if "task" in metadata:
         return f"a '{metadata['task']}' model of the ultralytics package (YOLOv8 or later)"

@@ -1,8 +1,12 @@
-"""Where the detector looks, and how closely. One plan serves the CPU, the CUDA graph and the export.
+"""Which inference passes the detector runs on an image. The same plan serves the CPU, the CUDA graph and the export.
 
-Small people need more pixels than the whole picture can be given, but they stand along the horizon, or are best seen
-through a narrow thermal lens. So the first look takes in everything, and later ones a window each, more closely.
-All is in the pixels of the upright picture.
+Distant people need more pixels than the network can afford for the whole image. But they stand along the horizon, or
+are best seen through a narrow thermal lens. So a full-frame pass covers the whole image, and further passes each cover
+one crop at a higher zoom: the horizon crop, and the thermal camera's field of view. Each pass reports only the boxes
+that it is best placed to see, so that nobody is reported twice.
+
+Coordinates are pixels of the upright image. The reference pass is one full-frame pass at `input_size`; zooms and costs
+are relative to it.
 """
 
 import math
@@ -18,164 +22,170 @@ from cascade_fusion_ros.base.images import MAX_SIDE, Array, Size
 from cascade_fusion_ros.inference.letterbox import Letterbox, canvas_for
 
 
-class _Mode(NamedTuple):
-    """All are relative to the plain look."""
+class _Budget(NamedTuple):
+    """What one value of the `distant` setting spends when the horizon is known."""
 
-    whole_zoom: float
-    band_zooms: tuple[float, float]  # the least that is worth it, and the most that helps
-    work: float  # of both together
+    full_frame_zoom: float
+    crop_zooms: tuple[float, float]  # the least that is worth a pass, and the most that helps
+    cost: float  # the network's input pixels in both passes together
 
 
-_MODES = {
-    "lean": _Mode(0.5, (1.0, 1.1), 0.61),
-    "auto": _Mode(0.5, (1.2, 1.5), 1.0),
-    "always": _Mode(1.0, (1.2, 1.75), 2.0),
+_BUDGETS = {
+    "lean": _Budget(0.5, (1.0, 1.1), 0.61),
+    "auto": _Budget(0.5, (1.2, 1.5), 1.0),
+    "always": _Budget(1.0, (1.2, 1.75), 2.0),
 }
-_SECOND_LOOK_ZOOM = 1.5  # of `always`, where there is no horizon
-_SKY_SHARE = 0.45  # of the band, which lies above the horizon
-_HORIZONS = -0.1, 1.1  # beyond these, the camera looks too steeply up or down for a band
-_LENS_LEAST_ZOOM = 1.5  # for less than this over the plain look, the thermal view is not worth a look of its own
-_LENS_MOST_SCALE = 1.4  # of the picture's own pixels
-_LENS_MARGIN = 1.06  # so that someone at the edge of the thermal view is not cut
-_CUT_SHARE = 0.14  # of its height: a box that ends this near to its window's edge may be only a part of someone
-_NOWHERE = 2 * MAX_SIDE  # infinity, for engines in float16
+_ENLARGED_ZOOM = 1.5  # of the second full-frame pass that `always` runs when there is no horizon
+_SKY_FRACTION = 0.45  # of the horizon crop lies above the horizon
+_HORIZON_RANGE = -0.1, 1.1  # fractions of the height; beyond them, the camera looks too steeply up or down for a crop
+_THERMAL_MIN_ZOOM = 1.5  # at a lower zoom, the thermal field of view is not worth a pass of its own
+_THERMAL_MAX_SCALE = 1.4  # the network's pixels for each of the image's, in that pass
+_THERMAL_MARGIN = 1.06  # that crop is enlarged by this factor, so that someone at its edge is not cut
+_EDGE_FRACTION = 0.14  # of its height: a box this near to the crop's edge may be only a part of a person
+_FAR_PX = 2 * MAX_SIDE  # stands for infinity, which an engine in float16 may mishandle
 
-# In the plain look's pixels.
-_LEAST_BAND_PX = 128
-_HANDOVER_PX, _SECOND_LOOK_HANDOVER_PX = (64, 112), (56, 80)
-_SLACK_PX = 4  # by which a coarse box may differ from the close one, so that neither look leaves it to the other
+# In the pixels of the reference pass.
+_MIN_CROP_HEIGHT_PX = 128
+_CROP_HEIGHT_LIMITS_PX, _ENLARGED_HEIGHT_LIMITS_PX = (64, 112), (56, 80)  # `exclusive_below` and `max_height`
+_OVERLAP_PX = 4  # two passes' boxes on one person may differ by this, and must not each leave them to the other
 
 
 class CropHint(NamedTuple):
-    """What the rig knows of where people are in a picture."""
+    """What the rig knows about where people appear in an image."""
 
     quarter_turns: int = 0  # of `np.rot90`, after which they stand upright
-    horizon: float | None = None  # its row in the upright picture, as a share of the height; it may lie outside
+    horizon: float | None = None  # its row in the upright image, as a fraction of the height; it may lie outside
 
 
-class Window(NamedTuple):
+class Crop(NamedTuple):
     centre: tuple[float, float]
     size: Size
 
 
 class InferencePass(NamedTuple):
-    """More pixels help small people and harm large ones, so each look answers for its own heights."""
+    """One run of the network. Zoom helps with small people and harms large ones, so it has a range of box heights."""
 
-    letterbox: Letterbox  # of its window
-    alone_below: float = 0  # in its window, smaller objects are left to it by the coarser looks
-    blind_from: float = _NOWHERE
+    letterbox: Letterbox  # from its crop to the network's input
+    exclusive_below: float = 0  # within its crop, passes with less zoom leave lower boxes to this one
+    max_height: float = _FAR_PX  # it leaves higher boxes to them
 
 
 class PassPlan(NamedTuple):
-    """Only `places` changes as the horizon moves, so a graph takes it as an input."""
+    """Only `bounds` changes as the horizon moves, so a CUDA graph takes it as an input."""
 
     quarter_turns: int
-    pixel: float  # the plain look's
-    looks: tuple[InferencePass, ...]  # from coarse to close
-    places: Array  # for each window: its left and top, and then the four edges at which it cuts the picture
+    reference_pixel: float  # the side of one pixel of the reference pass
+    passes: tuple[InferencePass, ...]  # by rising zoom
+    bounds: Array  # for each crop: its left and top, and then the left, top, right and bottom where it cuts the image
 
     @property
     def shapes(self) -> tuple[Any, ...]:
-        return self.quarter_turns, self.pixel, self.looks
+        """Plans for which this is equal can share a CUDA graph."""
+        return self.quarter_turns, self.reference_pixel, self.passes
 
-    def answers(self, index: int, boxes: Any, places: Any) -> Any:
-        """Which of its boxes a look answers for. They are rows of centre and size, in arrays or tensors."""
+    def owns(self, index: int, boxes: Any, bounds: Any) -> Any:
+        """Which of its boxes a pass reports. They are rows of centre and size, in an array or a tensor."""
         heights = boxes[:, 3]
-        own = (heights < self.looks[index].blind_from) & _inside(boxes, places[index], 0)
-        for closer in range(index + 1, len(self.looks)):
-            small = heights < self.looks[closer].alone_below
-            own = own & ~(small & _inside(boxes, places[closer], _SLACK_PX * self.pixel))
-        return own
+        owned = (heights < self.passes[index].max_height) & _inside(boxes, bounds[index], 0)
+        for closer in range(index + 1, len(self.passes)):
+            small = heights < self.passes[closer].exclusive_below
+            owned = owned & ~(small & _inside(boxes, bounds[closer], _OVERLAP_PX * self.reference_pixel))
+        return owned
 
 
-def _inside(boxes: Any, place: Any, slack: float) -> Any:
-    centres, reach = boxes[:, :2], boxes[:, 2:4] / 2 + _CUT_SHARE * boxes[:, 3:4] + slack
-    clear = (centres - reach > place[2:4]) & (centres + reach < place[4:6])
-    return clear[:, 0] & clear[:, 1]
+def _inside(boxes: Any, bounds: Any, margin: float) -> Any:
+    centres, extents = boxes[:, :2], boxes[:, 2:4] / 2 + _EDGE_FRACTION * boxes[:, 3:4] + margin
+    inside = (centres - extents > bounds[2:4]) & (centres + extents < bounds[4:6])
+    return inside[:, 0] & inside[:, 1]
 
 
 @dataclass(frozen=True)
 class PassPlanner:
-    picture: Size  # upright
-    side: int  # the plain look's long one
-    stride: int
-    distant: str
+    size: Size  # of the upright image
+    input_size: int  # the longer side of the reference pass
+    stride: int  # of the network, which must divide each side of its input
+    distant: str  # the setting
     quarter_turns: int = 0
-    lens: Window | None = None  # the thermal view, if it leaves a part of the picture out
-    fixed_canvas: Size | None = None  # of a network that takes no other size
+    thermal_view: Crop | None = None  # if it covers only a part of the image
+    fixed_canvas: Size | None = None  # the input size of a network that takes no other
 
     @property
-    def _pixel(self) -> float:
-        return max(self.picture) / self.side
+    def _reference_pixel(self) -> float:
+        return max(self.size) / self.input_size
 
     def plan(self, horizon: float | None) -> PassPlan:
-        centre = self.picture[0] / 2, self.picture[1] / 2
+        centre = self.size[0] / 2, self.size[1] / 2
         if self.fixed_canvas:
-            views = [(InferencePass(Letterbox(self.picture, self.fixed_canvas, max(self.fixed_canvas))), centre)]
-        elif horizon is not None and _HORIZONS[0] <= horizon <= _HORIZONS[1] and (band := self._band()):
-            row = horizon * self.picture[1] + (0.5 - _SKY_SHARE) * band.letterbox.image[1]
-            views = [(InferencePass(self._whole(_MODES[self.distant].whole_zoom)), centre), (band, (centre[0], row))]
+            chosen = [(InferencePass(Letterbox(self.size, self.fixed_canvas, max(self.fixed_canvas))), centre)]
+        elif horizon is not None and _HORIZON_RANGE[0] <= horizon <= _HORIZON_RANGE[1] and (crop := self._horizon()):
+            row = horizon * self.size[1] + (0.5 - _SKY_FRACTION) * crop.letterbox.image[1]
+            full_frame = InferencePass(self._full_frame(_BUDGETS[self.distant].full_frame_zoom))
+            chosen = [(full_frame, centre), (crop, (centre[0], row))]
         else:
-            views = [(InferencePass(self._whole(1)), centre)]
+            chosen = [(InferencePass(self._full_frame(1)), centre)]
             if self.distant == "always":
-                views.append((self._close(self._whole(_SECOND_LOOK_ZOOM), _SECOND_LOOK_HANDOVER_PX), centre))
-        if self.lens and (lens := self._through_lens(self.lens.size)):
-            views.append((lens, self.lens.centre))
-        views.sort(key=lambda view: view[0].letterbox.zoom)
-        places = np.array([self._place(look.letterbox.image, middle) for look, middle in views], np.float32)
-        return PassPlan(self.quarter_turns, self._pixel, tuple(look for look, _ in views), places)
+                chosen.append((self._zoomed(self._full_frame(_ENLARGED_ZOOM), _ENLARGED_HEIGHT_LIMITS_PX), centre))
+        if self.thermal_view and (crop := self._thermal(self.thermal_view.size)):
+            chosen.append((crop, self.thermal_view.centre))
+        chosen.sort(key=lambda entry: entry[0].letterbox.zoom)
+        bounds = np.array([self._bounds(each.letterbox.image, middle) for each, middle in chosen], np.float32)
+        return PassPlan(self.quarter_turns, self._reference_pixel, tuple(each for each, _ in chosen), bounds)
 
-    def _scaled(self, window: Size, side: int) -> Letterbox:
-        return Letterbox(window, canvas_for(window, side, self.stride), side)
+    def _letterbox(self, crop_size: Size, long_side: int) -> Letterbox:
+        return Letterbox(crop_size, canvas_for(crop_size, long_side, self.stride), long_side)
 
-    def _whole(self, zoom: float) -> Letterbox:
-        return self._scaled(self.picture, round(zoom * self.side))
+    def _full_frame(self, zoom: float) -> Letterbox:
+        return self._letterbox(self.size, round(zoom * self.input_size))
 
-    def _close(self, letterbox: Letterbox, handover_px: tuple[int, int]) -> InferencePass:
-        return InferencePass(letterbox, *(height * self._pixel for height in handover_px))
+    def _zoomed(self, letterbox: Letterbox, height_limits_px: tuple[int, int]) -> InferencePass:
+        return InferencePass(letterbox, *(height * self._reference_pixel for height in height_limits_px))
 
-    def _band(self) -> InferencePass | None:
-        """As close and then as high as the work allows. None if too little is left for it, as in a panorama."""
-        if not (mode := _MODES.get(self.distant)):
+    def _horizon(self) -> InferencePass | None:
+        """The horizon crop, with the most zoom that the budget allows. None if it allows none, as in a panorama."""
+        if not (budget := _BUDGETS.get(self.distant)):
             return None
-        plain, stride = self._whole(1), self.stride
-        area = mode.work * math.prod(plain.canvas) - math.prod(self._whole(mode.whole_zoom).canvas)
-        least, most = (max(1, round(zoom * plain.inner[0] / stride)) * stride for zoom in mode.band_zooms)
-        for width in range(most, least - 1, -stride):
-            height, zoom = int(area / width // stride) * stride, width / plain.inner[0]
-            if height >= _LEAST_BAND_PX * zoom:
-                window = self.picture[0], min(max(1, height * self.picture[0] // width), self.picture[1])
-                return self._close(self._scaled(window, max(window) * width // window[0]), _HANDOVER_PX)
+        reference, stride = self._full_frame(1), self.stride
+        area = budget.cost * math.prod(reference.canvas) - math.prod(self._full_frame(budget.full_frame_zoom).canvas)
+        narrowest, widest = (max(1, round(zoom * reference.inner[0] / stride)) * stride for zoom in budget.crop_zooms)
+        for width in range(widest, narrowest - 1, -stride):
+            height, zoom = int(area / width // stride) * stride, width / reference.inner[0]
+            if height >= _MIN_CROP_HEIGHT_PX * zoom:
+                size = self.size[0], min(max(1, height * self.size[0] // width), self.size[1])
+                return self._zoomed(self._letterbox(size, max(size) * width // size[0]), _CROP_HEIGHT_LIMITS_PX)
         return None
 
-    def _through_lens(self, window: Size) -> InferencePass | None:
-        if self.fixed_canvas or not (mode := _MODES.get(self.distant)):
+    def _thermal(self, size: Size) -> InferencePass | None:
+        """The pass over the thermal camera's field of view, if that is narrow enough to gain from one."""
+        if self.fixed_canvas or not (budget := _BUDGETS.get(self.distant)):
             return None
-        side = min(self.side * math.sqrt(min(mode.work, 1)), _LENS_MOST_SCALE * max(window))
-        letterbox = self._scaled(window, max(1, round(side / self.stride)) * self.stride)
-        return self._close(letterbox, _HANDOVER_PX) if letterbox.zoom * self._pixel >= _LENS_LEAST_ZOOM else None
+        long_side = min(self.input_size * math.sqrt(min(budget.cost, 1)), _THERMAL_MAX_SCALE * max(size))
+        letterbox = self._letterbox(size, max(1, round(long_side / self.stride)) * self.stride)
+        if letterbox.zoom * self._reference_pixel < _THERMAL_MIN_ZOOM:
+            return None
+        return self._zoomed(letterbox, _CROP_HEIGHT_LIMITS_PX)
 
-    def _place(self, window: Size, centre: tuple[float, float]) -> list[float]:
-        """The window is moved into the picture. The picture's own edges cut nothing that another look would see."""
+    def _bounds(self, size: Size, centre: tuple[float, float]) -> list[float]:
+        """Move a crop into the image. Where it ends at the image's own edge, it cuts nothing that another pass sees."""
         corner, starts, ends = [], [], []
-        for middle, extent, whole in zip(centre, window, self.picture, strict=True):
-            start = min(max(round(middle - extent / 2), 0), whole - extent)
+        for middle, extent, image_extent in zip(centre, size, self.size, strict=True):
+            start = min(max(round(middle - extent / 2), 0), image_extent - extent)
             corner.append(start)
-            starts.append(start if start > 0 else -_NOWHERE)
-            ends.append(start + extent if start + extent < whole else _NOWHERE)
+            starts.append(start if start > 0 else -_FAR_PX)
+            ends.append(start + extent if start + extent < image_extent else _FAR_PX)
         return [*corner, *starts, *ends]
 
 
-def lens_window(coverage: Array | None, quarter_turns: int, earlier: Window | None = None) -> Window | None:
-    """Where the thermal view lies. It keeps an earlier size that nearly fits, since another would need a new graph."""
+def thermal_crop(coverage: Array | None, quarter_turns: int, earlier: Crop | None = None) -> Crop | None:
+    """The thermal field of view. It keeps an earlier size that nearly fits, since a new size needs a new CUDA graph."""
     if coverage is None or not coverage.any():
         return None
     covered = np.ascontiguousarray(np.rot90(coverage > 0, quarter_turns), np.uint8)
     left, top, width, height = cv2.boundingRect(covered)
-    size = min(round(_LENS_MARGIN * width), covered.shape[1]), min(round(_LENS_MARGIN * height), covered.shape[0])
+    image_height, image_width = covered.shape
+    size = min(round(_THERMAL_MARGIN * width), image_width), min(round(_THERMAL_MARGIN * height), image_height)
     if earlier and np.allclose(earlier.size, size, rtol=0.1) and np.less_equal(earlier.size, covered.shape[::-1]).all():
         size = earlier.size
-    return Window((left + width / 2, top + height / 2), size)
+    return Crop((left + width / 2, top + height / 2), size)
 
 
 def upright_size(size: Size, quarter_turns: int) -> Size:
@@ -183,7 +193,7 @@ def upright_size(size: Size, quarter_turns: int) -> Size:
 
 
 def unrotate_boxes(boxes: Sequence[Box], upright: Size, quarter_turns: int) -> list[Box]:
-    """Boxes of the upright picture, in the camera's own pixels."""
+    """Convert boxes in the upright image, whose size is `upright`, to the camera's own pixels."""
     width, height = upright
     for _ in range(quarter_turns):
         boxes = [x._replace(left=height - x.bottom, top=x.left, right=height - x.top, bottom=x.right) for x in boxes]

@@ -1,4 +1,4 @@
-"""Between the host's arrays and a stage's tensors, which a CUDA graph needs at fixed addresses."""
+"""Copies between NumPy arrays and a module's tensors, which a CUDA graph needs at fixed addresses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def _ones(size: Size) -> Array:
 
 
 def constant_coverage(coverage: Array | None, size: Size) -> ConstantArray:
-    """A warp's coverage as an input."""
+    """The thermal coverage as an input. None stands for full coverage."""
     return ConstantArray(_ones(size) if coverage is None else coverage)
 
 
@@ -47,15 +47,15 @@ class InputBuffer:
     def __init__(self, shape: Sequence[int], device: torch.device) -> None:
         self.tensor = torch.empty(shape, device=device)
         self._staging: dict[torch.dtype, Tensor] = {}
-        self._last_steady: Array | None = None
+        self._last_constant: Array | None = None
 
     def load(self, value: Value) -> None:
         if isinstance(value, ConstantArray):
-            if value.array is not self._last_steady:
+            if value.array is not self._last_constant:
                 self.load(value.array)
-                self._last_steady = value.array
+                self._last_constant = value.array
             return
-        self._last_steady = None
+        self._last_constant = None
         self.tensor.copy_(value if isinstance(value, Tensor) else self._staged(value), non_blocking=True)
 
     def _staged(self, array: Array) -> Tensor:
@@ -67,6 +67,8 @@ class InputBuffer:
 
 
 class Downloads:
+    """Copies a module's results to the host."""
+
     def __init__(self) -> None:
         self._staging: list[Tensor] = []
 

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 from cascade_fusion_ros import Pipeline
-from cascade_fusion_ros.inference.letterbox import suppress
+from cascade_fusion_ros.inference.letterbox import non_max_suppression
 from cascade_fusion_ros.networks.model_file import SHIPPED
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.view import camera_pose
@@ -68,7 +68,7 @@ def test_half_precision_leaves_counts_and_large_constants_in_float32(tmp_path, w
     result = Pipeline(weights, device="cpu", input_size=320).process(visible, counts)
     assert np.percentile(difference(fused[0], result.fused), 99.9) <= 2
     assert candidates.dtype == np.float32
-    assert_same_boxes(suppress(candidates[0], {0: "person"}, (160, 120), 0.25, 0.45), result.detections)
+    assert_same_boxes(non_max_suppression(candidates[0], {0: "person"}, (160, 120), 0.25, 0.45), result.detections)
 
 
 def test_the_calibration_gives_the_horizon_and_which_way_is_up(tmp_path, weights, day_pair):
@@ -85,7 +85,7 @@ def test_the_calibration_gives_the_horizon_and_which_way_is_up(tmp_path, weights
     rows = opened(tmp_path / "m.onnx").run(None, {"visible": visible[None], "thermal": thermal[None, ..., None]})[2]
     pipeline = Pipeline(weights, device="cpu", calibration=tmp_path / "rig.yaml", input_size=448)
     assert pipeline.rig.latest.view(size).quarter_turns == turns
-    boxes = suppress(rows[0], {0: "person"}, size, 0.25, 0.45)
+    boxes = non_max_suppression(rows[0], {0: "person"}, size, 0.25, 0.45)
     assert_same_boxes(boxes, pipeline.process(visible, thermal).detections)
 
 
@@ -95,12 +95,9 @@ def test_thermal_settings_in_a_parameter_file_reach_the_graph(tmp_path):
     assert opened(tmp_path / "m.onnx").get_inputs()[1].shape == [1, 50, 64, 1]
 
 
-def test_only_an_earlier_export_is_replaced(tmp_path):
+def test_an_existing_file_is_replaced_only_on_request(tmp_path):
     path = tmp_path / "m.onnx"
     assert [cli("export", "--output", path, *options) == 0 for options in ([], [], ["--overwrite"])] == [1, 0, 1]
-    path.write_text("notes")
-    assert cli("export", "--output", path, "--overwrite") != 0
-    assert path.read_text() == "notes"
 
 
 def test_a_cascade_is_exported_without_pytorch(tmp_path):
@@ -124,4 +121,4 @@ def test_the_whole_frame_matches_the_pipeline(tmp_path, weights, day_pair, raw):
     fused, _, candidates = opened(tmp_path / "m.onnx").run(None, inputs)
     result = Pipeline(weights, device="cpu", **settings).process(visible, thermal)
     assert np.percentile(difference(fused[0], result.fused), 99.99) <= 2
-    assert_same_boxes(suppress(candidates[0], {0: "person"}, (640, 480), 0.25, 0.45), result.detections)
+    assert_same_boxes(non_max_suppression(candidates[0], {0: "person"}, (640, 480), 0.25, 0.45), result.detections)

@@ -13,7 +13,7 @@ import torch
 from cascade_fusion_ros.base.errors import FusionError
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.detector import Detector, torch_network
-from cascade_fusion_ros.inference.letterbox import Letterbox, suppress
+from cascade_fusion_ros.inference.letterbox import Letterbox, non_max_suppression
 from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork
 from cascade_fusion_ros.networks.adapter_file import adapter_path
 from cascade_fusion_ros.networks.download import cached_weights
@@ -93,7 +93,9 @@ def test_suppression_is_by_class_and_boxes_return_to_the_image():
     rows = np.array(
         [[50, 50, 20, 20, 0.9, 1, 0], [52, 50, 20, 20, 0.8, 1, 0.5], [5, 50, 20, 20, 0.3, 1, 0]], np.float32
     )
-    boxes = suppress(Letterbox((200, 100), (100, 100), 100).undo(rows), {0: "a", 1: "b"}, (200, 100), 0.25, 0.45)
+    boxes = non_max_suppression(
+        Letterbox((200, 100), (100, 100), 100).undo(rows), {0: "a", 1: "b"}, (200, 100), 0.25, 0.45
+    )
     assert [box[:5] for box in boxes] == [("a", 80, 30, 120, 70), ("b", 84, 30, 124, 70), ("a", 0, 30, 30, 70)]
 
 

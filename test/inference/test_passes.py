@@ -1,4 +1,4 @@
-"""The planner of looks, and the detector that takes them, in ONNX Runtime and in PyTorch."""
+"""The planner of inference passes, and the detector that runs them, in ONNX Runtime and in PyTorch."""
 
 import math
 
@@ -12,40 +12,40 @@ from hypothesis import strategies as st
 
 from cascade_fusion_ros.base.errors import FusionError
 from cascade_fusion_ros.base.settings import DetectorSettings
-from cascade_fusion_ros.inference import detection_stage
-from cascade_fusion_ros.inference.detection_stage import FixedDetection, TorchDetector
+from cascade_fusion_ros.inference import torch_detector
 from cascade_fusion_ros.inference.detector import CropHint, Detector, torch_network
 from cascade_fusion_ros.inference.engine import FusionImages
-from cascade_fusion_ros.inference.letterbox import suppress
-from cascade_fusion_ros.inference.passes import PassPlanner, Window, lens_window
+from cascade_fusion_ros.inference.letterbox import non_max_suppression
+from cascade_fusion_ros.inference.passes import Crop, PassPlanner, thermal_crop
+from cascade_fusion_ros.inference.torch_detector import FixedDetection, TorchDetector
 from cascade_fusion_ros.tools.export.fusion_graphs import to_onnx
 
 from support import assert_same_boxes
 
 NEAREST = np.array([117, 147, 210, 335])
-WORK = {"lean": 0.65, "auto": 1.0, "always": 2.0}
+COST = {"lean": 0.65, "auto": 1.0, "always": 2.0}
 
 
-def work(plan):
-    return sum(math.prod(look.letterbox.canvas) for look in plan.looks)
+def cost(plan):
+    return sum(math.prod(each.letterbox.canvas) for each in plan.passes)
 
 
-@pytest.mark.parametrize("distant", WORK)
+@pytest.mark.parametrize("distant", COST)
 @pytest.mark.parametrize("size", [(640, 480), (640, 512), (1920, 1080), (1080, 1920), (336, 256)])
-def test_the_band_keeps_its_shape_and_its_budget_wherever_the_horizon_is(size, distant):
-    planner, plain = (PassPlanner(size, 640, 32, mode) for mode in (distant, "never"))
+def test_the_horizon_crop_keeps_its_shape_and_its_budget_wherever_the_horizon_is(size, distant):
+    planner, reference = (PassPlanner(size, 640, 32, mode) for mode in (distant, "never"))
     plans = {horizon: planner.plan(horizon) for horizon in (0, 0.31, 0.5, 0.77, 1)}
     assert len({plan.shapes for plan in plans.values()}) == 1
-    assert work(plans[0.5]) <= WORK[distant] * work(plain.plan(0.5))
+    assert cost(plans[0.5]) <= COST[distant] * cost(reference.plan(0.5))
     for horizon, plan in plans.items():
-        top, height = plan.places[1, 1], plan.looks[1].letterbox.image[1]
+        top, height = plan.bounds[1, 1], plan.passes[1].letterbox.image[1]
         assert 0 <= top <= horizon * size[1] <= top + height <= size[1]
 
 
 @pytest.mark.parametrize("horizon", [None, -0.5, 2, math.nan, math.inf])
-def test_without_a_horizon_in_view_there_is_no_band(horizon):
+def test_without_a_horizon_in_view_there_is_no_horizon_crop(horizon):
     def canvases(distant):
-        return [look.letterbox.canvas for look in PassPlanner((640, 480), 640, 32, distant).plan(horizon).looks]
+        return [each.letterbox.canvas for each in PassPlanner((640, 480), 640, 32, distant).plan(horizon).passes]
 
     assert canvases("auto") == canvases("lean") == canvases("never") == [(640, 480)]
     assert canvases("always") == [(640, 480), (960, 736)]
@@ -54,20 +54,20 @@ def test_without_a_horizon_in_view_there_is_no_band(horizon):
 @given(
     st.tuples(st.integers(1, 4000), st.integers(1, 4000)),
     st.sampled_from([64, 333, 640, 1280]),
-    st.sampled_from(list(WORK)),
+    st.sampled_from(list(COST)),
     st.none() | st.floats(-0.2, 1.2),
     st.floats(0.05, 1),
     st.tuples(st.floats(0, 1), st.floats(0, 1), st.floats(0, 1)),
 )
-def test_some_look_answers_for_anyone_anywhere(size, side, distant, horizon, lens_share, person):
-    lens = Window((size[0] / 3, size[1] / 2), tuple(math.ceil(lens_share * extent) for extent in size))
-    plan = PassPlanner(size, side, 32, distant, lens=lens).plan(horizon)
+def test_some_pass_reports_anyone_anywhere(size, side, distant, horizon, thermal_fraction, person):
+    thermal_view = Crop((size[0] / 3, size[1] / 2), tuple(math.ceil(thermal_fraction * extent) for extent in size))
+    plan = PassPlanner(size, side, 32, distant, thermal_view=thermal_view).plan(horizon)
     x, y, height = np.multiply(person, (*size, size[1]))
     box = np.array([[x, y, height / 3, height]])
-    assert any(plan.answers(index, box, plan.places)[0] for index in range(len(plan.looks)))
-    for look, place in zip(plan.looks, plan.places, strict=True):
+    assert any(plan.owns(index, box, plan.bounds)[0] for index in range(len(plan.passes)))
+    for each, place in zip(plan.passes, plan.bounds, strict=True):
         assert place[:2].min() >= 0
-        assert np.all(place[:2] + look.letterbox.image <= size)
+        assert np.all(place[:2] + each.letterbox.image <= size)
 
 
 def narrow_coverage(size, left, top, width, height):
@@ -76,11 +76,11 @@ def narrow_coverage(size, left, top, width, height):
     return coverage
 
 
-def test_a_lens_that_shifts_keeps_its_size():
-    first = lens_window(narrow_coverage((1920, 1080), 700, 300, 480, 360), 0)
-    second = lens_window(narrow_coverage((1920, 1080), 740, 300, 484, 358), 0, first)
+def test_a_thermal_crop_that_shifts_keeps_its_size():
+    first = thermal_crop(narrow_coverage((1920, 1080), 700, 300, 480, 360), 0)
+    second = thermal_crop(narrow_coverage((1920, 1080), 740, 300, 484, 358), 0, first)
     assert (second.size, second.centre) == (first.size, (982, 479))
-    assert lens_window(np.zeros((4, 4), np.float32), 0) is None
+    assert thermal_crop(np.zeros((4, 4), np.float32), 0) is None
 
 
 def settings(weights, **values):
@@ -105,9 +105,9 @@ def near(day_pair):
     return FusionImages(day_pair[0], *day_pair)
 
 
-def shrunk(pictures, factor, size, left, top):
+def shrunk(images, factor, size, left, top):
     """The scene from further away, in even surroundings."""
-    visible, thermal = (cv2.resize(x, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA) for x in pictures[1:3])
+    visible, thermal = (cv2.resize(x, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA) for x in images[1:3])
     height, width = thermal.shape
     margins = top, size[1] - top - height, left, size[0] - left - width, cv2.BORDER_CONSTANT
     visible = cv2.copyMakeBorder(visible, *margins, value=(100, 100, 100))
@@ -115,28 +115,28 @@ def shrunk(pictures, factor, size, left, top):
 
 
 @pytest.mark.parametrize("factor", [1, 0.5, 0.3])
-def test_nobody_is_lost_or_doubled_as_the_band_passes_over_them(detector, near, factor):
+def test_nobody_is_lost_or_doubled_as_the_horizon_crop_passes_over_them(detector, near, factor):
     above = round(240 * (1 - factor))
-    pictures, person = shrunk(near, factor, (640, 480), 0, above), factor * NEAREST + [0, above, 0, above]
+    images, person = shrunk(near, factor, (640, 480), 0, above), factor * NEAREST + [0, above, 0, above]
     for horizon in np.arange(0.15, 0.85, 0.05):
-        boxes = [x for x in detector.find(pictures, aim=CropHint(horizon=horizon)) if x.xywh[2] > 40 * factor]
+        boxes = [x for x in detector.find(images, hint=CropHint(horizon=horizon)) if x.xywh[2] > 40 * factor]
         (box,) = (box for box in boxes if person[0] < (box.left + box.right) / 2 < person[2])
         assert box[1:5] == pytest.approx(person, abs=0.15 * (person[3] - person[1]))
 
 
 @pytest.mark.parametrize("quarter_turns", [1, 2, 3, -1])
 def test_a_rig_on_its_side_finds_what_an_upright_one_does(detector, near, quarter_turns):
-    pictures = shrunk(near, 0.25, (640, 480), 100, 180)
-    upright, *_ = detector.find(pictures, aim=CropHint(0, 0.5))
+    images = shrunk(near, 0.25, (640, 480), 100, 180)
+    upright, *_ = detector.find(images, hint=CropHint(0, 0.5))
     box, *_ = detector.find(
-        FusionImages(*(np.rot90(x, -quarter_turns) for x in pictures[:3])), aim=CropHint(quarter_turns, 0.5)
+        FusionImages(*(np.rot90(x, -quarter_turns) for x in images[:3])), hint=CropHint(quarter_turns, 0.5)
     )
     left, top, right, bottom = map(round, upright[1:5])
     mask = np.rot90(narrow_coverage((640, 480), left, top, right - left, bottom - top), -quarter_turns)
     assert (box.xywh, box.score) == (pytest.approx(cv2.boundingRect(mask.astype(np.uint8)), abs=1), upright.score)
 
 
-def test_a_narrow_lens_is_looked_at_in_its_own_pixels(detector, near):
+def test_a_narrow_thermal_view_gets_its_own_pass(detector, near):
     wide = shrunk(near, 0.15, (1920, 1080), 900, 500)
     assert detector.find(wide) == []
     (box,) = detector.find(wide._replace(coverage=narrow_coverage((1920, 1080), 720, 360, 480, 360)))
@@ -144,51 +144,51 @@ def test_a_narrow_lens_is_looked_at_in_its_own_pixels(detector, near):
 
 
 def test_the_setting_gives_the_horizon_and_a_refused_change_changes_nothing(weights, near):
-    chosen, pictures = settings(weights), shrunk(near, 0.25, (640, 480), 100, 180)
+    chosen, images = settings(weights), shrunk(near, 0.25, (640, 480), 100, 180)
     detector = Detector(chosen)
-    plain, aimed = detector.find(pictures), detector.find(pictures, aim=CropHint(horizon=0.5))
+    reference, cropped = detector.find(images), detector.find(images, hint=CropHint(horizon=0.5))
     with pytest.raises(FusionError, match="unicorn"):
         detector.change(chosen.model_copy(update={"classes": ["unicorn"], "horizon": 0.5}))
-    assert detector.find(pictures) == plain != aimed
+    assert detector.find(images) == reference != cropped
     detector.change(chosen.model_copy(update={"horizon": 0.5}))
-    assert detector.find(pictures) == aimed
+    assert detector.find(images) == cropped
     detector.change(chosen.model_copy(update={"classes": ["car", "person"]}))
     assert detector.classes == ["person", "car"]
 
 
 @pytest.fixture(scope="module")
 def wide(near):
-    """It takes all three looks."""
+    """It needs all three passes."""
     return shrunk(near, 0.5, (1280, 480), 480, 120)._replace(coverage=narrow_coverage((1280, 480), 480, 120, 320, 240))
 
 
-def test_the_stage_and_its_export_take_the_same_looks_as_the_cpu(weights, wide):
+def test_pytorch_and_the_export_run_the_same_passes_as_the_cpu(weights, wide):
     chosen = settings(weights, horizon=0.45, distant="always")
-    expected, stage = Detector(chosen), on_torch(chosen)
-    turned, aim = FusionImages(*(np.rot90(x).copy() for x in wide)), CropHint(3, 0.45)
-    assert_same_boxes(stage.find(turned, aim=aim), expected.find(turned, aim=aim))
+    expected, module = Detector(chosen), on_torch(chosen)
+    turned, hint = FusionImages(*(np.rot90(x).copy() for x in wide)), CropHint(3, 0.45)
+    assert_same_boxes(module.find(turned, hint=hint), expected.find(turned, hint=hint))
 
     fixed = FixedDetection(torch_network(chosen), chosen, (1280, 480), wide.coverage, 0.45)
-    assert len(fixed.stage.looks) == 3
+    assert len(fixed.module.passes) == 3
     inputs = {"image": wide.enhanced.astype(np.float32), "thermal": wide.thermal.astype(np.float32)}
     graph = to_onnx(fixed, {name: torch.from_numpy(x) for name, x in inputs.items()}, ["scores", "rows", "sum"])
     rows = onnxruntime.InferenceSession(graph.SerializeToString()).run(["rows"], inputs)[0]
-    assert_same_boxes(suppress(rows, {0: "person"}, (1280, 480), 0.25, 0.45), expected.find(wide))
+    assert_same_boxes(non_max_suppression(rows, {0: "person"}, (1280, 480), 0.25, 0.45), expected.find(wide))
 
 
-def test_no_failure_horizon_or_parameter_makes_a_new_stage(weights, near, monkeypatch):
-    made, stage = [], detection_stage.DetectionStage
-    monkeypatch.setattr(detection_stage, "DetectionStage", lambda *parts: made.append(parts) or stage(*parts))
+def test_no_failure_horizon_or_parameter_makes_a_new_module(weights, near, monkeypatch):
+    made, module = [], torch_detector.DetectionModule
+    monkeypatch.setattr(torch_detector, "DetectionModule", lambda *parts: made.append(parts) or module(*parts))
     chosen = settings(weights, input_size=448)
-    detector, pictures = on_torch(chosen), near._replace(coverage=narrow_coverage((640, 480), 60, 120, 240, 240))
-    detector.find(pictures)
-    assert [len(plan.looks) for _, plan in made] == [2, 3]
+    detector, images = on_torch(chosen), near._replace(coverage=narrow_coverage((640, 480), 60, 120, 240, 240))
+    detector.find(images)
+    assert [len(plan.passes) for _, plan in made] == [2, 3]
 
     for horizon in (0.3, 0.55, -2, None):
-        assert {box.name for box in detector.find(pictures, aim=CropHint(horizon=horizon))} == {"person"}
+        assert {box.name for box in detector.find(images, hint=CropHint(horizon=horizon))} == {"person"}
     detector.change(chosen.model_copy(update={"classes": ["car"], "horizon": 0.4, "score_threshold": 0.5}))
-    assert "person" not in [box.name for box in detector.find(pictures)]
-    detector.find(pictures._replace(thermal=None))
-    detector.find(pictures._replace(enhanced=None, thermal=None))
-    detector.find(pictures._replace(coverage=narrow_coverage((640, 480), 75, 118, 243, 239)))
+    assert "person" not in [box.name for box in detector.find(images)]
+    detector.find(images._replace(thermal=None))
+    detector.find(images._replace(enhanced=None, thermal=None))
+    detector.find(images._replace(coverage=narrow_coverage((640, 480), 75, 118, 243, 239)))
     assert len(made) == 2

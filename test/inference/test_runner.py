@@ -1,4 +1,4 @@
-"""The runner of CUDA stages on PyTorch's CPU, with graphs that keep the rules of PyTorch 2.5's."""
+"""The runner of CUDA modules on PyTorch's CPU, with graphs that keep the rules of PyTorch 2.5's."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ import torch
 from cascade_fusion_ros import Pipeline, ThermalSettings
 from cascade_fusion_ros.base.errors import DeviceLostError, ModelError
 from cascade_fusion_ros.cameras.tone_mapping import ToneMapper
-from cascade_fusion_ros.inference import detector, devices, stage_runner
+from cascade_fusion_ros.inference import detector, devices, torch_runner
 from cascade_fusion_ros.inference.cpu import CpuEngine
 from cascade_fusion_ros.inference.cuda import TorchEngine
 from cascade_fusion_ros.inference.cuda_graph import CudaGraph
@@ -56,13 +56,13 @@ def graphs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph", capture)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
     monkeypatch.setattr("gc.collect", lambda: None)  # it takes longer than all the rest
-    monkeypatch.setattr(stage_runner, "CudaGraph", Owned)
+    monkeypatch.setattr(torch_runner, "CudaGraph", Owned)
     monkeypatch.setattr(CudaGraph, "failure", None)
     return state
 
 
-class Scores(stage_runner.StageRunner):
-    """An empty road's scores, a thousandth of the picture."""
+class Scores(torch_runner.TorchRunner):
+    """An empty road's scores, a thousandth of the image."""
 
     def __init__(self, hook=lambda: None, compiled=False):
         super().__init__("cpu", compiled=compiled)
@@ -71,12 +71,12 @@ class Scores(stage_runner.StageRunner):
     def run(self, side=4, key=None):
         runner = self
 
-        class Stage(torch.nn.Module):
+        class Module(torch.nn.Module):
             def forward(self, image):
                 runner.hook()
                 return image / 1000, image.sum()
 
-        return self._run(key, Stage, [np.ones((side, side), np.uint8)]).on_host[0].mean()
+        return self._run(key, Module, [np.ones((side, side), np.uint8)]).on_host[0].mean()
 
 
 RIGHT = pytest.approx(0.001)
@@ -112,12 +112,12 @@ def test_only_sizes_choose_fusions_graph(graphs, thermal_size):
     results = [engine.run(each) for each in jobs]
     assert (graphs.captures, graphs.replays) == (1, 1 + len(jobs))
     assert (engine.description, engine.problem) == ("cpu (PyTorch, float16, CUDA graph)", None)
-    for each, (fused, pictures) in zip(jobs, results, strict=True):  # later frames have left the results alone
+    for each, (fused, images) in zip(jobs, results, strict=True):  # later frames have left the results alone
         expected, theirs = cpu.run(each)
-        assert difference(theirs.thermal, pictures.thermal.numpy()).max() <= 1
+        assert difference(theirs.thermal, images.thermal.numpy()).max() <= 1
         assert difference(expected, fused).mean() < 0.5
-        assert np.array_equal(fused, pictures.fused)
-        assert pictures.coverage is each.warp.coverage
+        assert np.array_equal(fused, images.fused)
+        assert images.coverage is each.warp.coverage
 
 
 def test_a_warm_pipeline_captures_nothing_more(graphs, weights, monkeypatch):
@@ -138,7 +138,7 @@ def test_a_warm_pipeline_captures_nothing_more(graphs, weights, monkeypatch):
     assert pipeline.fusion.problem is pipeline.perception.problem is None
 
 
-def test_a_steady_input_is_uploaded_only_when_it_is_another_array():
+def test_a_constant_input_is_uploaded_only_when_it_is_another_array():
     target, first, second = InputBuffer((2,), torch.device("cpu")), np.ones(2), np.full(2, 2)
     target.load(ConstantArray(first))
     target.tensor += 10
@@ -152,7 +152,7 @@ def test_a_steady_input_is_uploaded_only_when_it_is_another_array():
         assert target.tensor.tolist() == [expected] * 2
 
 
-def test_no_stage_replays_while_another_captures(graphs):
+def test_no_module_replays_while_another_captures(graphs):
     inside = threading.Event()
 
     def linger():
@@ -222,7 +222,7 @@ def test_graphs_are_freed_when_their_size_is_stale_or_there_are_too_many(graphs)
 @pytest.mark.parametrize(
     ("error", "cause"), [(torch.cuda.OutOfMemoryError(), "out of memory"), (RuntimeError("cuDNN"), "cannot run.*cuDNN")]
 )
-def test_a_passing_error_loses_one_frame(graphs, error, cause):
+def test_a_transient_error_loses_one_frame(graphs, error, cause):
     errors = []
 
     def fail():
@@ -251,8 +251,8 @@ def test_nan_loses_one_frame_and_is_not_held_against_the_graph(graphs):
 
 
 @pytest.fixture
-def cards(monkeypatch):
-    """The error of each card, or None for a sound one."""
+def gpus(monkeypatch):
+    """The error of each GPU, or None for one that works."""
     errors = []
 
     def touch(device):
@@ -266,19 +266,19 @@ def cards(monkeypatch):
     build = SimpleNamespace(__version__="2.13", float16=None, cuda=cuda, nn=torch.nn)
     build.ones = lambda *_, device, **__: touch(device)
     monkeypatch.setattr(devices, "_cuda_torch", lambda: build)
-    monkeypatch.setattr(devices, "_card_fault", devices._card_fault.__wrapped__)
+    monkeypatch.setattr(devices, "_gpu_fault", devices._gpu_fault.__wrapped__)
     return errors
 
 
-def test_auto_passes_over_a_card_without_kernels_and_says_why(cards, caplog):
-    cards.append("no kernel image is available")
+def test_auto_passes_over_a_gpu_without_kernels_and_says_why(gpus, caplog):
+    gpus.append("no kernel image is available")
     assert devices.choose_device("auto") == "cpu"
     assert "cuda:0: CUDA error: no kernel image is available; install" in devices.cuda_fallback_reason("auto")
     assert devices.cuda_fallback_reason("auto") in caplog.text
     assert devices.cuda_fallback_reason("cpu") is None
     with pytest.raises(ModelError, match="no kernel image"):
         devices.choose_device("cuda")
-    cards.append(None)
+    gpus.append(None)
     assert (devices.choose_device("auto"), devices.cuda_fallback_reason("auto")) == ("cuda:1", None)
     with pytest.raises(ModelError, match="finds 2 CUDA devices"):
         devices.choose_device("cuda:2")
@@ -292,12 +292,12 @@ def session(*providers):
     return SimpleNamespace(get_providers=lambda: providers, get_provider_options=lambda: options, run=run)
 
 
-def test_an_error_that_stays_ends_the_process(cards, graphs, monkeypatch):
+def test_an_error_that_stays_ends_the_process(gpus, graphs, monkeypatch):
     def fail():
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
-    cards.append("an illegal memory access was encountered")
-    monkeypatch.setattr(stage_runner, "check_device", lambda _: devices.check_device("cuda:0"))
+    gpus.append("an illegal memory access was encountered")
+    monkeypatch.setattr(torch_runner, "check_device", lambda _: devices.check_device("cuda:0"))
     for run in (Scores(fail).run, lambda: devices.run_session(session("CUDAExecutionProvider"))):
         with pytest.raises(DeviceLostError, match=r"started again.*illegal memory access"):
             run()

@@ -1,4 +1,4 @@
-"""ONNX graphs, all exported from the PyTorch networks.
+"""The fusion networks' ONNX graphs, exported from PyTorch.
 
 The shipped graphs hold no weights, so they serve every model of their architecture. After a change to a network, write
 them anew with `python -m cascade_fusion_ros.tools.export.fusion_graphs`.
@@ -14,7 +14,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from cascade_fusion_ros.inference.stages import in_bytes
+from cascade_fusion_ros.inference.torch_fusion import to_bytes
 from cascade_fusion_ros.networks.drive import DriveCascade
 from cascade_fusion_ros.networks.model_file import GRAPHS
 from cascade_fusion_ros.networks.paper import PaperCascade
@@ -33,7 +33,7 @@ def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
     return onnx.load_from_string(data.getvalue())
 
 
-class _Plan(DriveCascade):
+class _CoefficientMaps(DriveCascade):
     def forward(self, y: Tensor, warm: Tensor, crcb: Tensor, scene: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
         return tuple(self.plan_planes(y, warm, crcb, scene))
 
@@ -45,7 +45,7 @@ class _Cascade(nn.Module):
 
     def forward(self, *images: Tensor) -> tuple[Tensor, ...]:
         results = self.cascade(*(image.float().permute(0, 3, 1, 2) / 255 for image in images))
-        return tuple(in_bytes(255 * image.permute(0, 2, 3, 1)) for image in results)
+        return tuple(to_bytes(255 * image.permute(0, 2, 3, 1)) for image in results)
 
 
 def shipped_graphs() -> dict[str, onnx.ModelProto]:
@@ -64,13 +64,13 @@ def shipped_graphs() -> dict[str, onnx.ModelProto]:
 
     thumbnails = planes(y=1, warm=1, crcb=2) | {"scene": torch.ones(1, 3, 1, 1)}
     maps = ["darkness", "keep", "heat", "offset", "hot", "threshold", "saturation", "tint"]
-    pair, pictures = planes(visible=3, thermal=1), ["fused", "enhanced"]
+    pair, images = planes(visible=3, thermal=1), ["fused", "enhanced"]
     pixels = {name: image.permute(0, 2, 3, 1).byte() for name, image in pair.items()}
     return {
-        "drive_cpu": graph(_Plan(), thumbnails, maps, PLANE_AXES),
-        "paper_cpu": graph(PaperCascade(), pair, pictures, PLANE_AXES),
-        "drive": graph(_Cascade(DriveCascade()), pixels, pictures, _PIXEL_AXES),
-        "paper": graph(_Cascade(PaperCascade()), pixels, pictures, _PIXEL_AXES),
+        "drive_cpu": graph(_CoefficientMaps(), thumbnails, maps, PLANE_AXES),
+        "paper_cpu": graph(PaperCascade(), pair, images, PLANE_AXES),
+        "drive": graph(_Cascade(DriveCascade()), pixels, images, _PIXEL_AXES),
+        "paper": graph(_Cascade(PaperCascade()), pixels, images, _PIXEL_AXES),
     }
 
 

@@ -1,4 +1,4 @@
-"""Raw frames to the picture and the candidates, as one ONNX graph of fixed sizes."""
+"""The whole pipeline as one ONNX graph of fixed sizes: raw frames in, the fused image and the candidate boxes out."""
 
 from typing import Any
 
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
 from cascade_fusion_ros.cameras.tone_curve import curve, scene_window
 from cascade_fusion_ros.cameras.tone_mapping import cropped, fixed_window
-from cascade_fusion_ros.inference.detection_stage import FixedDetection
 from cascade_fusion_ros.inference.passes import CropHint, upright_size
-from cascade_fusion_ros.inference.stages import as_buffer, fuse, in_bytes, resizer, rounded, sampled
+from cascade_fusion_ros.inference.torch_detector import FixedDetection
+from cascade_fusion_ros.inference.torch_fusion import as_buffer, fuse, resizer, rounded, sampled, to_bytes
 from cascade_fusion_ros.rig.registration import Warp
 from cascade_fusion_ros.tools.export.fusion_graphs import to_onnx
 
@@ -26,20 +26,20 @@ def bisect(edges: Tensor, values: Tensor) -> Tensor:
     return passed
 
 
-class AimedDetection(nn.Module):
-    """The detector for one aim, with its rows in the camera's own pixels."""
+class RotatedDetection(nn.Module):
+    """The detector for one orientation and horizon, with its rows in the camera's own pixels."""
 
-    def __init__(self, network: Any, settings: DetectorSettings, warp: Warp, aim: CropHint) -> None:
+    def __init__(self, network: Any, settings: DetectorSettings, warp: Warp, hint: CropHint) -> None:
         super().__init__()
-        self._turns, self._upright = aim.quarter_turns, upright_size(warp.size, aim.quarter_turns)
+        self._turns, self._upright = hint.quarter_turns, upright_size(warp.size, hint.quarter_turns)
         coverage = None if warp.coverage is None else np.rot90(warp.coverage, self._turns).copy()
-        self.stage = FixedDetection(network, settings, self._upright, coverage, aim.horizon)
+        self.detection = FixedDetection(network, settings, self._upright, coverage, hint.horizon)
 
     def forward(self, fused: Tensor, enhanced: Tensor, thermal: Tensor) -> Tensor:
-        images = [enhanced.round(), thermal] if self.stage.two_streams else [fused.round()]
+        images = [enhanced.round(), thermal] if self.detection.two_streams else [fused.round()]
         for _ in range(self._turns):  # the exporter knows no rot90
             images = [image.transpose(0, 1).flip(0) for image in images]
-        rows, (width, height) = self.stage(*images)[1], self._upright
+        rows, (width, height) = self.detection(*images)[1], self._upright
         for _ in range(self._turns):
             rows = torch.cat([height - rows[:, 1:2], rows[:, :1], rows[:, 3:4], rows[:, 2:3], rows[:, 4:]], dim=1)
             width, height = height, width
@@ -47,7 +47,7 @@ class AimedDetection(nn.Module):
 
 
 class WholeFrame(nn.Module):
-    """Both stages in a row, with the thermal window measured on each frame by itself."""
+    """Fusion and then detection. The tone curve is measured on each frame alone, without smoothing."""
 
     coverage: Tensor | None
 
@@ -58,14 +58,14 @@ class WholeFrame(nn.Module):
         self.register_buffer("coverage", as_buffer(warp.coverage))
 
     def forward(self, visible: Tensor, thermal: Tensor) -> tuple[Tensor, ...]:
-        aligned = rounded(self._aligned(self._toned(thermal.float()[0, :, :, 0])))
+        aligned = rounded(self._aligned(self._tone_mapped(thermal.float()[0, :, :, 0])))
         fused, enhanced = fuse(self.cascade, visible.float()[0] / 255, aligned, self.coverage)
-        pictures = in_bytes(fused[None]), in_bytes(enhanced[None])
+        images = to_bytes(fused[None]), to_bytes(enhanced[None])
         if self.detection is None:
-            return pictures
-        return *pictures, self.detection(fused, enhanced, aligned)[None]
+            return images
+        return *images, self.detection(fused, enhanced, aligned)[None]
 
-    def _toned(self, thermal: Tensor) -> Tensor:
+    def _tone_mapped(self, thermal: Tensor) -> Tensor:
         values = cropped(thermal, self._settings)
         if (fixed := fixed_window(self._settings, np.dtype(np.uint8 if self._bits == 8 else np.float32))) is None:
             window = scene_window(torch, values, counts=self._bits == 16, black_hot=self._settings.black_hot)
@@ -79,7 +79,7 @@ class WholeFrame(nn.Module):
         return sampled(grey, torch.tensor(self._warp.where()), torch.zeros(2))
 
     def graph(self, precision: torch.dtype) -> onnx.ModelProto:
-        """`precision` is the networks'. Deep thermal goes in as float32, because TensorRT has no 16-bit integers."""
+        """`precision` is the networks'. Raw thermal goes in as float32, because TensorRT has no 16-bit integers."""
         width, height = self._warp.thermal_size
         height += self._settings.crop_top + self._settings.crop_bottom
         inputs = {

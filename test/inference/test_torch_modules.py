@@ -1,4 +1,4 @@
-"""The CUDA path as far as it can be shown without a GPU: the same stages and runner, on PyTorch's CPU."""
+"""The CUDA path as far as it can be shown without a GPU: the same modules and runner, on PyTorch's CPU."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,9 +10,9 @@ import torch
 
 from cascade_fusion_ros import Pipeline, ThermalSettings
 from cascade_fusion_ros.cameras.tone_mapping import fixed_window
-from cascade_fusion_ros.inference import cpu, cuda, detector, stage_runner
+from cascade_fusion_ros.inference import cpu, cuda, detector, torch_runner
 from cascade_fusion_ros.inference.engine import FusionInput
-from cascade_fusion_ros.inference.stages import fuse
+from cascade_fusion_ros.inference.torch_fusion import fuse
 from cascade_fusion_ros.networks.cascades import to_module
 from cascade_fusion_ros.networks.model_file import SHIPPED, load_model
 from cascade_fusion_ros.pipeline import fusion
@@ -32,12 +32,15 @@ def on_torch(make):
 
 
 def assert_alike(make, visible, thermal, levels, rounded=0.0):
-    """A share of the thermal pixels may be `rounded` the other way, which `drive` can amplify."""
+    """A fraction of the thermal pixels may be `rounded` the other way, which `drive` can amplify."""
     ours, theirs = with_enhanced(make(), visible, thermal), on_torch(lambda: with_enhanced(make(), visible, thermal))
-    heat = difference(ours.pictures.thermal, theirs.pictures.thermal.numpy())
-    assert heat.max() <= 1
-    assert heat.mean() <= rounded
-    assert np.percentile(difference(ours.fused, theirs.fused)[heat == 0], 99.9 if heat.any() else 100) <= levels
+    thermal_error = difference(ours.pictures.thermal, theirs.pictures.thermal.numpy())
+    assert thermal_error.max() <= 1
+    assert thermal_error.mean() <= rounded
+    assert (
+        np.percentile(difference(ours.fused, theirs.fused)[thermal_error == 0], 99.9 if thermal_error.any() else 100)
+        <= levels
+    )
     assert ours.enhanced is None or difference(ours.enhanced, theirs.enhanced).max() <= 1
 
 
@@ -94,18 +97,18 @@ def test_detections_match(weights, day_pair, settings):
 
 
 @pytest.mark.parametrize("model", SHIPPED)
-def test_each_stage_traces_whole_and_reads_nothing_on_the_host(model, weights, monkeypatch):
+def test_each_module_traces_whole_and_reads_nothing_on_the_host(model, weights, monkeypatch):
     steps = []
-    prepare = stage_runner.StageRunner._prepare
-    monkeypatch.setattr(stage_runner.StageRunner, "_prepare", lambda *x: steps.append(x[1:]) or prepare(*x))
+    prepare = torch_runner.TorchRunner._prepare
+    monkeypatch.setattr(torch_runner.TorchRunner, "_prepare", lambda *x: steps.append(x[1:]) or prepare(*x))
     rig, detects = narrow_rig((96, 64), (120, 96)), model == "drive"
     settings = {"weights": weights, "input_size": 320} if detects else {}
     pipeline = on_torch(lambda: Pipeline(model=model, calibration=rig, **settings))
     pictures = pipeline.fusion.warm_up(pipeline.rig.latest)
     if detects:  # a camera on its side, with a horizon, takes every branch
-        pipeline.perception.detector.find(pictures, aim=detector.Aim(1, 0.5))
+        pipeline.perception.detector.find(pictures, hint=detector.CropHint(1, 0.5))
         steps = steps[0], steps[-1]
-        assert len(steps[1][0].stage.looks) > 1
+        assert len(steps[1][0].module.passes) > 1
     for step, examples in steps:
         inputs = [torch.tensor(np.asarray(getattr(x, "array", x), np.float32)) for x in examples]
         with torch.no_grad():
