@@ -31,6 +31,7 @@ class TrackingOutput(NamedTuple):
     tracks: list[Track]
     placed: bool
     vehicle_width_m: float
+    curvature: float = 0.0
 
 
 class _Snapshot(NamedTuple):
@@ -83,6 +84,7 @@ class TrackingStage:
         if self.size is None:  # there has been no image yet, so nothing is known about the road
             return TrackingOutput(None, [], False, self._settings.vehicle_width_m)
         view, impaired = rig.view(self.size), impaired or boxes is None
+        points = rig.base.points_on_road(points)
         observation = Observation(boxes or (), time_s, self.size, view, rig.pose, image, points, impaired)
         detections, tracks = self.manager.update(observation)
         if rig.base.height_m:  # the track manager measures heights from the road
@@ -90,7 +92,8 @@ class TrackingStage:
             tracks = [x if x.position is None else x._replace(position=x.position + offset) for x in tracks]
         self._latest = _Snapshot(time_s, tracks, self.manager.corner_rates())
         placed = view is not None and view.base_from_camera is not None
-        return TrackingOutput(None if boxes is None else detections, tracks, placed, self._settings.vehicle_width_m)
+        width_m, curvature = self._settings.vehicle_width_m, self.manager.curvature
+        return TrackingOutput(None if boxes is None else detections, tracks, placed, width_m, curvature)
 
     def predict(self, time_s: float, shift: tuple[float, float] = (0.0, 0.0)) -> list[Track]:
         """The latest tracks, extrapolated to a nearby time. `shift` is the image's motion since then, in pixels."""

@@ -29,7 +29,7 @@ from cascade_fusion_ros.tracking.association import Measurements
 from cascade_fusion_ros.tracking.box_filter import ImageGeometry
 from cascade_fusion_ros.tracking.camera_motion import CameraMotion
 from cascade_fusion_ros.tracking.mask import Mask
-from cascade_fusion_ros.tracking.range_estimator import BODY, RangeEstimator
+from cascade_fusion_ros.tracking.range_estimator import RANGE_STATE, RangeEstimator
 from cascade_fusion_ros.tracking.track import Track
 
 MAX_TRACKS = 500
@@ -51,7 +51,7 @@ _TRACK_STATE = np.dtype(
         ("measurement", np.int64),  # the index of its detection in this frame, or -1
         ("box", box_filter.BOX_STATE),
         ("ego_rate", float, 4),  # what the ego vehicle's travel adds to the box's rate
-        ("range", BODY),
+        ("range", RANGE_STATE),
     ],
     align=True,
 )
@@ -100,6 +100,11 @@ class TrackManager:
         """How much further down the camera looks, relative to the road ahead, than its view says."""
         return self._ranging.tilt_rad
 
+    @property
+    def curvature(self) -> float:
+        """Of the vehicle's path, in 1/m and positive to the left."""
+        return self._ranging.curvature
+
     def reset(self) -> None:
         """Forget every track."""
         self._tracks = np.zeros(0, _TRACK_STATE)
@@ -120,8 +125,10 @@ class TrackManager:
         self._correct(measurements, likelihood_ratios, elapsed_s, observation.impaired)
         self._delete_expired()
         self._start_tracks(measurements, likelihood_ratios)
-        tracks = self._tracks
-        self._ranging.correct(tracks["range"], *self._measured_boxes(measurements), tracks["was_confirmed"], self.mask)
+        tracks, (values, confidences) = self._tracks, self._measured_boxes(measurements)
+        self._ranging.correct(
+            tracks["range"], values, confidences, tracks["was_confirmed"], self.mask, observation.points
+        )
         return Tracked(self._with_ids(boxes, measurements), self._report(observation.impaired))
 
     def corner_rates(self) -> Array:

@@ -29,26 +29,26 @@ def step(tracker, time_s, *boxes, image=BLANK, view=None):
     return tracker.update(Observation(boxes, time_s, image.shape[1::-1], view, None, image))
 
 
-def followed(x=300, **options):
+def tracked(x=300, **options):
     tracker = manager()
     for frame in range(10):
         step(tracker, frame / 25, person(x), **options)
     return tracker
 
 
-def test_strong_boxes_come_back_at_once_in_their_order_and_weak_ones_start_nothing():
+def test_confident_boxes_come_back_at_once_in_their_order_and_weak_ones_start_nothing():
     boxes = [person(100, 0.25), person(200, manager().min_score), person(300, 0.9)]
-    strong, tracks = step(manager(track_probability=0), 0, *boxes)
-    assert strong == [boxes[0]._replace(id=1), boxes[2]._replace(id=2)]
+    detections, tracks = step(manager(track_probability=0), 0, *boxes)
+    assert detections == [boxes[0]._replace(id=1), boxes[2]._replace(id=2)]
     assert [(track.id, track.score) for track in tracks] == [(1, 0.25), (2, 0.9)]
     assert all(track.sighted and track.position is None and track.distance is None for track in tracks)
 
 
 def test_a_weak_box_continues_a_track_only_where_it_lies_on_it():
-    tracker = followed()
+    tracker = tracked()
     for frame in range(10, 14):
-        strong, (track,) = step(tracker, frame / 25, person(300, 0.12))
-        assert (strong, track.id, track.sighted, track.score) == ([], 1, True, 0.12)
+        detections, (track,) = step(tracker, frame / 25, person(300, 0.12))
+        assert (detections, track.id, track.sighted, track.score) == ([], 1, True, 0.12)
     assert not step(tracker, 0.56, person(312, 0.12))[1][0].sighted
 
 
@@ -59,7 +59,7 @@ def confirmed_at_s(box, period, **settings):
 
 @pytest.mark.parametrize("period", [1 / 60, 1 / 30, 1 / 9, 0.5])
 @pytest.mark.parametrize(("threshold", "score"), [(0.25, 0.8), (0.25, 0.99), (0.7, 0.85)])
-def test_a_clear_near_person_is_confirmed_by_the_second_sighting(threshold, score, period):
+def test_a_confident_near_person_is_confirmed_by_the_second_detection(threshold, score, period):
     assert confirmed_at_s(person(300, score), period, score_threshold=threshold) == period
 
 
@@ -77,7 +77,7 @@ def test_weak_boxes_after_one_false_alarm_never_become_a_track():
 
 
 def test_a_prediction_says_so_and_fades_but_the_id_is_kept_for_a_second():
-    tracker = followed()
+    tracker = tracked()
     (early,), (late,) = (step(tracker, time_s).tracks for time_s in (0.4, 0.5))
     assert (late.sighted, late.unseen_s) == (False, pytest.approx(0.14))
     assert 0.9 <= late.probability < early.probability
@@ -86,7 +86,7 @@ def test_a_prediction_says_so_and_fades_but_the_id_is_kept_for_a_second():
 
 
 def test_an_id_expires():
-    tracker = followed()
+    tracker = tracked()
     for time_s in (0.8, 0.36 + EXPIRY_S + 0.01):
         step(tracker, time_s)
     assert step(tracker, 1.4, person(300)).detections[0].id == 2
@@ -98,7 +98,7 @@ def test_a_single_false_detection_is_not_predicted_even_if_every_track_is_asked_
     assert step(tracker, 0.04) == ([], [])
 
 
-def test_someone_who_walks_out_of_the_picture_is_not_predicted():
+def test_someone_who_walks_out_of_the_image_is_not_predicted():
     tracker = manager()
     for frame in range(20):
         step(tracker, frame / 25, person(57 - 3 * frame))
@@ -114,7 +114,7 @@ def test_a_second_box_on_one_person_is_no_second_person(second):
 
 
 def test_someone_who_steps_in_front_of_a_distant_person_is_confirmed():
-    tracker = followed()
+    tracker = tracked()
     frames = [step(tracker, time_s, person(300, 0.9), person(270, 0.8, 200, 190)) for time_s in (0.4, 0.44)]
     assert [track.id for track in frames[-1].tracks] == [1, 2]
 
@@ -135,20 +135,20 @@ def test_a_row_of_small_people_keep_their_ids_while_the_camera_jerks_and_they_ar
     for frame in range(50):
         x, y = x + int(rng.integers(-20, 25)), 120 + int(rng.integers(-12, 12))
         boxes = [person(950 + 18 * index - x, height=27, top=340 - y) for index in range(4) if not 20 <= frame < 33]
-        strong, _ = step(tracker, frame / 25, *boxes, image=WORLD[y : y + 480, x : x + 640])
-        ids |= set(enumerate(box.id for box in strong))
+        detections, _ = step(tracker, frame / 25, *boxes, image=WORLD[y : y + 480, x : x + 640])
+        ids |= set(enumerate(box.id for box in detections))
     assert ids == {(index, index + 1) for index in range(4)}
 
 
 @pytest.mark.parametrize("after", [BLANK, 255 - WORLD[:480, :640], WORLD[200:680, 900:1540]])
-def test_a_picture_that_changes_as_a_camera_fails_moves_no_track(after):
-    tracker = followed(image=WORLD[:480, :640])
+def test_a_image_that_changes_as_a_camera_fails_moves_no_track(after):
+    tracker = tracked(image=WORLD[:480, :640])
     assert [track.id for track in step(tracker, 0.4, person(300), image=after)[1]] == [1]
 
 
 @pytest.mark.parametrize("size", [(320, 240), (1920, 1080)])
 def test_another_image_size_keeps_the_id_and_the_range(size):
-    tracker, view = followed(view=drive_view()), drive_view()
+    tracker, view = tracked(view=drive_view()), drive_view()
     before = step(tracker, 0.4, person(300), view=view)[1][0]
     box = Box("person", *np.multiply(person(300)[1:5], size * 2) / ((640, 480) * 2), 0.8)
     (after,) = step(tracker, 0.44, box, image=cv2.resize(BLANK, size), view=view)[1]
@@ -157,20 +157,20 @@ def test_another_image_size_keeps_the_id_and_the_range(size):
 
 @pytest.mark.parametrize("time_s", [0.1, 5, math.nan, None])
 def test_a_jump_in_time_or_a_reset_starts_afresh_with_new_ids(time_s):
-    tracker = followed()
+    tracker = tracked()
     if time_s is None:
         tracker.reset()
     assert [box.id for box in step(tracker, time_s or 0.4, person(300)).detections] == [2]
 
 
 def test_classes_do_not_share_tracks():
-    tracker = followed()
+    tracker = tracked()
     *_, (_, tracks) = (step(tracker, time_s, person(300, name="dog")) for time_s in (0.4, 0.44))
     assert [(track.id, track.name, track.sighted) for track in tracks] == [(1, "person", False), (2, "dog", True)]
 
 
-def test_metres_come_and_go_with_the_view():
-    tracker = followed()
+def test_positions_come_and_go_with_the_view():
+    tracker = tracked()
     assert step(tracker, 0.4, person(300), view=drive_view())[1][0].distance == pytest.approx(18, rel=0.1)
     assert step(tracker, 0.44, person(300))[1][0].position is None
 
@@ -180,12 +180,14 @@ def test_thousands_of_boxes_take_bounded_memory_and_the_best_are_tracked():
     tracemalloc.start()
     for frame in range(4):
         boxes = [person(x, score, top=y) for x, y, score in rng.uniform(0.3, (600, 400, 1), (5000, 3)).tolist()]
-        strong, tracks = step(tracker, frame / 25, *boxes, view=drive_view())
+        detections, tracks = step(tracker, frame / 25, *boxes, view=drive_view())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 30e6
-    assert (len(strong), len(tracks) <= 2 * MAX_TRACKS) == (5000, True)
-    assert [box.id is not None for box in sorted(strong, key=lambda box: -box.score)] == [True] * 500 + [False] * 4500
+    assert (len(detections), len(tracks) <= 2 * MAX_TRACKS) == (5000, True)
+    assert [box.id is not None for box in sorted(detections, key=lambda box: -box.score)] == [True] * 500 + [
+        False
+    ] * 4500
 
 
 _PIXELS = st.floats(-50, 700, width=32) | st.sampled_from([0, 480, 640, math.nan, math.inf])
@@ -195,14 +197,14 @@ _BOXES = st.builds(Box, st.sampled_from(["person", "car"]), _PIXELS, _PIXELS, _P
 @settings(max_examples=40)
 @given(st.lists(_BOXES, max_size=12), st.lists(st.floats(-0.1, 0.6), min_size=4, max_size=8), st.booleans())
 @pytest.mark.filterwarnings("error")
-def test_any_boxes_give_unique_ids_and_finite_metres(boxes, gaps, posed):
+def test_any_boxes_give_unique_ids_and_finite_positions(boxes, gaps, posed):
     tracker, view = (
         manager(track_probability=0),
         drive_view() if posed else drive_view()._replace(base_from_camera=None),
     )
     for frame, time_s in enumerate(np.cumsum(gaps)):
-        strong, tracks = step(tracker, time_s, *boxes[frame // 4 :], view=view)
-        assert len(strong) == sum(box.score >= 0.25 for box in boxes[frame // 4 :])
+        detections, tracks = step(tracker, time_s, *boxes[frame // 4 :], view=view)
+        assert len(detections) == sum(box.score >= 0.25 for box in boxes[frame // 4 :])
         assert len({track.id for track in tracks}) == len(tracks)
         for track in tracks:
             if track.position is not None:

@@ -22,7 +22,7 @@ def frames(name, start, stop, step):
 
 
 @pytest.mark.parametrize(("drive", "start"), [("roadworks", 195), ("highway", 0)])
-def test_an_empty_road_has_no_phantoms(weights, drive, start):
+def test_an_empty_road_has_no_false_tracks(weights, drive, start):
     pipeline = Pipeline(weights, device="cpu", cameras="thermal")
     for time_s, image in frames(f"drives/{drive}/thermal", start, start + 60, 3):
         assert pipeline.process(None, image[..., 1].copy(), time_s).tracks == []
@@ -38,7 +38,7 @@ def test_the_four_near_people_keep_their_ids_behind_real_smoke(weights):
     assert len(set(ids)) == 4
 
 
-def behind(view, weights):
+def pipeline_for(view, weights):
     lens = view.camera.model_dump()
     poses = {"thermal_from_visible": np.eye(4).tolist(), "base_from_visible": view.pose.tolist()}
     return Pipeline(weights, device="cpu", calibration=Calibration.build({"visible": lens, "thermal": lens} | poses))
@@ -46,14 +46,14 @@ def behind(view, weights):
 
 def test_driving_up_to_a_real_person_over_a_bonnet_that_nobody_has_masked(weights):
     (_, visible), (_, thermal) = (next(frames(f"video/day-mp4/{name}", 45, 46, 1)) for name in ("visible", "thermal"))
-    pair, pipeline = (visible, thermal[..., 1].copy()), behind(CAR, weights)
+    pair, pipeline = (visible, thermal[..., 1].copy()), pipeline_for(CAR, weights)
     person = max(pipeline.process(*pair).detections, key=lambda box: box.bottom)
     pipeline.reset()
     for number, metres in enumerate(np.arange(7, 1.9, -0.2)):
-        place = seen(CAR._replace(camera=CAR.camera.cropped(0, 0, (640, 4800))), metres)
-        zoom = (place.bottom - place.top) / (person.bottom - person.top)
+        target = seen(CAR._replace(camera=CAR.camera.cropped(0, 0, (640, 4800))), metres)
+        zoom = (target.bottom - target.top) / (person.bottom - person.top)
         move = np.array(
-            [[zoom, 0, 320 - zoom * (person.left + person.right) / 2], [0, zoom, place.top - zoom * person.top]]
+            [[zoom, 0, 320 - zoom * (person.left + person.right) / 2], [0, zoom, target.top - zoom * person.top]]
         )
         images = [cv2.warpAffine(image, move, (640, 480), borderMode=cv2.BORDER_REPLICATE) for image in pair]
         for image in images:
@@ -64,13 +64,13 @@ def test_driving_up_to_a_real_person_over_a_bonnet_that_nobody_has_masked(weight
 
 def on_the_synthetic_drive(weights, numbers):
     """For each frame, each track with the person it lies on."""
-    pipeline = behind(drive_view(), weights)
+    pipeline = pipeline_for(drive_view(), weights)
     for frame in numbers:
         tracks = pipeline.process(*next(night_drive(1, start=frame)), frame / FPS, pose_at(frame)).tracks
         people = people_in(frame)
-        shared_areas = overlaps([track.box for track in tracks], [person.box for person in people])
-        assert all(row.max() > 0.1 for track, row in zip(tracks, shared_areas, strict=True) if track.sighted)
-        yield [(track, people[row.argmax()]) for track, row in zip(tracks, shared_areas, strict=True)]
+        ious = overlaps([track.box for track in tracks], [person.box for person in people])
+        assert all(row.max() > 0.1 for track, row in zip(tracks, ious, strict=True) if track.sighted)
+        yield [(track, people[row.argmax()]) for track, row in zip(tracks, ious, strict=True)]
 
 
 def test_whoever_steps_into_the_lane_soon_has_a_time_to_collision(weights):
@@ -87,7 +87,7 @@ def test_nobody_on_the_pavement_turns_red_in_the_swerve(weights):
 
 
 @pytest.mark.parametrize(("frame", "size"), [(30, (640, 480)), (125, (960, 540)), (310, (640, 480))])
-def test_the_truth_is_where_the_pictures_and_the_camera_say(frame, size):
+def test_the_truth_is_where_the_images_and_the_camera_say(frame, size):
     visible, counts = next(night_drive(1, size, frame))
     assert (visible.shape, visible.dtype, counts.dtype) == ((*size[::-1], 3), np.uint8, np.uint16)
     assert np.array_equal(visible, list(night_drive(2, size, frame - 1))[1][0])
