@@ -236,15 +236,16 @@ class TrackerSettings(TrackingSettings, NodeSettings):
 class DetectorSettings(TrackingSettings, NodeSettings, DeviceSettings):
     weights: str = Field(default="", description="A YOLOv5 .pt or .onnx file. Empty takes the downloaded yolov5n.")
     adapter: str = Field(
-        default="auto", min_length=1, description="auto (night, if the weights are the stock yolov5n), none, or a file."
-    )
+        default="auto", min_length=1,
+        description="auto (night, if the weights are the stock yolov5n), night, night-fast, none, or a file.",
+    )  # fmt: skip
     classes: list[str] = Field(default=["person"], min_length=1, description="Class names to report, or [all].")
     nms_threshold: float = Field(default=0.45, ge=0, le=1, description="The IoU threshold of non-maximum suppression.")
     input_size: int = Field(
         default=640,
-        ge=64,
+        ge=0,
         le=4096,
-        description="The long side that the network sees. A fixed-size ONNX file keeps its own.",
+        description="The long side of the network's input, from 64. 0 takes twice the image's, from 320 to 640.",
     )
     distant: Literal["auto", "lean", "always", "never"] = Field(
         default="auto",
@@ -255,6 +256,13 @@ class DetectorSettings(TrackingSettings, NodeSettings, DeviceSettings):
     )
     input: InputSettings = InputSettings()
     faults: FreezeSettings = FreezeSettings()
+
+    @field_validator("input_size")
+    @classmethod
+    def _input_is_large_enough(cls, value: int) -> int:
+        if 0 < value < 64:
+            raise ValueError("it must be at least 64, or 0 to follow the camera")
+        return value
 
     @field_validator("classes", mode="before")
     @classmethod
