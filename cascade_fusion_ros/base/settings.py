@@ -105,6 +105,9 @@ class FreezeSettings(Settings):
         default=True, description="false accepts an image that does not change, as a simulator may send."
     )
     detect_blocked: bool = Field(default=True, description="false turns off the check for a covered or soiled lens.")
+    soiling_model: str = Field(
+        default="", description="A soiling.onnx from 'cascade-fusion train --config soiling'. Empty takes ours."
+    )
     grace_s: float = Field(
         default=1.5, ge=0, le=60,
         description="A thermal shutter or dropout up to this long is a warning, and tracks/points goes on.",
