@@ -1,4 +1,4 @@
-"""Pictures for people: the operator's view, boxes on an image, and views side by side."""
+"""Draws the images that people look at: the operator's view, boxes on an image, and panels side by side."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,41 +13,42 @@ from cascade_fusion_ros.tracking.track import Track
 
 _WHITE, _GREY, _RED = (255, 255, 255), (210, 210, 210), (30, 30, 200)
 _COVERAGE_COLOUR = (255, 200, 120)
-_MARGIN = 32
-
 ALARM = (70, 70, 255)
-_ALARM_S = 2.5
-_NEAR_M, _PATH_HALF_WIDTH_M = 15.0, 1.5
+
+_OUTLINE_MARGIN_PX = 32
+_ALARM_S = 2.5  # someone with a shorter time to collision is drawn in red
+_NEAR_M, _PATH_HALF_WIDTH_M = 15.0, 1.5  # someone within either gets a label
 _MOST_LABELLED = 4
 
 
-class _Outline:
-    """The edge of a coverage map, kept for as long as the same map is shown."""
+class _CoverageOutline:
+    """The edge of the thermal camera's view in the fused image. It is cached for as long as the map stays the same."""
 
     def __init__(self) -> None:
-        self._kept: tuple[Array, Size, list[Array]] | None = None
+        self._cached: tuple[Array, Size, list[Array]] | None = None
 
     def __call__(self, coverage: Array, size: Size) -> list[Array]:
-        kept = self._kept
-        if kept is None or kept[0] is not coverage or kept[1] != size:
-            # Thermal fades out towards its edge. The margin keeps the line off the sides that it covers.
-            inside = np.pad(resize(coverage, size) >= 0.5, _MARGIN, "edge").astype(np.uint8)
-            lines = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(-_MARGIN, -_MARGIN))[0]
-            self._kept = kept = coverage, size, list(lines)
-        return kept[2]
+        cached = self._cached
+        if cached is None or cached[0] is not coverage or cached[1] != size:
+            # Where the thermal view reaches a side of the image, the margin moves the line out of sight.
+            margin = _OUTLINE_MARGIN_PX
+            inside = np.pad(resize(coverage, size) >= 0.5, margin, "edge").astype(np.uint8)
+            lines, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(-margin, -margin))
+            self._cached = cached = coverage, size, list(lines)
+        return cached[2]
 
 
-_outline = _Outline()
+_coverage_outline = _CoverageOutline()
 
 
 def draw_boxes(image: Array, boxes: Sequence[Box], *, tagged: bool = True) -> Array:
-    """A BGR copy with the boxes on it."""
-    pen = Annotator(to_bgr(to_uint8(image)).copy())
+    """A BGR copy with the boxes on it. `tagged` adds each one's class and score."""
+    annotator = Annotator(to_bgr(to_uint8(image)).copy())
     for box in reversed(boxes):
-        pen.frame(box, HIGHLIGHT)
+        annotator.box(box, HIGHLIGHT)
     if tagged:
-        pen.labels([(box, f"{box.name} {box.score:.2f}", HIGHLIGHT) for box in boxes], boxes)
-    return pen.canvas
+        annotator.labels([(box, f"{box.name} {box.score:.2f}", HIGHLIGHT) for box in boxes], boxes)
+    return annotator.canvas
 
 
 def is_alarming(track: Track) -> bool:
@@ -55,7 +56,7 @@ def is_alarming(track: Track) -> bool:
 
 
 def needs_label(tracks: Sequence[Track]) -> list[Track]:
-    """The few who are near or on our path, the most urgent first. Without metres, the largest."""
+    """The few tracks that are near or in the vehicle's path, the most urgent first. Without positions, the tallest."""
 
     def matters(track: Track) -> bool:
         if track.position is None or math.isfinite(track.time_to_collision_s):
@@ -88,19 +89,19 @@ def _label(track: Track) -> str:
     return text if track.sighted else f"{text}?"
 
 
-def _draw_tracks(pen: Annotator, tracks: Sequence[Track]) -> None:
-    in_picture = []
-    for track in sorted(tracks, key=is_alarming):  # red lies on top
-        if pen.frame(track.box, _colour(track), whole=track.sighted):
-            in_picture.append(track)
-    labels = [(track.box, _label(track), _colour(track)) for track in needs_label(in_picture)]
-    pen.labels(labels, [track.box for track in in_picture])
+def _draw_tracks(annotator: Annotator, tracks: Sequence[Track]) -> None:
+    in_image = []
+    for track in sorted(tracks, key=is_alarming):  # alarms come last, so that they lie on top
+        if annotator.box(track.box, _colour(track), corners_only=not track.sighted):
+            in_image.append(track)
+    labels = [(track.box, _label(track), _colour(track)) for track in needs_label(in_image)]
+    annotator.labels(labels, [track.box for track in in_image])
 
 
-def _draw_detections(pen: Annotator, boxes: Sequence[Box]) -> None:
+def _draw_detections(annotator: Annotator, boxes: Sequence[Box]) -> None:
     for box in boxes:
-        pen.frame(box, HIGHLIGHT if _is_person(box.name) else _GREY)
-    pen.labels([(box, box.name, _GREY) for box in boxes if not _is_person(box.name)], boxes)
+        annotator.box(box, HIGHLIGHT if _is_person(box.name) else _GREY)
+    annotator.labels([(box, box.name, _GREY) for box in boxes if not _is_person(box.name)], boxes)
 
 
 def operator_view(
@@ -114,21 +115,22 @@ def operator_view(
     """A BGR copy with the tracks, the edge of the thermal camera's view, and a banner for each failed camera.
 
     The detections are drawn only if `tracks` is None. `failed` maps a camera's name to its state, and `blocked` is a
-    mask of what a partly blocked camera does not see.
+    mask of what seems to be hidden by dirt on a lens.
     """
-    pen = Annotator(to_bgr(to_uint8(image)).copy())
+    annotator = Annotator(to_bgr(to_uint8(image)).copy())
     if coverage is not None and "thermal" not in failed:
-        cv2.polylines(pen.canvas, _outline(coverage, size_of(image)), True, _COVERAGE_COLOUR, pen.thickness)
+        outline = _coverage_outline(coverage, size_of(image))
+        cv2.polylines(annotator.canvas, outline, True, _COVERAGE_COLOUR, annotator.thickness)
     banners = [f"{camera.upper()} CAMERA FAILED: {state.replace('_', ' ')}" for camera, state in failed.items()]
     if blocked is not None and blocked.any():
-        pen.hatch(blocked, _RED)
+        annotator.hatch(blocked, _RED)
         banners.append("A CAMERA IS BLOCKED WHERE STRIPED")
-    pen.banners(banners, _WHITE, _RED)
+    annotator.banners(banners, _WHITE, _RED)
     if tracks is None:
-        _draw_detections(pen, detections or ())
+        _draw_detections(annotator, detections or ())
     else:
-        _draw_tracks(pen, tracks)
-    return pen.canvas
+        _draw_tracks(annotator, tracks)
+    return annotator.canvas
 
 
 def side_by_side(views: Mapping[str, Array | None], size: Size) -> Array:
@@ -137,13 +139,13 @@ def side_by_side(views: Mapping[str, Array | None], size: Size) -> Array:
     row = np.zeros((height, width * len(views), 3), np.uint8)
     for index, (caption, view) in enumerate(views.items()):
         panel = row[:, index * width : (index + 1) * width]
-        pen = Annotator(panel)
+        annotator = Annotator(panel)
         if view is None:
-            pen.notice("NO SIGNAL", _WHITE)
+            annotator.write_centred("NO SIGNAL", _WHITE)
         else:
             scale = min(np.divide(size, size_of(view)))
-            w, h = (max(1, round(side * scale)) for side in size_of(view))
-            left, top = (width - w) // 2, (height - h) // 2
-            panel[top : top + h, left : left + w] = to_bgr(resize(to_uint8(view), (w, h)))
-        pen.write(caption, 0, 0, _WHITE)
+            columns, rows = (max(1, round(side * scale)) for side in size_of(view))
+            left, top = (width - columns) // 2, (height - rows) // 2
+            panel[top : top + rows, left : left + columns] = to_bgr(resize(to_uint8(view), (columns, rows)))
+        annotator.write(caption, 0, 0, _WHITE)
     return row
