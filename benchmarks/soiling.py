@@ -134,10 +134,11 @@ def main(data: Path, lsi: Path | None = None) -> None:
             if counts.keys() != {OK}:
                 print(f"false alarm on {stream.name}, {name}: {dict(counts)}")
         for name, frames in covered_clips(stream):
-            named.setdefault(name, Counter())[min(verdicts(stream.camera, frames), key=("failure", "warning", OK).index)] += 1
+            worst = max(verdicts(stream.camera, frames), key=(OK, "warning", "failure").index)
+            named.setdefault(name, Counter())[worst] += 1
     for name, counts in clean.items():
-        seconds = {verdict: counts[verdict] * PERIOD_S for verdict in ("failure", "warning")}
-        print(f"{name}: {counts.total() * PERIOD_S:.0f} s, {seconds['failure']:.1f} s failed, {seconds['warning']:.1f} s warned")
+        total, failed, warned = (x * PERIOD_S for x in (counts.total(), counts["failure"], counts["warning"]))
+        print(f"{name}: {total:.0f} s, {failed:.1f} s failed, {warned:.1f} s warned")
     for name, counts in [*named.items(), ("all covers", sum(named.values(), Counter[str]()))]:
         total = counts.total()
         print(f"{name}: {1 - counts[OK] / total:.1%} of {total} named, {counts['failure'] / total:.1%} as a failure")
