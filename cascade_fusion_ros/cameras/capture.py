@@ -18,6 +18,7 @@ from cascade_fusion_ros.cameras.health import FrameContext, Health
 from cascade_fusion_ros.cameras.intake import Intake
 from cascade_fusion_ros.cameras.matching import MakeMatcher, NearestMatcher
 from cascade_fusion_ros.cameras.preprocessing import in_byte_order, validated
+from cascade_fusion_ros.cameras.soiling import Zones
 
 
 class ImageFormat(NamedTuple):
@@ -95,11 +96,16 @@ class CaptureStage:
         self.settings = settings
 
     def process(
-        self, frames: FrameSet, pose: Array | None = None, quarter_turns: int = 0, zones: Any = None
+        self,
+        frames: FrameSet,
+        pose: Array | None = None,
+        quarter_turns: int = 0,
+        zones: Mapping[Camera, Zones] | None = None,
     ) -> Capture | None:
         """Returns None if the set is dropped, and the monitor then says why. Arrays that cannot be used raise.
 
-        `pose` is the ego vehicle's, from odometry, and `quarter_turns` put the images upright.
+        `pose` is the ego vehicle's, from odometry, and `quarter_turns` put the images upright. `zones` say where
+        the vehicle's own body and its path lie in each image.
         """
         if (received := self._read(frames)) is None:
             return None
@@ -112,7 +118,9 @@ class CaptureStage:
         if timed.epoch != self._intake_epoch:
             self._epoch, self._intake_epoch = self._epoch + 1, timed.epoch
         states = self.health.judge({camera: received.get(camera) for camera in self.names}, timed.states)
-        states = self.health.watch(received, states, FrameContext(timed.time_s, self._white, pose, quarter_turns))
+        states = self.health.watch(
+            received, states, FrameContext(timed.time_s, self._white, pose, quarter_turns, zones or {})
+        )
         for camera in received:
             if states[camera] != OK:
                 self._monitor.skip(Cause.BLIND, camera)
@@ -122,7 +130,9 @@ class CaptureStage:
         for camera, image in images.items():
             if blockage := self.health.blockage(camera):
                 images[camera], blocked[camera] = blockage.left_out(image), blockage.mask(size_of(image))
-                notices[f"{camera}_{Cause.BLOCKED}"] = f"{camera} is partly blocked: {blockage.share:.0%} is left out"
+                notices[f"{camera}_{Cause.BLOCKED}"] = (
+                    f"{camera} is partly blocked: {blockage.fraction:.0%} is left out"
+                )
         self._formats = self._formats | {camera: ImageFormat(size_of(x), x.dtype) for camera, x in received.items()}
         return Capture(
             header=self._header(timed),
@@ -152,7 +162,7 @@ class CaptureStage:
     def blocked_fraction(self, camera: Camera) -> float:
         """How much of a working camera's view is blocked."""
         blockage = self.health.blockage(camera)
-        return blockage.share if blockage and not blockage.failure else 0.0
+        return blockage.fraction if blockage and not blockage.failure else 0.0
 
     def _read(self, frames: FrameSet) -> dict[Camera, Array] | None:
         """The set's images. One bad frame loses the whole set, until its camera counts as failed."""

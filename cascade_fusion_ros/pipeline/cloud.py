@@ -35,6 +35,6 @@ def report_cloud(
     if reason is None:
         monitor.record("cloud")
     elif wanted or monitor.count("cloud"):
-        detail = rig.metres(size) if reason == _NO_POSITIONS else reason
+        detail = rig.range_status(size) if reason == _NO_POSITIONS else reason
         fault = Fault(Cause.NO_CLOUD, Level.ERROR, f"tracks/points is withheld: {detail}")
     monitor.set_fault(Cause.NO_CLOUD, fault)

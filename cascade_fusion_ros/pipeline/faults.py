@@ -1,7 +1,7 @@
 """What is wrong right now. Diagnostics, a conversion's summary and doctor all say what this says."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError
@@ -10,6 +10,7 @@ from cascade_fusion_ros.cameras.capture import CaptureStage
 from cascade_fusion_ros.cameras.frames import FROZEN, OK, SILENT, UNREADABLE, Camera
 from cascade_fusion_ros.pipeline.fusion import FusionStage
 from cascade_fusion_ros.pipeline.perception import PerceptionStage, TrackingStage
+from cascade_fusion_ros.rig.lidar import LidarBuffer
 from cascade_fusion_ros.rig.rig import Rig
 from cascade_fusion_ros.rig.source import RigSource
 
@@ -38,7 +39,7 @@ class MonitoredParts(NamedTuple):
     perception: PerceptionStage | None = None
     tracking: TrackingStage | None = None
     following: TrackingStage | None = None
-    lidar: Any = None
+    lidar: LidarBuffer | None = None
     live: bool = False  # the frames come from cameras, and not from a recording
     busy_s: float = 0.0  # for how long the present frame has been worked on
     silences: Sequence[Fault] = ()  # one for each input on which nothing comes
@@ -59,6 +60,7 @@ def active_faults(parts: MonitoredParts) -> list[Fault]:
         faults.append(Fault(Cause.MODEL_SLOW, Level.ERROR, message))
     elif coming_in and not parts.busy_s and (output_age_s is None or output_age_s > SILENCE_S):
         faults = no_output_reason(faults, cameras)
+    faults += parts.lidar.faults() if parts.lidar else []
     return [with_transport(fault, parts.best_effort) for fault in faults] + list(_throughput_faults(parts))
 
 
@@ -99,8 +101,10 @@ def _stream_faults(parts: MonitoredParts) -> Iterator[Fault]:
         yield from camera_faults(cameras)
     if parts.fusion and (verdict := parts.fusion.alignment.verdict):
         yield Fault(Cause.MISALIGNED, Level.WARN, f"the two views do not line up: {verdict}")
-    if (tracking := parts.tracking or parts.following) and (misfit := parts.rig.latest.misfit(tracking.size)):
-        yield Fault(Cause.NO_METRES, Level.WARN, misfit)
+    if (tracking := parts.tracking or parts.following) and (fault := parts.rig.latest.range_fault(tracking.size)):
+        yield fault
+    if parts.fusion and (fault := parts.rig.latest.registration_fault):
+        yield fault
 
 
 def camera_faults(cameras: CaptureStage) -> list[Fault]:

@@ -92,7 +92,7 @@ def bypass_fusion(capture: Capture, rig: Rig) -> Fused:
 def _open_engine(settings: FusionSettings, device: str) -> Engine:
     model = load_model(settings.model)
     if device == "cpu":
-        return CpuEngine(model, settings.threads, enhanced=True)
+        return CpuEngine(model, settings.threads)
     from cascade_fusion_ros.inference.cuda import TorchEngine
 
     return TorchEngine(model, device, compiled=settings.compile)

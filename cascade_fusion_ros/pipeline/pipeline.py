@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.images import Array, size_of
 from cascade_fusion_ros.base.monitor import Fault, Monitor
@@ -17,6 +19,8 @@ from cascade_fusion_ros.pipeline.faults import MonitoredParts, active_faults
 from cascade_fusion_ros.pipeline.fusion import FusionStage
 from cascade_fusion_ros.pipeline.perception import PerceptionStage
 from cascade_fusion_ros.pipeline.result import Result
+from cascade_fusion_ros.pipeline.soiling_zones import soiling_zones
+from cascade_fusion_ros.rig.lidar import LidarBuffer, checked_points
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.rig import Rig
 from cascade_fusion_ros.rig.source import RigSource
@@ -24,7 +28,7 @@ from cascade_fusion_ros.rig.source import RigSource
 
 def capture_frames(cameras: CaptureStage, frames: FrameSet, rig: Rig) -> Capture | None:
     """Run the first stage, with what the rig knows about this moment."""
-    return cameras.process(frames, rig.pose, rig.quarter_turns)
+    return cameras.process(frames, rig.pose, rig.quarter_turns, soiling_zones(rig, cameras.settings.mask))
 
 
 class Stages:
@@ -37,7 +41,7 @@ class Stages:
         """`names` are the cameras' in messages. `calibration` and `detector` stand in for the parameters' files."""
         self.parameters, self.monitor = parameters, monitor or Monitor()
         names = names or {camera: camera for camera in cameras_of(parameters.fusion.cameras)}
-        self.rig = RigSource(parameters, calibration)
+        self.rig, self.lidar = RigSource(parameters, calibration), LidarBuffer()
         self.cameras = CaptureStage(parameters.fusion, names, self.monitor)
         self.perception = PerceptionStage(parameters.detector, detector) if parameters.detector else None
         self.fusion = FusionStage(parameters.fusion)
@@ -46,11 +50,13 @@ class Stages:
         """Returns None if the set is dropped, and the monitor then says why. Raises if it cannot be fused."""
         rig = rig or self.rig.at(frames.header.stamp_ns)
         capture = capture_frames(self.cameras, frames, rig)
-        return capture and self.run(capture, rig)
+        return capture and self.run(capture, rig, points)
 
-    def run(self, capture: Capture, rig: Rig) -> Result:
+    def run(self, capture: Capture, rig: Rig, points: Array | None = None) -> Result:
         fused = self.fusion.fuse(capture, rig)
-        result = self.perception.perceive(fused) if self.perception else Result.of(fused)
+        if points is None and self.perception and not capture.held:
+            points = self.lidar.points_at(self.rig, capture.header.stamp_ns)
+        result = self.perception.perceive(fused, points) if self.perception else Result.of(fused)
         self.fusion.check_alignment(fused)
         return result
 
@@ -69,7 +75,7 @@ class Stages:
         """What is wrong right now, for a caller that gives its frames to the cameras' intake."""
         parts = MonitoredParts(self.monitor, list(self.cameras.names), self.rig, self.cameras, self.fusion)
         if self.perception:
-            parts = parts._replace(perception=self.perception, tracking=self.perception.following)
+            parts = parts._replace(perception=self.perception, tracking=self.perception.tracking, lidar=self.lidar)
         return active_faults(parts)
 
 
@@ -101,24 +107,26 @@ class Pipeline:
         named_for_detector = {"classes": classes, "score_threshold": score_threshold}
         self.parameters = from_keywords(named | named_for_detector | parameters)
         self._stages = stages = Stages(self.parameters, calibration=loaded)
-        self.rig, self.cameras, self.fusion, self.perception = (
-            stages.rig,
-            stages.cameras,
-            stages.fusion,
-            stages.perception,
-        )
+        self.rig, self.cameras = stages.rig, stages.cameras
+        self.fusion, self.perception = stages.fusion, stages.perception
         self._latest: Result | None = None
 
     def process(
-        self, visible: Array | None, thermal: Array | None, time_s: float | None = None, pose: Array | None = None
+        self,
+        visible: Array | None,
+        thermal: Array | None,
+        time_s: float | None = None,
+        pose: Array | None = None,
+        points: ArrayLike | None = None,
     ) -> Result:
-        """BGR of 8 or 16 bits, and thermal of any number type. A camera that sent nothing is None.
+        """Takes BGR of 8 or 16 bits, and thermal of any number type. A camera that sent nothing is None.
 
         Without `time_s`, frames count as 1/30 s apart, and an image that is given again does not count as frozen.
-        `pose` is the base frame's in a fixed frame, as a 4x4 matrix. A late frame gives the latest result again.
+        `pose` is the base frame's in a fixed frame, as a 4x4 matrix, and `points` are a lidar's, as N x 3 in the base
+        frame. A late frame is dropped, and gives the latest result again.
         """
         rig = self.rig.latest if pose is None else self.rig.latest.at_pose(pose)
-        if result := self._stages.process(FrameSet.of_arrays(visible, thermal, time_s), rig):
+        if result := self._stages.process(FrameSet.of_arrays(visible, thermal, time_s), rig, checked_points(points)):
             self._latest = result
             return result
         assert self._latest  # the first frame is never late

@@ -70,7 +70,7 @@ def test_fuse_command_on_images_and_folders(tmp_path, fuser, capsys, caplog):
     write_image(data / "thermal/2.TIFF", scene(2)[1].astype(np.uint16) * 9)
     write_image(data / "thermal/lonely.png", scene()[1])
     assert cli("fuse", "--visible", data / "visible", "--thermal", data / "thermal", "--output", tmp_path / "out") == 1
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["0.png", "2.png"]
+    assert sorted(path.name for path in (tmp_path / "out").glob("*.png")) == ["0.png", "2.png"]
     assert "lonely.png" in caplog.text
     assert "1.png" in caplog.text
 

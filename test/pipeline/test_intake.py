@@ -109,13 +109,15 @@ def test_every_loop_gives_the_same_pairs(thermal_hz, delay, seconds):
 
 
 @pytest.mark.parametrize(("pause", "seek"), [(5, 0), (0, 100), (0, -1), (3, -100)])
-def test_a_pause_or_a_seek_loses_nothing_and_is_no_fault(pause, seek):
+def test_a_pause_or_a_seek_loses_only_the_frames_that_confirm_a_jump_back(pause, seek):
     streams = [
         camera(name, hz, 2) + camera(name, hz, 2, 2 + pause, clock=seek - pause, content=lambda n, _: 99 + n)
         for name, hz in (("visible", 30), ("thermal", 8.7))
     ]
     run = Run(*streams)
-    assert (len(run.pairs), run.alone, run.faults) == (len(streams[1]), [], {})
+    late = {f"{name}_out_of_order": 2 for name in CAMERAS if seek < 0}
+    assert (len(run.pairs), run.monitor.drops()) == (len(streams[1]) - len(late), late)
+    assert seek < 0 or (run.alone, run.faults) == ([], {})
 
 
 @pytest.mark.parametrize("offset", [37, -10, 0.5])
