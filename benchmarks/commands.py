@@ -17,7 +17,7 @@ from cascade_fusion_ros.base.images import Array, resize, to_bgr, write_image
 from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
-from cascade_fusion_ros.cameras.preprocessing import in_eight_bits
+from cascade_fusion_ros.cameras.preprocessing import to_uint8
 from cascade_fusion_ros.cli.bag import write_all
 from cascade_fusion_ros.cli.main import main
 from cascade_fusion_ros.messages.wire import IMAGE, image_bytes, standard_types
@@ -42,7 +42,7 @@ def _write_inputs(folder: Path, pairs: Pairs) -> None:
     for camera, images in zip(CAMERAS, zip(*pairs, strict=True), strict=True):
         with VideoWriter(folder / f"{camera}.mp4") as video:
             for index, image in enumerate(images):
-                video.write(to_bgr(in_eight_bits(camera, image, ThermalSettings())), index * SECOND // FPS)
+                video.write(to_bgr(to_uint8(camera, image, ThermalSettings())), index * SECOND // FPS)
                 write_image(folder / camera / f"{index}.png", image)
     # The two sets hold about as many pixels.
     for index in range(_STILLS):

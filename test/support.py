@@ -16,7 +16,7 @@ from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.cli.main import main
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, IMAGE, standard_types
-from cascade_fusion_ros.pipeline.fusion import FusionStage
+from cascade_fusion_ros.pipeline.fuser import StillFuser
 from cascade_fusion_ros.rig.registration import Calibration, scaling
 from cascade_fusion_ros.tools.datasets.folders import find_sets
 from cascade_fusion_ros.tools.recordings.synthetic import night_drive
@@ -166,9 +166,8 @@ def read_bag(path):
 
 
 def with_enhanced(pipeline, visible, thermal, time_s=None):
-    """The second stage's pictures of a pair that is taken as sound, the enhanced one among them."""
-    fusion = FusionStage(pipeline.parameters.fusion, enhanced=True)
-    return fusion.fuse(pipeline.cameras.still(visible, thermal, time_s), pipeline.rig.latest)
+    """The second stage's images of a still pair, the enhanced one among them."""
+    return StillFuser(pipeline.parameters.fusion, pipeline.rig.latest).fuse(visible, thermal, time_s)
 
 
 def find_pairs(root, split=None):

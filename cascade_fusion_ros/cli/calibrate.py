@@ -11,7 +11,7 @@ from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import FusionSettings
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, Frame, FrameSet
-from cascade_fusion_ros.cameras.preprocessing import in_eight_bits
+from cascade_fusion_ros.cameras.preprocessing import to_uint8
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.rig.calibration_formats import read_camchain, read_camera_files
 from cascade_fusion_ros.rig.geometry import DEFAULT_DISTANCE_M
@@ -135,8 +135,6 @@ def _spread_pairs(source: Source, parameters: Parameters) -> list[tuple[Array, A
         raise replay.explain_nothing()
 
     def still(frame: Frame) -> Array:
-        return in_eight_bits(
-            frame.camera, decode(frame.payload, getattr(settings, frame.camera).encoding), settings.thermal
-        )
+        return to_uint8(frame.camera, decode(frame.payload, getattr(settings, frame.camera).encoding), settings.thermal)
 
     return [(still(visible), still(thermal)) for visible, thermal in (frames.frames for frames in kept)]

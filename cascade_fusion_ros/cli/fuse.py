@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from cascade_fusion_ros.base.errors import FrameError, InputError
 from cascade_fusion_ros.base.images import SUFFIXES, Array, read_image, write_image
+from cascade_fusion_ros.cameras.frames import FrameSet
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.bag import report, write_all
 from cascade_fusion_ros.pipeline.pipeline import Stages
@@ -79,10 +80,11 @@ def _fuse(stages: Stages, pair: PairFiles) -> Array:
     stages.reset()  # stills need not be related
     refusal = f"cannot fuse {pair.visible} with {pair.thermal}"
     try:
-        capture = stages.cameras.capture(read_image(pair.visible), read_image(pair.thermal))
-        result = stages.run(capture, stages.rig.latest)
+        result = stages.process(FrameSet.of_arrays(read_image(pair.visible), read_image(pair.thermal)))
     except FrameError as error:
         raise InputError(f"{refusal}: {error}") from error
+    assert result  # the first frame of a stream is never late
+    capture = result.capture
     if result.fused is None:
         raise InputError(f"{refusal}: {capture.failures}")
     for notice in result.notices.values():

@@ -17,7 +17,7 @@ from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.base.images import decompress, read_image
 from cascade_fusion_ros.cameras.encodings import caveat, decode, pixel_rows
 from cascade_fusion_ros.cameras.frames import CompressedImage, RawImage
-from cascade_fusion_ros.cameras.pixels import as_thermal
+from cascade_fusion_ros.cameras.preprocessing import as_thermal
 
 from support import cli, difference, read_pairs, scene
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame
 from cascade_fusion_ros.tools.recordings.source import RigMessage, Source
 
-_MOST_BYTES = 1 << 30
+_MAX_BYTES = 1 << 30
 _LATEST_START_S = 30
 
 
@@ -30,7 +30,7 @@ class Excerpt(Source):
                 self._items = [item for item in self._items if item is kept or not isinstance(item, Frame)]
                 self.skipped_s, size = elapsed_s, 0
             started.add(frame.camera)
-            if elapsed_s - self.skipped_s <= seconds and size < _MOST_BYTES:
+            if elapsed_s - self.skipped_s <= seconds and size < _MAX_BYTES:
                 self._items.append(frame)
                 size += frame.payload.data.nbytes
             elif len(started) == len(self.names) or elapsed_s > _LATEST_START_S:

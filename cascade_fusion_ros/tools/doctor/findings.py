@@ -1,4 +1,4 @@
-"""What was found, as rows of a heading and a sentence."""
+"""doctor's findings, as rows of a heading and a sentence."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ _PROCESSES = 3  # two drivers and the nodes
 _DISCOVERY = ("ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_LOCALHOST_ONLY", "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER")
 
 
-def _pictures(frames: list[Frame]) -> str:
+def _format_and_rate(frames: list[Frame]) -> str:
     if not frames:
         return "no frames"
     payload = frames[-1].payload
@@ -49,9 +49,9 @@ def _clock(camera: Camera, frames: list[Frame]) -> str:
 
 def cameras(excerpt: Excerpt, qos: Mapping[Camera, str]) -> Iterator[Row]:
     for camera, name in excerpt.names.items():
-        yield camera, f"{name}: {_pictures(excerpt.of(camera))}, QoS {qos[camera] or 'unknown'}"
+        yield camera, f"{name}: {_format_and_rate(excerpt.of(camera))}, QoS {qos[camera] or 'unknown'}"
     if len(excerpt.names) == 1:
-        yield "cameras", f"{next(iter(excerpt.names))} only, which is taken for the whole rig"
+        yield "cameras", f"{next(iter(excerpt.names))} only, so the rig has one camera"
     late = f", from when the second camera began, {excerpt.skipped_s:.1f} s after the first"
     yield "read", f"{excerpt.frames} frames in {excerpt.seconds:.1f} s{late if excerpt.skipped_s > SILENCE_S else ''}"
     if clocks := [_clock(camera, frames) for camera in excerpt.names if (frames := excerpt.of(camera))]:
@@ -65,7 +65,7 @@ def pipeline(trial: Trial) -> Iterator[Row]:
     states = stages.cameras.health.states()
     yield "health", ", ".join(f"{x} {state if stages.monitor.count(x) else 'absent'}" for x, state in states.items())
     yield "rig", rig.description
-    yield "metres", rig.metres(trial.size)
+    yield "metres", rig.range_status(trial.size)
     yield "device", f"{stages.parameters.fusion.model} on {stages.fusion.engine.description}"
 
 

@@ -14,41 +14,41 @@ from cascade_fusion_ros.tools.doctor.excerpt import Excerpt
 from cascade_fusion_ros.tools.doctor.telemetry import telemetry_rows
 from cascade_fusion_ros.tools.recordings.replay import Replay
 
-_LEAST_USED = 0.2  # of the slower camera's frames; the first ones pair before a fault of the stamps shows
-_MOST_TRIALS = 4  # a remedy can uncover the next fault: the stamps, then the byte order
+_MIN_PAIRED = 0.2  # of the slower camera's frames; the first ones pair before a fault of the stamps shows
+_MAX_TRIALS = 4  # a remedy can uncover the next fault: the stamps, then the byte order
 
 
 class Trial:
-    """`faults` is what went wrong with these parameters, and `remedies` the changes that should mend it."""
+    """`faults` is what went wrong with these parameters, and `remedies` the changes that should fix it."""
 
     def __init__(self, excerpt: Excerpt, parameters: Parameters) -> None:
         self.replay = replay = Replay(excerpt, parameters.model_copy(update={"detector": None}))
         self._settings, whole = parameters.fusion, 0
-        self.size: Size | None = None  # of the picture
+        self.size: Size | None = None  # of the fused image
         with suppress(InputError):  # nothing came out, and the faults say why
             for result, _ in replay.results():
                 assert result.fused is not None
                 self.size = size_of(result.fused)
                 whole += not result.capture.failed
         self.faults = replay.worst_faults()
-        if misfit := replay.stages.rig.latest.misfit(self.size):
-            self.faults[Cause.NO_METRES] = Fault(Cause.NO_METRES, Level.WARN, misfit)
+        if fault := replay.stages.rig.latest.range_fault(self.size):
+            self.faults[fault.name] = fault._replace(level=Level.WARN)
         self.remedies: dict[str, Any] = {}
-        least_sent = min(len(excerpt.of(camera)) for camera in excerpt.names)
-        self._starved = whole <= _LEAST_USED * least_sent
-        self._mend_telemetry(excerpt)
-        self._mend_faults()
-        if self._starved and least_sent and not any(fault.level == Level.ERROR for fault in self.faults.values()):
+        fewest_frames = min(len(excerpt.of(camera)) for camera in excerpt.names)
+        self._starved = whole <= _MIN_PAIRED * fewest_frames
+        self._remedy_telemetry(excerpt)
+        self._remedy_faults()
+        if self._starved and fewest_frames and not any(fault.level == Level.ERROR for fault in self.faults.values()):
             errors = no_output_reason(list(self.faults.values()), replay.stages.cameras)
             self.faults = {fault.name: fault for fault in errors}
 
     @property
     def offset_s(self) -> float | None:
         """How far thermal's stamps are behind the visible camera's, if that was measured."""
-        left, sync = self.replay.stages.cameras.intake.pairer.offset.seconds, self._settings.sync
-        return None if left is None or sync.policy == "arrival" else sync.thermal_offset_s + left
+        residual, sync = self.replay.stages.cameras.intake.clock_offset_s, self._settings.sync
+        return None if residual is None or sync.policy == "arrival" else sync.thermal_offset_s + residual
 
-    def _mend_telemetry(self, excerpt: Excerpt) -> None:
+    def _remedy_telemetry(self, excerpt: Excerpt) -> None:
         thermal, frames = self._settings.thermal, excerpt.of("thermal")
         if not frames or thermal.crop_top or thermal.crop_bottom:
             return
@@ -60,8 +60,8 @@ class Trial:
                 message = f"{excerpt.names['thermal']} seems to have telemetry at the {end}; set thermal.crop_{end}"
                 self.faults[Cause.TELEMETRY] = Fault(Cause.TELEMETRY, Level.WARN, f"{message} to {rows}")
 
-    def _mend_faults(self) -> None:
-        monitor, disagree = self.replay.monitor, self.replay.stages.cameras.intake.pairer.clocks_disagree
+    def _remedy_faults(self) -> None:
+        monitor, disagree = self.replay.monitor, self.replay.stages.cameras.intake.clocks_disagree
         unstamped = any(
             fault.cause in (Cause.ZERO_STAMP, Cause.REPEATED_STAMP)
             and monitor.count(f"{fault.subject}_good") < monitor.count(fault.subject) / 2
@@ -82,7 +82,7 @@ def trials(excerpt: Excerpt, parameters: Parameters) -> tuple[list[Trial], dict[
         skew_s = 0 if sync.policy == "exact" else sync.max_skew_s
         parameters = parameters.changed({"sync.policy": "nearest", "sync.max_skew_s": skew_s})
     done, remedies = [Trial(excerpt, parameters)], dict[str, Any]()
-    while len(done) < _MOST_TRIALS and (new := {k: v for k, v in done[-1].remedies.items() if k not in remedies}):
+    while len(done) < _MAX_TRIALS and (new := {k: v for k, v in done[-1].remedies.items() if k not in remedies}):
         remedies |= new
         done.append(Trial(excerpt, parameters.changed(remedies)))
     return done, remedies
