@@ -11,8 +11,7 @@ from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.cli.evaluate_drive import is_drive, score_drive
 from cascade_fusion_ros.cli.evaluate_stills import DOWNLOADED, score_stills
-from cascade_fusion_ros.networks.adapter_file import NIGHT
-from cascade_fusion_ros.tools.datasets.addresses import SPLITS
+from cascade_fusion_ros.tools.datasets.layouts import SPLITS
 from cascade_fusion_ros.tools.evaluation.methods import FAULTS
 from cascade_fusion_ros.tools.evaluation.tables import drive_table
 
@@ -28,18 +27,27 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--weights", metavar="FILE", help="YOLOv5 weights (default: the downloaded ones)")
     add(
         "--adapter", action="append", dest="adapters", metavar="auto|none|FILE",
-        help=f"adds a row; may be repeated (default: auto, which is {NIGHT} if the weights are the stock yolov5n)",
+        help="repeat it to compare adapters, such as before and after training (default: auto, the shipped one)",
     )  # fmt: skip
-    add("--distant", action="store_const", const="always", help="spend more on distant people, in every row")
-    add("--score-threshold", type=float, help="the least score to report (default: the detector's)")
-    add("--calibration", metavar="FILE", help="for cameras that are not aligned, and for metres")
+    add(
+        "--distant", action="store_const", const="always", help="add the enlarged pass for distant people, in every row"
+    )
+    add("--score-threshold", type=float, help="the lowest score to report (default: the detector's)")
+    add(
+        "--class", dest="name", metavar="NAME",
+        help="for stills, the class to score (default: person); for a drive, the labels' classes that are people, "
+        "as names or numbers with commas between them",
+    )  # fmt: skip
+    add("--calibration", metavar="FILE", help="for cameras that are not aligned, and for ranges")
     add("--device")
-    add("--json", action="store_true", help="print one object, row name to figures")
+    add("--json", action="store_true", help="print one object, from each row's name to its metrics")
     options.add_settings(parser)
 
     add = parser.add_argument_group("drives").add_argument
     add("--labels", type=Path, metavar="FILE", help="in MOT's or KITTI's format (default: the drive's gt.txt)")
-    add("--places", type=Path, metavar="CSV", help="measured places: frame or time_s, id, x_m, y_m")
+    add(
+        "--places", dest="positions", type=Path, metavar="CSV", help="measured positions: frame or time_s, id, x_m, y_m"
+    )
     add("--fps", type=options.positive, help="the rate of a folder of frames; it makes them a drive")
     options.add_cameras(parser)
     options.add_topics(parser)
@@ -47,14 +55,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("stills").add_argument
     add("--split", choices=SPLITS, default="test", help="where the set has splits (default: test, or else val)")
     add("--fused", type=Path, metavar="DIR", help="another method's images, scored as the row 'fused'")
-    add("--class", dest="name", default="person", help="the class to score (default: person)")
     add(
         "--compare", nargs=2, action="append", metavar=("ROW", "RIVAL"),
         help="give one row's gain over another, with its interval; may be repeated",
     )  # fmt: skip
     add("--no-metrics", action="store_true", help="skip the six image metrics")
     add("--source", choices=["raw", "enhanced"], default="raw", help="the visible source of a model's MI, Qabf and VIF")
-    add("--fault", choices=FAULTS, help="spoil one camera first")
+    add("--fault", choices=FAULTS, help="simulate a fault in one camera")
     add("--report", type=Path, metavar="DIR", help="write index.html here")
     options.add_overwrite(parser)
 
@@ -65,11 +72,12 @@ def run(arguments: Namespace) -> None:
             raise InputError(f"{path} does not exist")
     parameters = options.parameters(arguments, DOWNLOADED)
     if is_drive(arguments):
-        figures = score_drive(arguments, parameters)
-        tables = [drive_table(figures)]
+        metrics = score_drive(arguments, parameters)
+        tables = [drive_table(metrics)]
     else:
-        figures, tables = score_stills(arguments, parameters)
+        arguments.name = arguments.name or "person"
+        metrics, tables = score_stills(arguments, parameters)
     if arguments.json:
-        print(json.dumps(figures, indent=1))
+        print(json.dumps(metrics, indent=1))
     else:
         print("\n\n".join(tabulate(table, "firstrow", disable_numparse=True) for table in tables))

@@ -16,7 +16,7 @@ from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.source import RigSource
 from cascade_fusion_ros.tools.datasets.folders import PairFiles, SampleFiles, check_class_names, find_frames, find_sets
 from cascade_fusion_ros.tools.evaluation import methods
-from cascade_fusion_ros.tools.evaluation.comparison import Comparison, Figures
+from cascade_fusion_ros.tools.evaluation.comparison import Comparison, MetricsByRow
 from cascade_fusion_ros.tools.evaluation.methods import ComparisonRow
 from cascade_fusion_ros.tools.evaluation.precision import NMS_THRESHOLD
 from cascade_fusion_ros.tools.evaluation.tables import Table, make_tables
@@ -40,16 +40,16 @@ def _sets(root: Path, split: str, *, nobody: bool) -> list[list[SampleFiles]]:
 def _samples(arguments: Namespace) -> list[SampleFiles]:
     """The pairs, or else the thermal images, or else the visible ones: each row needs the same cameras throughout."""
 
-    def worth(samples: Sequence[SampleFiles]) -> tuple[bool, bool]:
+    def cameras(samples: Sequence[SampleFiles]) -> tuple[bool, bool]:
         return bool(samples[0].thermal), bool(samples[0].visible)
 
     sets = _sets(arguments.dataset[0], arguments.split, nobody=arguments.nobody)
-    best = max(map(worth, sets))
-    for first in (samples[0] for samples in sets if worth(samples) != best):
+    best = max(map(cameras, sets))
+    for first in (samples[0] for samples in sets if cameras(samples) != best):
         log.warning("ignoring the set of %s: it has other cameras; give it on its own", first.visible or first.thermal)
     if not all(best) and (arguments.fault or arguments.calibration):
         raise InputError(f"--fault and --calibration need pairs, but {arguments.dataset[0]} has one camera")
-    return [sample for samples in sets if worth(samples) == best for sample in samples]
+    return [sample for samples in sets if cameras(samples) == best for sample in samples]
 
 
 def _detector(settings: DetectorSettings, name: str, adapter: str) -> Detector:
@@ -66,9 +66,9 @@ def _stock_detector(arguments: Namespace, settings: DetectorSettings, *, labelle
     if labelled and (asked or cached_weights().is_file()):
         return _detector(settings, arguments.name, "none")
     if labelled:
-        log.warning("no detection figures: run 'cascade-fusion download %s', or give --weights", DOWNLOADED)
-    elif asked:
-        log.warning("no detection figures: %s has no labels; give --nobody if it shows nobody", arguments.dataset[0])
+        log.warning("no detection metrics: run 'cascade-fusion download %s', or give --weights", DOWNLOADED)
+    else:
+        log.warning("no detection metrics: %s has no labels; give --nobody if it shows nobody", arguments.dataset[0])
     return None
 
 
@@ -105,44 +105,39 @@ def _rows(
         if stock and find_adapter(stock.weights, adapter):
             name = NIGHT if adapter.lower() == "auto" or adapter == NIGHT else own_name(adapter)
             rows[name] = ComparisonRow(
-                rows[model].method, _detector(detection, arguments.name, adapter), picture_of=model
+                rows[model].method, _detector(detection, arguments.name, adapter), image_of=model
             )
     rig = RigSource(parameters).latest
     return {name: row._replace(rig=rig) for name, row in rows.items()}
 
 
-def _contests(asked: list[list[str]] | None, rows: Mapping[str, ComparisonRow]) -> list[list[str]]:
+def _comparisons(asked: list[list[str]] | None, rows: Mapping[str, ComparisonRow]) -> list[list[str]]:
     """Unless others are asked for: each adapter against the stock detector, and against the adapters before it."""
-    for contest in asked or ():
-        if len(rows.keys() & contest) < 2:
-            raise InputError(f"--compare takes two different rows of {', '.join(rows)}, not {' and '.join(contest)}")
-    adapters = {name: row.picture_of for name, row in rows.items() if row.picture_of}
+    for pair in asked or ():
+        if len(rows.keys() & pair) < 2:
+            raise InputError(f"--compare takes two different rows of {', '.join(rows)}, not {' and '.join(pair)}")
+    adapters = {name: row.image_of for name, row in rows.items() if row.image_of}
     return asked or [*map(list, adapters.items()), *([later, earlier] for earlier, later in combinations(adapters, 2))]
 
 
-def _is_report(path: Path) -> bool:
-    """Release 0.2.0 kept no record of its page."""
-    return b"<title>Fusion on " in path.read_bytes()[:400]
-
-
-def score_stills(arguments: Namespace, parameters: Parameters) -> tuple[Figures, list[Table]]:
-    report = arguments.report and Outputs(arguments).growing(arguments.report, "report", [_PAGE], adopts=_is_report)
+def score_stills(arguments: Namespace, parameters: Parameters) -> tuple[MetricsByRow, list[Table]]:
+    report = arguments.report and Outputs(arguments).growing(arguments.report, "report", [_PAGE])
     samples = _samples(arguments)
     check_class_names(samples, [arguments.name])
     calibration = Calibration.load(arguments.calibration) if arguments.calibration else None
     rows = _rows(arguments, parameters, samples, calibration)
-    contests = _contests(arguments.compare, rows)
+    comparisons = _comparisons(arguments.compare, rows)
 
     with_metrics, nobody = not arguments.no_metrics, arguments.nobody
     comparison = Comparison(
         rows, arguments.name, calibration, arguments.fault, with_metrics=with_metrics, nobody=nobody
     )
     comparison.run(samples)
-    figures = comparison.figures()
-    tables = make_tables(figures, contests)
+    metrics = comparison.metrics()
+    tables = make_tables(metrics, comparisons)
     if report:
         from cascade_fusion_ros.tools.evaluation.report import write_report
 
         with report.draft() as draft:
             write_report(draft / _PAGE, str(arguments.dataset[0]), comparison, tables)
-    return figures, tables
+    return metrics, tables

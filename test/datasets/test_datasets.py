@@ -47,7 +47,7 @@ def test_published_layouts_keep_their_splits_apart(tmp_path, layout):
     ("names", "cause"),
     [
         (["vi/a.png", "vi/a.jpg", "ir/a.png"], "same stem"),
-        (["vi/a.png", "rgb/a.png", "ir/a.png"], "same part"),
+        (["vi/a.png", "rgb/a.png", "ir/a.png"], "same camera and split"),
         (["vi/a.png", "ir/b.png"], "partner"),
         (["test/vi/a.png", "test/ir/a.png"], "no train split"),
         (["photos/a.png"], "holds no pairs"),
@@ -68,7 +68,6 @@ def test_what_is_ambiguous_is_named(tmp_path, names, cause):
         ("{split}/{camera}/images/0.jpg", "{split}/labels/0.txt"),
         ("{camera}/{split}/images/0_jpg.rf.{hash}.jpg", "{camera}/{split}/labels/0_jpg.rf.{hash}.txt"),
         ("{camera}/{split}/0_png.rf.{hash}.jpg", "{camera}/{split}/0_png.rf.{hash}.xml"),
-        ("images_{camera}_{split}/data/0.jpg", "Annotations/{split}/0.xml"),
         ("{split}/JPEGImages/0_{camera}.jpg", "{split}/Annotations/0_{camera}.xml"),
         ("thermal/{split}/{camera}/0.jpg", "thermal/{split}/labels/0.txt"),
     ],
@@ -101,10 +100,10 @@ def test_roboflow_may_deal_the_cameras_into_different_splits(tmp_path, caplog):
 
 def test_each_augmented_copy_has_its_own_labels(tmp_path):
     touch(
-        tmp_path / "thermal-dogs",
+        tmp_path / "thermal",
         *(f"train/{x}_jpg.rf.{n}.{y}" for x, y in (("images/b", "jpg"), ("labels/b", "txt")) for n in "12"),
     )
-    (samples,) = find_sets(tmp_path / "thermal-dogs", "train", single=True)
+    (samples,) = find_sets(tmp_path / "thermal", "train", single=True)
     assert [(x.visible, x.thermal.stem, x.labels.stem) for x in samples] == [
         (None, f"b_jpg.rf.{n}", f"b_jpg.rf.{n}") for n in "12"
     ]
@@ -120,13 +119,20 @@ def test_kaist(tmp_path, labels):
         return [pair.labels.relative_to(tmp_path).as_posix() for pair in find_pairs(root, split)]
 
     assert labelled(tmp_path, "train") == [*map(labels.format, frames[:2])]
-    assert (
-        labelled(tmp_path, "test") == labelled(tmp_path / "images/set09", "test") == [*map(labels.format, frames[2:])]
-    )
+    assert labelled(tmp_path, "test") == [*map(labels.format, frames[2:])]
     assert len(set(names(tmp_path, None))) == 4
     touch(tmp_path, "imageSets/test-all-01.txt")
     (tmp_path / "imageSets/test-all-20.txt").write_text(f"{frames[3]}\r\n")
     assert labelled(tmp_path, "test") == [labels.format(frames[3])]
+    assert labelled(tmp_path, "train") == [*map(labels.format, frames[:2])]
+
+
+@pytest.mark.parametrize("folders", [("visible_images", "thermal_images"), ("rgb_train", "ir_train"), ("a", "b")])
+def test_any_other_layout_is_refused_with_the_list(tmp_path, folders):
+    touch(tmp_path, *(f"{folder}/1.png" for folder in folders), "labels/1.txt")
+    for find in (find_sets, find_frames):
+        with pytest.raises(InputError, match=r"(?s)no images in a known layout.*Ultralytics.*KAIST.*FLIR ADAS v2"):
+            find(tmp_path)
 
 
 @pytest.mark.parametrize("folders", [("JPEGImages", "JPEGImages"), ("visible", "thermal")])
@@ -152,7 +158,7 @@ def test_aligned_flir(tmp_path, folders):
     ],
 )
 def test_a_data_yaml_gives_the_splits_and_a_missing_label_means_nobody(tmp_path, entries):
-    root = tmp_path / "rgb-rig"
+    root = tmp_path / "rgb"
     touch(
         root,
         "images/monday/a.jpg",

@@ -6,8 +6,8 @@ import pytest
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import write_image
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.tools.datasets import catalogues
 from cascade_fusion_ros.tools.datasets.folders import check_class_names, find_sets
+from cascade_fusion_ros.tools.datasets.labels import MODEL_LABELLED
 from cascade_fusion_ros.tools.datasets.pairs import load_pair
 
 from support import find_pairs
@@ -135,12 +135,45 @@ def test_bad_labels_name_their_cause(tmp_path, files, cause):
 
 
 def test_corrected_labels_replace_the_models(tmp_path, caplog):
-    guess = cvat(BOX.format("") * 2, meta=f"<source>{catalogues.MODEL_LABELLED}</source>")
+    guess = cvat(BOX.format("") * 2, meta=f"<source>{MODEL_LABELLED}</source>")
     assert len(load(tmp_path, {"annotations.xml": guess}).boxes) == 2
     assert "model-labelled" in caplog.text
     caplog.clear()
     assert load(tmp_path, {"Annotations/a.xml": "<annotation/>"}).boxes == []
     assert not caplog.text
+
+
+CVAT_EXPORTS = {
+    "CVAT for images": {"task/annotations.xml": cvat(BOX.format("")), "task/images/default/a.png": ""},
+    "YOLO": {
+        "obj.names": "car\nperson\n",
+        "obj.data": "classes = 2\ntrain = data/train.txt\nnames = data/obj.names\n",
+        "train.txt": "data/obj_train_data/a.png\n",
+        "obj_train_data/a.txt": YOLO.format(1),
+        "obj_train_data/a.png": "",
+    },
+    "Ultralytics YOLO": {
+        "data.yaml": "names:\n  0: car\n  1: person\npath: .\ntrain: train.txt\n",
+        "train.txt": "data/images/train/a.png\n",
+        "labels/train/a.txt": YOLO.format(1),
+    },
+    "COCO": {"annotations/instances_Train.json": coco(), "images/Train/a.png": ""},
+    "Pascal VOC": {
+        "Annotations/a.xml": VOC.format(width=200, extra=""),
+        "ImageSets/Main/default.txt": "a\n",
+        "labelmap.txt": "person:0,0,0::\n",
+        "JPEGImages/a.png": "",
+    },
+}
+
+
+@pytest.mark.parametrize("folder", ["", "unpacked/"])
+@pytest.mark.parametrize("export", CVAT_EXPORTS)
+def test_each_export_from_cvat_replaces_the_labels_of_an_extracted_set(tmp_path, export, folder):
+    guess = cvat(BOX.format("") * 2, meta=f"<source>{MODEL_LABELLED}</source>")
+    files = {folder + name: text for name, text in CVAT_EXPORTS[export].items()}
+    (pair,) = find_pairs(make_set(tmp_path, {"annotations.xml": guess, "images/a.png": ""} | files), "train")
+    assert rounded(load_pair(pair).boxes) == [PERSON]
 
 
 def test_one_file_for_many_images_is_read_once(tmp_path):
@@ -182,13 +215,13 @@ def test_decorated_names_in_every_format(tmp_path, files):
 
 
 def test_corrections_that_match_no_image_do_not_leave_the_models_labels_in_use(tmp_path):
-    guess = cvat(BOX.format(""), meta=f"<source>{catalogues.MODEL_LABELLED}</source>")
+    guess = cvat(BOX.format(""), meta=f"<source>{MODEL_LABELLED}</source>")
     with pytest.raises(InputError, match="match no image"):
         load(tmp_path, {"annotations.xml": guess, "task/annotations.xml": cvat("", "frame_000000")})
 
 
 def test_a_correction_leaves_the_models_labels_of_an_added_bag(tmp_path):
-    guess = cvat(BOX.format(""), meta=f"<source>{catalogues.MODEL_LABELLED}</source>")
+    guess = cvat(BOX.format(""), meta=f"<source>{MODEL_LABELLED}</source>")
     make_set(tmp_path / "added-1", {"annotations.xml": guess})
     make_set(tmp_path, {"annotations.xml": guess, "task/annotations.xml": cvat("")})
     assert [len(load_pair(pair).boxes) for pair in find_pairs(tmp_path)] == [0, 1]

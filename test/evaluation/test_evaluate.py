@@ -10,7 +10,7 @@ from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.networks.adapter_file import adapter_path
 from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.tools.datasets.pairs import load_pair
-from cascade_fusion_ros.tools.evaluation import metrics
+from cascade_fusion_ros.tools.evaluation import image_metrics
 from cascade_fusion_ros.tools.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision, gain_interval
 
 from support import cli, find_pairs, shared, write_pairs
@@ -25,14 +25,14 @@ def test_metrics_match_the_reference_code():
             if case["fused"] == "max"
             else ((visible.astype(int) + thermal) // 2).astype(np.uint8)
         )
-        assert metrics.measure(*map(metrics.Measured, (visible, thermal, fused))) == pytest.approx(
-            {name: case[name] for name in metrics.NAMES}, rel=0.005
+        assert image_metrics.measure(*map(image_metrics.ImageStatistics, (visible, thermal, fused))) == pytest.approx(
+            {name: case[name] for name in image_metrics.NAMES}, rel=0.005
         )
 
 
 def test_flat_images_measure_zero():
-    flat = metrics.Measured(np.zeros((40, 40), np.uint8))
-    assert set(metrics.measure(flat, flat, flat).values()) == {0}
+    flat = image_metrics.ImageStatistics(np.zeros((40, 40), np.uint8))
+    assert set(image_metrics.measure(flat, flat, flat).values()) == {0}
 
 
 def test_average_precision_and_its_bootstrap():
@@ -93,6 +93,15 @@ def test_the_report_shows_who_was_lost_and_keeps_names_as_text(tmp_path, weights
     assert "<b>" not in page
 
 
+def test_the_report_shows_misses_and_false_positives(tmp_path, weights):
+    data = copy_frame(tmp_path / "set", ("thermal", "labels"))
+    (data / "labels/00218D.txt").write_text("0 0.1 0.1 0.05 0.1")  # in the sky, and the real people are not labelled
+    assert cli("evaluate", data, "--weights", weights, "--report", tmp_path / "report") == 0
+    _, lost, missed, false = (tmp_path / "report/index.html").read_text().partition("What night lost")[2].split("<h3>")
+    assert (lost.count("<img"), missed.count("<img")) == (0, 1)
+    assert false.count("<img") >= 1
+
+
 def copy_frame(root, folders):
     for folder in folders:
         (source,) = shared(f"data/train/msrs/{folder}").glob("00218D.*")
@@ -122,12 +131,12 @@ def test_each_adapter_is_a_row_that_scores_what_the_pipeline_finds(tmp_path, wei
 def test_a_set_with_one_camera(tmp_path, weights, capsys):
     data = copy_frame(tmp_path, ("thermal", "labels"))
     assert cli("evaluate", data, "--weights", weights, "--compare", "night", "thermal") == 0
-    pictures, found, contests = (
+    images, found, comparisons = (
         [line.split() for line in table.splitlines()] for table in capsys.readouterr().out.split("\n\n")
     )
-    assert "VIF" not in pictures[0]
+    assert "VIF" not in images[0]
     assert [line[0] for line in found[2:]] == ["thermal", "drive", "night"]
-    assert contests[2][:2] == ["night", "thermal"]
+    assert comparisons[2][:2] == ["night", "thermal"]
     for option, cause in (
         (("--compare", "drive", "max"), "two different rows"),
         (("--fault", "thermal-black"), "pairs"),

@@ -22,9 +22,9 @@ _MAX_FRAMES = 1_000_000
 _SIZES = {721.54: (1242, 375), 707.05: (1224, 370), 718.34: (1238, 374), 707.09: (1226, 370), 718.86: (1241, 376)}
 
 
-class BoxedDrive(NamedTuple):
+class KittiDrive(NamedTuple):
     name: str
-    labels: DriveLabels  # places count from the ground under the camera
+    labels: DriveLabels  # positions are measured from the ground under the camera
     camera_matrix: Array
     size: Size
     boxes: list[Array]  # for each frame, rows of left, top, right, bottom and score
@@ -55,13 +55,13 @@ def _poses(path: Path) -> list[Array]:
     return [mount @ np.reshape([*values, 0, 0, 0, 1], (4, 4)) @ np.linalg.inv(mount) for values in matrices]
 
 
-def _read_drive(root: Path, file: str) -> BoxedDrive:
+def _read_drive(root: Path, file: str) -> KittiDrive:
     labels = read_drive_labels(root / ("label_02" if (root / "label_02").is_dir() else "labels") / file)
     if not labels.frames:
         log.warning("the labels %s are empty, so every track there counts as false", file)
     projection, size = _camera(root / "calib" / file)
-    right, _, ahead = np.linalg.solve(projection[:, :3], projection[:, 3])  # labels count from another camera
-    labels = labels._replace(places=[x._replace(x=x.x + ahead, y=x.y - right) for x in labels.places])
+    right, _, ahead = np.linalg.solve(projection[:, :3], projection[:, 3])  # the labels' origin is another camera
+    labels = labels._replace(positions=[x._replace(x=x.x + ahead, y=x.y - right) for x in labels.positions])
     found: dict[int, list[list[float]]] = {}
     for row in read_rows(root / _DETECTIONS / file):
         values = _values(row, 6, "frame, left, top, right, bottom and score")
@@ -72,16 +72,19 @@ def _read_drive(root: Path, file: str) -> BoxedDrive:
     if poses is not None and len(poses) < frames:
         raise InputError(f"{root / 'poses' / file} has {len(poses)} poses for {frames} frames")
     boxes = [np.reshape(found.get(frame, []), (-1, 5)) for frame in range(len(poses) if poses else frames)]
-    return BoxedDrive(Path(file).stem, labels, projection[:, :3], size, boxes, poses)
+    return KittiDrive(Path(file).stem, labels, projection[:, :3], size, boxes, poses)
 
 
-def holds_boxes(root: Path) -> bool:
+def is_kitti_folder(root: Path) -> bool:
     return (root / _DETECTIONS).is_dir() and (root / "calib").is_dir()
 
 
-def read_boxed_drives(root: Path) -> list[BoxedDrive]:
+def read_kitti_drives(root: Path) -> list[KittiDrive]:
     """One for each file in `detections`, with its namesakes in `labels`, `calib` and, if that is there, `poses`."""
     files = sorted(path.name for path in (root / _DETECTIONS).glob("[!.]*.[tT][xX][tT]"))
     if not files:
         raise InputError(f"{root / _DETECTIONS} holds no .txt file of a detector's boxes")
     return [_read_drive(root, file) for file in files]
+
+
+read_boxed_drives = read_kitti_drives

@@ -1,1 +1,1 @@
-"""Measuring image quality, detection and speed."""
+"""Measuring image quality, detection, tracking and ranging against ground truth."""

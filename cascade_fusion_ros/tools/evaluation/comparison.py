@@ -13,17 +13,17 @@ from cascade_fusion_ros.base.boxes import Box, class_key
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array, to_grey
 from cascade_fusion_ros.rig.registration import Calibration
-from cascade_fusion_ros.tools.datasets.annotations import ANY_CLASS
 from cascade_fusion_ros.tools.datasets.folders import SampleFiles
+from cascade_fusion_ros.tools.datasets.labels import ANY_CLASS
 from cascade_fusion_ros.tools.datasets.pairs import Pair, Sample, load_pair
-from cascade_fusion_ros.tools.evaluation import fading, metrics
-from cascade_fusion_ros.tools.evaluation.methods import CAMERA_ROWS, ComparisonRow, MethodImage, spoil
+from cascade_fusion_ros.tools.evaluation import fading, image_metrics
+from cascade_fusion_ros.tools.evaluation.methods import CAMERA_ROWS, ComparisonRow, MethodImage, apply_fault
 from cascade_fusion_ros.tools.evaluation.precision import SCORE_THRESHOLD, Precision, gain_interval
 
 log = logging.getLogger(__name__)
 
-Figures = dict[str, dict[str, float]]
-_BURNT_LEVEL = 250
+MetricsByRow = dict[str, dict[str, float]]
+_SATURATED_LEVEL = 250
 
 
 class Comparison:
@@ -37,7 +37,7 @@ class Comparison:
         self.cameras = [row for row in CAMERA_ROWS if row in rows]
         self._calibration, self._fault, self._with_metrics = calibration, fault, with_metrics
         self._detects = any(row.detector for row in rows.values())
-        self._measures: dict[str, list[dict[str, float]]] = defaultdict(list)
+        self._image_metrics: dict[str, list[dict[str, float]]] = defaultdict(list)
         self._faded: dict[str, list[bool]] = defaultdict(list)
         self._detections: dict[str, list[list[Box]]] = defaultdict(list)
         self._ignored: list[list[Box]] = []
@@ -50,7 +50,7 @@ class Comparison:
         sample = load_pair(files, self._calibration)
         if self._nobody and sample.boxes is None:
             sample = sample._replace(boxes=[])
-        return spoil(sample, self._fault) if self._fault and isinstance(sample, Pair) else sample
+        return apply_fault(sample, self._fault) if self._fault and isinstance(sample, Pair) else sample
 
     def run(self, samples: Sequence[SampleFiles]) -> None:
         with logging_redirect_tqdm():
@@ -67,19 +67,19 @@ class Comparison:
 
     def _add(self, files: SampleFiles) -> None:
         sample = self.load(files)
-        pictures: dict[str, MethodImage] = {}
+        images: dict[str, MethodImage] = {}
         for name, row in self.rows.items():
-            pictures[name] = pictures[row.picture_of] if row.picture_of else row.method(files, sample)
-        greys = {name: to_grey(x.image) if x.grey is None else x.grey for name, x in pictures.items()}
-        measures = self._measure(files, sample, pictures, greys)
+            images[name] = images[row.image_of] if row.image_of else row.method(files, sample)
+        grey_images = {name: to_grey(x.image) if x.grey is None else x.grey for name, x in images.items()}
+        measures = self._measure(files, sample, images, grey_images)
         scored = self._detects and sample.boxes is not None
-        found = {name: row.detect(pictures[name], SCORE_THRESHOLD) for name, row in self.rows.items() if scored}
+        found = {name: row.detect(images[name], SCORE_THRESHOLD) for name, row in self.rows.items() if scored}
 
         objects = [box for box in sample.boxes or () if box.name == self.name]
         for name in self.rows:
-            self._measures[name].append(measures[name])
+            self._image_metrics[name].append(measures[name])
         if isinstance(sample, Pair) and (tall := [x for x in objects if x.xywh[3] >= fading.LEAST_HEIGHT_PX]):
-            contrasts = {name: fading.contrasts(grey, tall) for name, grey in greys.items()}
+            contrasts = {name: fading.contrasts(grey, tall) for name, grey in grey_images.items()}
             for name in self.rows.keys() - CAMERA_ROWS:
                 self._faded[name] += fading.faded(contrasts[name], contrasts["visible"], contrasts["thermal"])
         if scored:
@@ -93,32 +93,34 @@ class Comparison:
             log.warning("%s has no labels, so it does not count for detection", files.visible or files.thermal)
 
     def _measure(
-        self, files: SampleFiles, sample: Sample, pictures: Mapping[str, MethodImage], greys: Mapping[str, Array]
+        self, files: SampleFiles, sample: Sample, images: Mapping[str, MethodImage], grey_images: Mapping[str, Array]
     ) -> dict[str, dict[str, float]]:
         measures = {
-            name: {"grey": float(grey.mean()), "burnt": 100 * float(np.mean(grey >= _BURNT_LEVEL))}
-            for name, grey in greys.items()
+            name: {"grey": float(grey.mean()), "burnt": 100 * float(np.mean(grey >= _SATURATED_LEVEL))}
+            for name, grey in grey_images.items()
         }
         if not (self._with_metrics and isinstance(sample, Pair)):
             return measures
-        if min(sample.thermal.shape) < metrics.VIF_WINDOWS[0]:
-            raise InputError(f"{files.visible} is under {metrics.VIF_WINDOWS[0]} pixels a side, too small for VIF")
-        cameras = {name: metrics.Measured(greys[name]) for name in CAMERA_ROWS}
+        if min(sample.thermal.shape) < image_metrics.VIF_WINDOWS[0]:
+            raise InputError(
+                f"{files.visible} is under {image_metrics.VIF_WINDOWS[0]} pixels a side, too small for VIF"
+            )
+        cameras = {name: image_metrics.ImageStatistics(grey_images[name]) for name in CAMERA_ROWS}
         for name, row in self.rows.items():
-            if row.picture_of:
-                measures[name] = measures[row.picture_of]
+            if row.image_of:
+                measures[name] = measures[row.image_of]
                 continue
-            source = pictures[name].source
-            visible = cameras["visible"] if source is None else metrics.Measured(to_grey(source))
-            own = cameras.get(name) or metrics.Measured(greys[name])
-            measures[name] = metrics.measure(visible, cameras["thermal"], own) | measures[name]
+            source = images[name].source
+            visible = cameras["visible"] if source is None else image_metrics.ImageStatistics(to_grey(source))
+            own = cameras.get(name) or image_metrics.ImageStatistics(grey_images[name])
+            measures[name] = image_metrics.measure(visible, cameras["thermal"], own) | measures[name]
         return measures
 
     @cached_property
     def precisions(self) -> dict[str, Precision]:
         if self._detects and not any(self.labels) and not self._nobody:
             others = f", only {', '.join(sorted(self._classes)[:20])}" if self._classes else ""
-            log.warning("the labels hold no %s%s, so every detection counts as a false alarm", self.name, others)
+            log.warning("the labels hold no %s%s, so every detection counts as a false positive", self.name, others)
         return {name: Precision(self.labels, x, self.name, self._ignored) for name, x in self._detections.items()}
 
     def threshold(self, row: str) -> float:
@@ -127,28 +129,28 @@ class Comparison:
         assert detector is not None
         return detector.settings.score_threshold
 
-    def figures(self) -> Figures:
-        figures: Figures = {}
-        for row, measures in self._measures.items():
-            own = figures[row] = {"pairs": len(measures)}
+    def metrics(self) -> MetricsByRow:
+        metrics: MetricsByRow = {}
+        for row, measures in self._image_metrics.items():
+            own = metrics[row] = {"pairs": len(measures)}
             for name in measures[0]:
                 values = [measure[name] for measure in measures]
                 own |= {name: float(np.mean(values)), f"{name}_std": float(np.std(values))}
             if faded := self._faded[row]:
                 own |= {"faded": 100 * sum(faded) / len(faded), "faded_of": len(faded)}
             if row in self.precisions:
-                own |= self._detection_figures(row)
-        return figures
+                own |= self._detection_metrics(row)
+        return metrics
 
-    def _detection_figures(self, row: str) -> dict[str, float]:
+    def _detection_metrics(self, row: str) -> dict[str, float]:
         precision, threshold = self.precisions[row], self.threshold(row)
-        figures = precision.figures(threshold)
-        if not figures["objects"]:
-            return figures
-        contests = {} if row in CAMERA_ROWS else {"": self.cameras}
-        contests |= {f":{other}": [other] for other in self.precisions if other != row}
-        for ending, names in contests.items():
+        metrics = precision.metrics(threshold)
+        if not metrics["objects"]:
+            return metrics
+        comparisons = {} if row in CAMERA_ROWS else {"": self.cameras}
+        comparisons |= {f":{other}": [other] for other in self.precisions if other != row}
+        for ending, names in comparisons.items():
             rivals = [self.precisions[name] for name in names]
-            figures[f"gain{ending}"] = precision.ap50 - max(rival.ap50 for rival in rivals)
-            figures[f"gain_low{ending}"], figures[f"gain_high{ending}"] = gain_interval(precision, rivals)
-        return figures
+            metrics[f"gain{ending}"] = precision.ap50 - max(rival.ap50 for rival in rivals)
+            metrics[f"gain_low{ending}"], metrics[f"gain_high{ending}"] = gain_interval(precision, rivals)
+        return metrics

@@ -1,4 +1,4 @@
-"""All the figures of a drive: of a recording through the pipeline, or of another detector's boxes."""
+"""All the metrics of a drive: of a recording through the pipeline, or of another detector's boxes."""
 
 import logging
 from collections.abc import Sequence
@@ -8,28 +8,28 @@ from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.tools.datasets.drive_labels import DriveLabels, TruePosition
-from cascade_fusion_ros.tools.datasets.kitti import CAMERA_HEIGHT_M, PERIOD_S, BoxedDrive
-from cascade_fusion_ros.tools.datasets.positions import Measurements
-from cascade_fusion_ros.tools.evaluation.drive_replay import Driven, Outcome, drive_through
-from cascade_fusion_ros.tools.evaluation.identity import identity_figures
+from cascade_fusion_ros.tools.datasets.kitti import CAMERA_HEIGHT_M, PERIOD_S, KittiDrive
+from cascade_fusion_ros.tools.datasets.positions import PositionTable
+from cascade_fusion_ros.tools.evaluation.drive_replay import DriveResults, FrameResult, replay_drive
+from cascade_fusion_ros.tools.evaluation.identity import measure_identity
 from cascade_fusion_ros.tools.evaluation.precision import SCORE_THRESHOLD, Precision
-from cascade_fusion_ros.tools.evaluation.ranges import range_figures
+from cascade_fusion_ros.tools.evaluation.ranges import measure_ranges
 from cascade_fusion_ros.tools.evaluation.runs import Run
-from cascade_fusion_ros.tools.evaluation.tracking_metrics import following_figures
+from cascade_fusion_ros.tools.evaluation.tracking_metrics import measure_tracking
 from cascade_fusion_ros.tools.recordings.source import Source
 from cascade_fusion_ros.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
 
-class Truth(NamedTuple):
+class GroundTruth(NamedTuple):
     """Without `labels`, nothing says that a track is false."""
 
     labels: DriveLabels | None
-    measurements: Measurements | None = None
+    measurements: PositionTable | None = None
 
 
-def track_boxes(drive: BoxedDrive, *, with_poses: bool, **parameters: Any) -> Run:
+def track_boxes(drive: KittiDrive, *, with_poses: bool, **parameters: Any) -> Run:
     """`parameters` are the tracker's. The true velocities over the ground use the poses either way."""
     parameters = {"camera_height_m": CAMERA_HEIGHT_M} | parameters
     tracker = Tracker(camera_matrix=drive.camera_matrix, size=drive.size, **parameters)
@@ -38,8 +38,8 @@ def track_boxes(drive: BoxedDrive, *, with_poses: bool, **parameters: Any) -> Ru
     return Run(drive.labels, times_s, list(map(tracker.update, drive.boxes, times_s, poses)), drive.poses)
 
 
-def drive_figures(runs: Sequence[Run]) -> dict[str, float]:
-    return following_figures(runs) | identity_figures(runs) | range_figures(runs)
+def measure_drives(runs: Sequence[Run]) -> dict[str, float]:
+    return measure_tracking(runs) | measure_identity(runs) | measure_ranges(runs)
 
 
 def _check_fit(labels: DriveLabels, frames: int, damage: str | None) -> None:
@@ -55,48 +55,51 @@ def _check_fit(labels: DriveLabels, frames: int, damage: str | None) -> None:
         log.warning(message, len(labels.frames), frames, first, last)
 
 
-def _from_base(place: TruePosition, road_from_camera: Array) -> TruePosition:
-    """KITTI's places count from the camera."""
-    x, y, _, _ = road_from_camera @ (-place.y, road_from_camera[2, 3], place.x, 1)
-    return place._replace(x=x, y=y)
+def _in_base_frame(truth: TruePosition, road_from_camera: Array) -> TruePosition:
+    """KITTI's positions are measured from the camera."""
+    x, y, _, _ = road_from_camera @ (-truth.y, road_from_camera[2, 3], truth.x, 1)
+    return truth._replace(x=x, y=y)
 
 
-def _labels_of_outcomes(truth: Truth, driven: Driven) -> DriveLabels:
-    """With frames counted among those that are scored."""
+def _labels_of_scored_frames(truth: GroundTruth, replayed: DriveResults) -> DriveLabels:
+    """The ground truth, with the frames numbered among those that are scored."""
     labels, measured = truth.labels or DriveLabels({}), truth.measurements
-    if driven.road_from_camera is not None:
-        labels = labels._replace(places=[_from_base(place, driven.road_from_camera) for place in labels.places])
+    if replayed.road_from_camera is not None:
+        labels = labels._replace(positions=[_in_base_frame(x, replayed.road_from_camera) for x in labels.positions])
     if measured and not measured.timed:
-        labels = labels._replace(places=measured.places(driven.times_s))
-    labels = labels.only([outcome.frame for outcome in driven.outcomes])
+        labels = labels._replace(positions=measured.positions(replayed.times_s))
+    labels = labels.only([result.frame for result in replayed.frames])
     if measured and measured.timed:
-        labels = labels._replace(places=measured.places([outcome.time_s for outcome in driven.outcomes]))
+        labels = labels._replace(positions=measured.positions([result.time_s for result in replayed.frames]))
     return labels
 
 
-def _detection_figures(labels: DriveLabels, outcomes: Sequence[Outcome], threshold: float) -> dict[str, float]:
-    frames = [labels.at(index) for index in range(len(outcomes))]
-    ignored = [[box._replace(name="person") for box in frame.excused + frame.regions] for frame in frames]
-    found = [outcome.detections for outcome in outcomes]
-    return Precision([frame.people for frame in frames], found, "person", ignored).figures(threshold)
+def _detection_metrics(labels: DriveLabels, results: Sequence[FrameResult], threshold: float) -> dict[str, float]:
+    frames = [labels.at(index) for index in range(len(results))]
+    ignored = [[box._replace(name="person") for box in frame.ignored + frame.regions] for frame in frames]
+    found = [result.detections for result in results]
+    return Precision([frame.people for frame in frames], found, "person", ignored).metrics(threshold)
 
 
-def recording_figures(source: Source, parameters: Parameters, truth: Truth) -> dict[str, float]:
+def measure_recording(source: Source, parameters: Parameters, truth: GroundTruth) -> dict[str, float]:
     assert parameters.detector is not None
     threshold, anyone = parameters.detector.score_threshold, truth.labels and truth.labels.frames
-    driven = drive_through(source, parameters, SCORE_THRESHOLD if anyone else threshold)
-    if not (outcomes := driven.outcomes):
+    replayed = replay_drive(source, parameters, SCORE_THRESHOLD if anyone else threshold)
+    if not (results := replayed.frames):
         raise InputError(f"no frame of {next(iter(source.names.values()))} gave a result")
-    _check_fit(truth.labels or DriveLabels({}), len(driven.times_s), source.damage)
-    for message in filter(None, [source.damage, *(fault.message for fault in driven.faults)]):
+    _check_fit(truth.labels or DriveLabels({}), len(replayed.times_s), source.damage)
+    for message in filter(None, [source.damage, *(fault.message for fault in replayed.faults)]):
         log.warning("%s", message)
 
-    labels = _labels_of_outcomes(truth, driven)
-    run = Run(labels, [x.time_s for x in outcomes], [x.tracks for x in outcomes], [x.pose for x in outcomes])
-    figures: dict[str, float] = {"frames": len(outcomes), "frames_without_result": sum(x.outage for x in outcomes)}
-    if labels.places and driven.road_from_camera is None:
+    labels = _labels_of_scored_frames(truth, replayed)
+    run = Run(labels, [x.time_s for x in results], [x.tracks for x in results], [x.pose for x in results])
+    metrics: dict[str, float] = {"frames": len(results), "frames_without_result": sum(x.outage for x in results)}
+    if labels.positions and replayed.road_from_camera is None:
         log.warning("no ranges: they need the camera's intrinsics and its pose; give --calibration, or a bag with both")
-        run = run._replace(labels=labels._replace(places=()))
+        run = run._replace(labels=labels._replace(positions=()))
     if truth.labels is None:
-        return figures | range_figures([run])
-    return figures | drive_figures([run]) | _detection_figures(labels, outcomes, threshold)
+        return metrics | measure_ranges([run])
+    return metrics | measure_drives([run]) | _detection_metrics(labels, results, threshold)
+
+
+drive_figures = measure_drives

@@ -1,4 +1,4 @@
-"""Whether a person stands out less in a picture than in either camera."""
+"""Whether a person stands out less in a fused image than in either camera."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,8 @@ from cascade_fusion_ros.base.images import Array
 
 LEAST_HEIGHT_PX = 30
 _FAINTER = 0.9
-# Widths and heights, as multiples of the box's. The gap keeps a loosely drawn box from mixing body and ground.
-_BODY, _GAP, _GROUND = (0.5, 0.8), (1.2, 1.05), (2.2, 1.3)
+# Widths and heights, as multiples of the box's. The gap keeps a loosely drawn box from mixing body and background.
+_BODY, _GAP, _BACKGROUND = (0.5, 0.8), (1.2, 1.05), (2.2, 1.3)
 
 
 def _window(box: Box, scale: tuple[float, float]) -> tuple[slice, slice]:
@@ -23,15 +23,15 @@ def _window(box: Box, scale: tuple[float, float]) -> tuple[slice, slice]:
 
 
 def contrasts(grey: Array, boxes: Sequence[Box]) -> Array:
-    """For each box, how many grey levels its middle lies from the ground around it. NaN if either is off the image."""
+    """For each box, how many grey levels its centre differs from its background. NaN if either is off the image."""
     # Two pixels a side, so that a camera's noise does not pass for contrast.
     small = cv2.resize(grey.astype(np.float32), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     found = []
     for box in boxes:
         halved = box.scaled(0.5, 0.5)
-        body, gap, ground = (small[_window(halved, scale)] for scale in (_BODY, _GAP, _GROUND))
-        if body.size and ground.size > gap.size:
-            level = (ground.sum(dtype=float) - gap.sum(dtype=float)) / (ground.size - gap.size)
+        body, gap, outer = (small[_window(halved, scale)] for scale in (_BODY, _GAP, _BACKGROUND))
+        if body.size and outer.size > gap.size:
+            level = (outer.sum(dtype=float) - gap.sum(dtype=float)) / (outer.size - gap.size)
             found.append(np.abs(body - level).mean())
         else:
             found.append(np.nan)
@@ -39,5 +39,5 @@ def contrasts(grey: Array, boxes: Sequence[Box]) -> Array:
 
 
 def faded(own: Array, visible: Array, thermal: Array) -> list[bool]:
-    """From the contrasts of the same boxes in a picture and in both cameras, leaving out what has none."""
+    """Takes the contrasts of the same boxes in a fused image and in both cameras. Boxes without one are left out."""
     return list((own < _FAINTER * np.minimum(visible, thermal))[~np.isnan(own)].tolist())

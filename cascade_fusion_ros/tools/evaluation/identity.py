@@ -1,4 +1,4 @@
-"""Whether tracks keep to their people: HOTA, IDF1 and id switches, by TrackEval, on sightings."""
+"""HOTA, IDF1 and id switches, computed by TrackEval on the tracks that were detected in each frame."""
 
 import logging
 from collections.abc import Sequence
@@ -8,32 +8,37 @@ import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.tools.datasets.drive_labels import RIDER, DriveLabels
-from cascade_fusion_ros.tools.evaluation.runs import SAME_BOX, Run, best_pairs, beyond_labels, overlaps
+from cascade_fusion_ros.tools.datasets.drive_labels import CYCLIST, DISTRACTOR, DriveLabels
+from cascade_fusion_ros.tools.evaluation.runs import MATCH_IOU, Run, best_matches, outside_labelled_area, overlaps
 
 log = logging.getLogger(__name__)
 
 
-def _counted(boxes: Sequence[Box], labels: DriveLabels, frame: int) -> list[Box]:
-    """By the rules of MOT and KITTI, under which a box on a rider is false."""
-    people, excused, _ = labels.at(frame)
-    void = beyond_labels(boxes, labels, frame)
-    for box, label in best_pairs(overlaps(boxes, people + [x for x in excused if x.name != RIDER]), SAME_BOX):
-        void[box] = label >= len(people)
-    return [box for box, is_void in zip(boxes, void, strict=True) if not is_void]
+def _preprocessed(boxes: Sequence[Box], labels: DriveLabels, frame: int) -> list[Box]:
+    """The boxes that TrackEval's preprocessing keeps.
+
+    Both benchmarks drop a box that matches a distractor. KITTI also drops an unmatched box that is small or in an
+    unlabelled region. MOT matches boxes with objects of every class, and has no such regions.
+    """
+    people, ignored, regions, others = labels.at(frame)
+    truths = people + [box for box in ignored if box.name != CYCLIST] + ([] if labels.is_kitti else regions + others)
+    dropped = outside_labelled_area(boxes, labels, frame) & labels.is_kitti
+    for box, truth in best_matches(overlaps(boxes, truths), MATCH_IOU):
+        dropped[box] = truths[truth].name == DISTRACTOR
+    return [box for box, is_dropped in zip(boxes, dropped, strict=True) if not is_dropped]
 
 
 def _numbered(frames: Sequence[Sequence[Box]]) -> tuple[list[Array], int]:
-    """Each frame's ids, counted again from 0 without gaps, and how many there are."""
+    """Each frame's ids, numbered again from 0 without gaps, and how many there are."""
     numbers: dict[int | None, int] = {}
     ids = [np.array([numbers.setdefault(box.id, len(numbers)) for box in boxes], int) for boxes in frames]
     return ids, len(numbers)
 
 
 def _sequence(run: Run) -> dict[str, Any]:
-    """As TrackEval's metrics take it."""
-    sightings = [[track.box for track in tracks if track.sighted] for tracks in run.tracks]
-    found = [_counted(boxes, run.labels, frame) for frame, boxes in enumerate(sightings)]
+    """The run in the form that TrackEval's metrics take."""
+    detected = [[track.box for track in tracks if track.sighted] for tracks in run.tracks]
+    found = [_preprocessed(boxes, run.labels, frame) for frame, boxes in enumerate(detected)]
     people = [run.labels.at(frame).people for frame in range(len(found))]
     data: dict[str, Any] = {"num_timesteps": len(found), "similarity_scores": list(map(overlaps, people, found))}
     for side, frames in (("gt", people), ("tracker", found)):
@@ -42,8 +47,8 @@ def _sequence(run: Run) -> dict[str, Any]:
     return data
 
 
-def identity_figures(runs: Sequence[Run]) -> dict[str, float]:
-    """Of all the runs together, in percent. Nothing if the labels have no ids."""
+def measure_identity(runs: Sequence[Run]) -> dict[str, float]:
+    """The metrics of all the runs together, in percent. They are empty if the labels have no ids."""
     runs = [run for run in runs if run.labels.has_ids or not any(x.people for x in run.labels.frames.values())]
     if not any(run.labels.has_ids for run in runs):
         return {}
@@ -56,5 +61,8 @@ def identity_figures(runs: Sequence[Run]) -> dict[str, float]:
     sequences, totals = [_sequence(run) for run in runs], dict[str, Any]()
     for metric in (HOTA(), Identity({"PRINT_CONFIG": False}), CLEAR({"PRINT_CONFIG": False})):
         totals |= metric.combine_sequences(dict(enumerate(map(metric.eval_sequence, sequences))))
-    figures = {name: 100 * float(np.mean(totals[name])) for name in ("HOTA", "DetA", "AssA", "IDF1")}
-    return figures | {"id_switches": int(totals["IDSW"])}
+    metrics = {name: 100 * float(np.mean(totals[name])) for name in ("HOTA", "DetA", "AssA", "IDF1")}
+    return metrics | {"id_switches": int(totals["IDSW"])}
+
+
+identity_figures = measure_identity

@@ -1,4 +1,4 @@
-"""How well objects were found: matched by the COCO evaluator, with a bootstrap over the images."""
+"""Average precision, recall and miss rate by the COCO evaluator, with a bootstrap over the images."""
 
 import contextlib
 import io
@@ -17,9 +17,9 @@ SCORE_THRESHOLD = 0.005
 NMS_THRESHOLD = 0.5
 RECALLS = np.linspace(0, 1, 101)
 RESAMPLES = 1000
-# The Caltech benchmark's far, medium and near, and its false alarms per frame.
+# The Caltech benchmark's far, medium and near, and its false positives per frame.
 HEIGHTS = {"0_30": (0, 30), "30_80": (30, 80), "80_up": (80, np.inf)}
-_ALARM_RATES = np.logspace(-2, 0, 9)
+_FALSE_POSITIVE_RATES = np.logspace(-2, 0, 9)
 
 PerImage = Sequence[Sequence[Box]]
 
@@ -47,7 +47,7 @@ def _coco(objects: PerImage, crowds: PerImage = ()) -> Any:
 
 
 class Precision:
-    """How well one class was found in a list of labelled images. Figures are in percent, at an IoU of 0.5.
+    """How well one class was found in a list of labelled images. Metrics are in percent, at an IoU of 0.5.
 
     A detection that matches no label and lies at least half inside an `ignored` region counts for nothing.
     """
@@ -68,51 +68,55 @@ class Precision:
         self.ap50_95 = 100 * float(curves.mean())
 
         self.found_with: list[list[float]] = [[] for _ in labels]  # each object's score; 0 if missed
-        rows = []
+        rows, boxes = [], [box for image in detections for box in image]
         for image in filter(None, coco.evalImgs):
             index, scores = image["image_id"], dict(zip(image["dtIds"], image["dtScores"], strict=True))
             matches = image["gtMatches"][0][: len(labels[index])]  # the ignored regions come last
             self.found_with[index] = [scores.get(int(match), 0.0) for match in matches]
-            verdicts = zip(image["dtScores"], image["dtMatches"][0], image["dtIgnore"][0], strict=True)
-            rows += [(score, index, match > 0) for score, match, void in verdicts if not void]
+            for number, match, ignore in zip(image["dtIds"], image["dtMatches"][0], image["dtIgnore"][0], strict=True):
+                if not ignore:
+                    rows.append((scores[number], index, match > 0, boxes[number - 1]))
         self.objects = np.array([len(found) for found in self.found_with], int)
         self._heights = np.array([box.bottom - box.top for boxes in labels for box in boxes]).round(2)
         rows.sort(key=lambda row: -row[0])
-        self._score = np.array([row[0] for row in rows], float)
         self._image = np.array([row[1] for row in rows], int)
         self._hit = np.array([row[2] for row in rows], bool)
+        self._false_positives = [(index, box) for _, index, hit, box in rows if not hit]
+
+    def false_positives(self, threshold: float) -> list[tuple[int, Box]]:
+        """Each with the index of its image, highest score first."""
+        return [(index, box) for index, box in self._false_positives if box.score >= threshold]
 
     def at_threshold(self, threshold: float) -> dict[str, float]:
-        """Recall, overall and for each range of heights that holds anyone, and false alarms per frame."""
+        """Recall, overall and for each range of heights that holds anyone, and false positives per frame."""
         found = np.array([score > 0 and score >= threshold for scores in self.found_with for score in scores])
-        alarms = np.count_nonzero(~self._hit & (self._score >= threshold))
-        figures = {"false_alarms": int(alarms) / len(self.objects)}
+        metrics = {"false_alarms": len(self.false_positives(threshold)) / len(self.objects)}
         if len(found):
-            figures["recall"] = 100 * float(found.mean())
-        for name, (least, most) in HEIGHTS.items():
-            inside = (least <= self._heights) & (self._heights < most)
-            figures[f"objects_{name}"] = int(inside.sum())
+            metrics["recall"] = 100 * float(found.mean())
+        for name, (low, high) in HEIGHTS.items():
+            inside = (low <= self._heights) & (self._heights < high)
+            metrics[f"objects_{name}"] = int(inside.sum())
             if inside.any():
-                figures[f"recall_{name}"] = 100 * float(found[inside].mean())
-        return figures
+                metrics[f"recall_{name}"] = 100 * float(found[inside].mean())
+        return metrics
 
-    def figures(self, threshold: float) -> dict[str, float]:
-        """Where there is nothing to find, only false alarms mean anything."""
-        figures = {"objects": int(self.objects.sum()), "threshold": threshold} | self.at_threshold(threshold)
-        if figures["objects"]:
-            figures |= {"AP50": self.ap50, "AP50:95": self.ap50_95, "miss_rate": self.miss_rate}
-        return figures
+    def metrics(self, threshold: float) -> dict[str, float]:
+        """Where there is nothing to find, only false positives mean anything."""
+        metrics = {"objects": int(self.objects.sum()), "threshold": threshold} | self.at_threshold(threshold)
+        if metrics["objects"]:
+            metrics |= {"AP50": self.ap50, "AP50:95": self.ap50_95, "miss_rate": self.miss_rate}
+        return metrics
 
     @property
     def miss_rate(self) -> float:
-        """Dollár's log-average: the geometric mean of the miss rates at 0.01 to 1 false alarms per frame."""
+        """Dollár's log-average: the geometric mean of the miss rates at 0.01 to 1 false positives per frame."""
         misses = np.append(1, 1 - np.cumsum(self._hit) / self.objects.sum())
-        alarms = np.cumsum(~self._hit) / len(self.objects)
-        rates = misses[np.searchsorted(alarms, _ALARM_RATES + 1e-12, "right")]
+        false_per_image = np.cumsum(~self._hit) / len(self.objects)
+        rates = misses[np.searchsorted(false_per_image, _FALSE_POSITIVE_RATES + 1e-12, "right")]
         return 100 * float(np.exp(np.log(np.maximum(rates, 1e-10)).mean()))
 
     def resampled(self, counts: Array) -> float:
-        """AP50 if each image stood `counts` times."""
+        """AP50 if each image occurred `counts` times."""
         weights = counts[self._image]
         # Precision peaks at the hits, so the curve needs no other points.
         hits, tries = np.cumsum(weights[self._hit]), np.cumsum(weights)[self._hit]

@@ -1,7 +1,8 @@
-"""One self-contained page: the table, precision-recall curves, and the people whom fusion lost."""
+"""One self-contained page: the tables, precision-recall curves, and images of each detector's worst errors."""
 
 import base64
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,14 +17,14 @@ from cascade_fusion_ros.tools.evaluation.methods import BASELINES
 from cascade_fusion_ros.tools.evaluation.precision import RECALLS
 from cascade_fusion_ros.tools.evaluation.tables import Table
 
-_MOST_PICTURES = 40
-_PANEL = (240, 240)
+_MAX_IMAGES = 20  # of each kind of error, for each row
+_PANEL_SIZE = (240, 240)
 
 
-class _Lost(NamedTuple):
+class _Error(NamedTuple):
     image: int
     box: Box
-    scores: dict[str, float]
+    scores: dict[str, float]  # by row; 0 where that row's detector has no box on it
 
 
 def _embedded(data: bytes, kind: str) -> str:
@@ -44,21 +45,7 @@ def _curves(comparison: Comparison) -> str:
     return _embedded(drawing.getvalue(), "png")
 
 
-def _differences(comparison: Comparison, row: str) -> tuple[list[_Lost], int]:
-    """The objects that only a camera found, and the number that only this row found."""
-    lost, gained = [], 0
-    for image, boxes in enumerate(comparison.labels):
-        for index, box in enumerate(boxes):
-            scores = {name: comparison.precisions[name].found_with[image][index] for name in (*comparison.cameras, row)}
-            *by_cameras, by_row = (score > 0 and score >= comparison.threshold(x) for x, score in scores.items())
-            by_camera = any(by_cameras)
-            gained += by_row and not by_camera
-            if by_camera and not by_row:
-                lost.append(_Lost(image, box, scores))
-    return sorted(lost, key=lambda item: -max(item.scores.values())), gained
-
-
-def _around(image: Array, box: Box) -> Array:
+def _crop(image: Array, box: Box) -> Array:
     reach = max(32, *box.xywh[2:])
     x, y = min((box.left + box.right) / 2, image.shape[1]), min((box.top + box.bottom) / 2, image.shape[0])
     return draw_boxes(image, [box], tagged=False)[
@@ -66,30 +53,48 @@ def _around(image: Array, box: Box) -> Array:
     ]
 
 
-def _picture(comparison: Comparison, lost: _Lost) -> tuple[str, str]:
-    files = comparison.labelled[lost.image]
-    pair = comparison.load(files)
-    captions = (*comparison.cameras, "fused")
-    views = {
-        f"{caption} {score:.2f}": _around(comparison.rows[row].method(files, pair).image, lost.box)
-        for caption, (row, score) in zip(captions, lost.scores.items(), strict=True)
+def _gallery(comparison: Comparison, row: str, title: str, errors: Sequence[_Error]) -> dict[str, object]:
+    """The first of the errors, each as the cameras and the row's method show it."""
+    images = []
+    for image, box, scores in errors[:_MAX_IMAGES]:
+        files = comparison.labelled[image]
+        sample, views = comparison.load(files), {}
+        for name in (*comparison.cameras, row):
+            caption = ("fused" if name == row else name) + (f" {scores[name]:.2f}" if name in scores else "")
+            views[caption] = _crop(comparison.rows[name].method(files, sample).image, box)
+        images.append((files.name, _embedded(compress(side_by_side(views, _PANEL_SIZE), ".jpg"), "jpeg")))
+    return {"title": title, "count": len(errors), "images": images}
+
+
+def _section(comparison: Comparison, row: str) -> dict[str, object]:
+    lost, missed, gained = list[_Error](), list[_Error](), 0
+    for image, boxes in enumerate(comparison.labels):
+        for index, box in enumerate(boxes):
+            scores = {name: comparison.precisions[name].found_with[image][index] for name in (*comparison.cameras, row)}
+            *by_cameras, by_row = (score > 0 and score >= comparison.threshold(x) for x, score in scores.items())
+            gained += by_row and not any(by_cameras)
+            if not by_row:
+                (lost if any(by_cameras) else missed).append(_Error(image, box, scores))
+    lost.sort(key=lambda error: -max(error.scores.values()))
+    missed.sort(key=lambda error: error.box.top - error.box.bottom)
+    false_positives = comparison.precisions[row].false_positives(comparison.threshold(row))
+    false = [_Error(image, box, {row: box.score}) for image, box in false_positives]
+    kinds = {
+        "Missed, but found by the stock detector in a camera's image, highest score first": lost,
+        "Missed in the cameras' images too, largest first": missed,
+        "False positives, highest score first": false,
     }
-    return files.name, _embedded(compress(side_by_side(views, _PANEL), ".jpg"), "jpeg")
+    return {"row": row, "gained": gained, "galleries": [_gallery(comparison, row, *kind) for kind in kinds.items()]}
 
 
 def write_report(path: Path, dataset: str, comparison: Comparison, tables: list[Table]) -> None:
-    sections = []
-    for row in (row for row in comparison.precisions if row not in BASELINES):
-        lost, gained = _differences(comparison, row)
-        pictures = [_picture(comparison, item) for item in lost[:_MOST_PICTURES]]
-        sections.append({"row": row, "lost": len(lost), "gained": gained, "pictures": pictures})
     template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
     page = template.render(
         dataset=dataset,
         name=comparison.name,
         tables=tables,
         curves=_curves(comparison) if any(comparison.labels) else None,
-        sections=sections,
+        sections=[_section(comparison, row) for row in comparison.precisions if row not in BASELINES],
         left_out=comparison.left_out,
     )
     path.write_text(page, "utf-8", "replace")

@@ -20,8 +20,8 @@ class _Scale(NamedTuple):
     variance: Array
 
 
-class Measured:
-    """An image, with what the metrics need of it alone. A source serves every row, so that is worked out once."""
+class ImageStatistics:
+    """An image with its gradients and local statistics, cached because each source image serves every row."""
 
     def __init__(self, image: Array) -> None:
         self.image = image
@@ -57,8 +57,8 @@ def _log_sum(values: Array) -> float:
 
 
 def _entropy(counts: Array) -> float:
-    shares = counts[counts > 0].astype(np.float64) / counts.sum(dtype=np.float64)
-    return float(-(shares * np.log2(shares)).sum()) + 0.0
+    fractions = counts[counts > 0].astype(np.float64) / counts.sum(dtype=np.float64)
+    return float(-(fractions * np.log2(fractions)).sum()) + 0.0
 
 
 def entropy(image: Array) -> float:
@@ -79,7 +79,7 @@ def average_gradient(image: Array) -> float:
     return float(cv2.magnitude(*np.gradient(image.astype(np.float32))).mean() / np.sqrt(2))
 
 
-def qabf(visible: Measured, thermal: Measured, fused: Measured) -> float:
+def qabf(visible: ImageStatistics, thermal: ImageStatistics, fused: ImageStatistics) -> float:
     """Xydeas and Petrovic: how much of the sources' edges the fused image keeps."""
     strength, angle = fused.edges
     kept = total = 0.0
@@ -97,7 +97,7 @@ def _local_mean(image: Array, width: int) -> Array:
     return cv2.GaussianBlur(image, (width, width), width / 5)[rim:-rim, rim:-rim]
 
 
-def visual_fidelity(source: Measured, fused: Measured) -> float:
+def visual_fidelity(source: ImageStatistics, fused: ImageStatistics) -> float:
     """Sheikh and Bovik's VIF, in the pixel domain."""
     kept = 0.0
     for width, a, b in zip(VIF_WINDOWS, source.scales, fused.scales, strict=False):
@@ -109,7 +109,7 @@ def visual_fidelity(source: Measured, fused: Measured) -> float:
     return kept / source.information if source.information else 0.0
 
 
-def measure(visible: Measured, thermal: Measured, fused: Measured) -> dict[str, float]:
+def measure(visible: ImageStatistics, thermal: ImageStatistics, fused: ImageStatistics) -> dict[str, float]:
     sources = (visible, thermal)
     return {
         "EN": entropy(fused.image),
