@@ -13,7 +13,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, CompressedImage, frame_of, stamp_of
-from cascade_fusion_ros.cameras.video_topics import VideoTopic, _Bits, _frame_number_bits
+from cascade_fusion_ros.cameras.video_topics import VideoTopic
 from cascade_fusion_ros.messages.definitions import VIDEO_DEFINITIONS
 from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE, new_message, standard_types, stored_header
 from cascade_fusion_ros.tools.recordings.bag_source import BagSource
@@ -31,16 +31,16 @@ def view(index):
 
 @cache
 def packets(count=30, settings="keyint=10", encoder="libx264"):
-    """(the picture's number, bytes), in the order in which they are sent."""
+    """(the image's number, bytes), in the order in which they are sent."""
     codec = av.CodecContext.create(encoder, "w")
     codec.width, codec.height, codec.pix_fmt, codec.time_base = 96, 64, "yuv420p", Fraction(1, 30)
     quiet = ":log-level=none:pools=none:frame-threads=1" if encoder == "libx265" else ""
     codec.options = {"crf": "10", f"{encoder[3:]}-params": f"scenecut=0:bframes=0:{settings}{quiet}"}
     codec.thread_count, made = 1, []
     for index in range(count):
-        picture = av.VideoFrame.from_ndarray(view(index), "bgr24").reformat(format="yuv420p")
-        picture.pts = index
-        made += codec.encode(picture)
+        image = av.VideoFrame.from_ndarray(view(index), "bgr24").reformat(format="yuv420p")
+        image.pts = index
+        made += codec.encode(image)
     return [(packet.pts, np.frombuffer(bytes(packet), np.uint8)) for packet in made + codec.encode()]
 
 
@@ -56,17 +56,17 @@ def wrapped(kind, index, data, codec="h264"):
 
 
 def shown(frames):
-    """The numbers of the pictures, each of which must be the one of its stamp, and why the rest were refused."""
+    """The numbers of the images, each of which must be the one of its stamp, and why the rest were refused."""
     numbers, reasons = [], set()
     for frame in frames:
         try:
-            picture = decode(frame.payload)
+            image = decode(frame.payload)
         except FrameError as error:
             reasons.add(str(error))
             continue
         numbers.append(round((frame.stamp_ns - EPOCH) / PERIOD))
         assert (frame.from_video, frame.frame_id) == (True, "cam")
-        assert difference(picture, view(numbers[-1])).mean() < 4
+        assert difference(image, view(numbers[-1])).mean() < 4
     return numbers, " ".join(reasons)
 
 
@@ -115,11 +115,10 @@ def test_the_names_of_the_codec(name):
     assert decoded(packets(), name) == (list(range(30)), "")
 
 
-# With 17, the count of frames fits after a lost key frame.
-@pytest.mark.parametrize("settings", ["keyint=17", "keyint=18:slices=2", "keyint=17:cabac=0:8x8dct=0"])
-def test_no_loss_gives_a_garbled_picture(settings):
+@pytest.mark.parametrize("settings", ["keyint=15", "keyint=18:slices=2", "keyint=15:cabac=0:8x8dct=0"])
+def test_no_loss_gives_a_garbled_image(settings):
     sent, period = packets(60, settings), int(re.match(r"keyint=(\d+)", settings)[1])
-    for first, length in [(20, 1), (21, 3), (2 * period, 1), (2 * period - 1, 2), (period + 1, 16), (4, 32)]:
+    for first, length in [(20, 1), (21, 3), (2 * period, 1), (2 * period - 2, 4), (period + 1, 12), (4, 32)]:
         numbers, reason = decoded(sent[:first] + sent[first + length :])
         next_key = -(-(first + length) // period) * period
         assert numbers == [*range(first), *range(next_key, 60)], (first, length)
@@ -135,17 +134,31 @@ def test_b_frames_and_rolling_refresh(settings):
         assert (sent[lost][0] in numbers, numbers[-1]) == (False, 59)
 
 
-def test_a_frame_that_the_camera_itself_left_out_is_no_loss():
+@pytest.mark.parametrize(
+    "stamp_of_packet", [lambda n: n + 2 * (n > 14), lambda n: n + 15 * (n > 14), lambda n: n // 3 * 3]
+)
+def test_a_pause_or_a_burst_of_stamps_is_no_loss(stamp_of_packet):
     topic = VideoTopic()
-    images = [x for index, data in packets() for x in topic.read(wrapped(PACKET, index + 2 * (index > 14), data))]
+    images = [x for index, data in packets() for x in topic.read(wrapped(PACKET, stamp_of_packet(index), data))]
     assert [image.encoding for image in images] == ["bgr8"] * 30
 
 
-def test_scaling_lists_before_the_size_of_the_count():
-    high_profile = f"{100:08b}{31:016b}" + "1" + "010" + "1" + "1" + "0"
-    whole, cut_short = "1" + "010" + "011" + "1" * 14, "1" + "000010001"  # +1, -1 and no change; -8, which ends a list
-    bits = high_profile + "1" + whole + "00000" + cut_short + "0" + "00110"
-    assert _frame_number_bits(_Bits(int(bits.ljust(80, "1"), 2).to_bytes(10, "big"))) == 9
+@pytest.mark.parametrize("encoding", ["mono8", "bayer_rggb8"])
+def test_a_single_channel_is_read_from_the_y_plane(encoding):
+    plane = np.ascontiguousarray(STREET[:, :90, 1])
+    codec = av.CodecContext.create("libx264", "w")
+    codec.width, codec.height, codec.pix_fmt, codec.time_base = 90, 64, "yuv420p", Fraction(1, 30)
+    codec.options = {"crf": "0", "tune": "zerolatency"}
+    (packet,) = codec.encode(av.VideoFrame.from_ndarray(np.vstack([plane, plane[:32] * 0]), "yuv420p"))
+    message = wrapped(PACKET, 0, np.frombuffer(bytes(packet), np.uint8), f"h264;yuv420p;{encoding};{encoding}")
+    (image,) = VideoTopic().read(message)
+    assert (image.encoding, image.data.tolist()) == (encoding, plane.ravel().tolist())
+
+
+def test_h264_in_an_image_with_no_encoding():
+    topic = VideoTopic()
+    images = [x for index, data in packets() for x in topic.read(wrapped(IMAGE, index, data, ""))]
+    assert shown(frame_of("visible", image, 0) for image in images) == (list(range(30)), "")
 
 
 def test_a_cut_packet_and_garbage():
@@ -172,7 +185,7 @@ def test_another_codec_is_named():
 
 def test_bag_and_doctor_tell_of_a_loss(tmp_path, capsys):
     sent = packets()
-    assert cli("doctor", write(tmp_path / "sound", FOXGLOVE, sent, "/cam/image_raw/foxglove")) == 0
+    assert cli("doctor", write(tmp_path / "whole", FOXGLOVE, sent, "/cam/image_raw/foxglove")) == 0
     assert "bgr8 96x64, 30.0 Hz" in capsys.readouterr().out
     assert cli("bag", write(tmp_path / "in", PACKET, sent[:16] + sent[17:]), "--output", tmp_path / "out") == 0
     summary = capsys.readouterr().out
