@@ -1,4 +1,4 @@
-"""cascade-fusion train."""
+"""cascade-fusion train: trains or fine-tunes a fusion model or an adapter for the detector."""
 
 import logging
 import os
@@ -14,15 +14,18 @@ from cascade_fusion_ros.base.files import scratch_folder
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.inference.devices import choose_device
-from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile, is_adapter, load_adapter
+from cascade_fusion_ros.networks.adapter_file import NIGHT, NIGHT_FAST, AdapterFile, is_adapter, load_adapter
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.tools.datasets.folders import find_sets
+from cascade_fusion_ros.tools.outputs import GrowingFolder, Outputs
 from cascade_fusion_ros.tools.recordings.source_factory import open_source
-from cascade_fusion_ros.tools.training import loop
+from cascade_fusion_ros.tools.training import loop, soiling
 from cascade_fusion_ros.tools.training.checkpoint import stored_config
 from cascade_fusion_ros.tools.training.config import (
     ADAPTER,
+    CHECKPOINT,
+    HISTORY,
     MODEL,
     NAMED,
     THERMAL,
@@ -33,7 +36,7 @@ from cascade_fusion_ros.tools.training.config import (
 from cascade_fusion_ros.tools.training.data import Sets, split_sets
 from cascade_fusion_ros.tools.training.negatives import store_frames
 from cascade_fusion_ros.tools.training.recipes import Sources, make_recipe
-from cascade_fusion_ros.tools.training.run_folder import CHECKPOINT, open_run
+from cascade_fusion_ros.tools.training.validation import compared_figures
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +53,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_cameras(parser)
     options.add_topics(parser)
     parser.add_argument("--output", type=Path, required=True, help=f"the run's folder, which gets {MODEL} or {ADAPTER}")
-    parser.add_argument("--config", help=f"{', '.join(NAMED)}, or a YAML file (default: drive, or what suits --init)")
+    parser.add_argument(
+        "--config", help=f"{', '.join(NAMED)}, soiling, or a YAML file (default: drive, or what suits --init)"
+    )
     parser.add_argument("--init", metavar="MODEL", help="fine-tune this model or adapter instead of starting afresh")
     parser.add_argument(
         "--weights", default="", metavar="FILE", help="the YOLOv5 .pt that drive trains through and an adapter changes"
     )
     parser.add_argument("--model", default=DEFAULT_MODEL, help="the drive model that prepares an adapter's input")
     parser.add_argument("--calibration", type=Path, metavar="FILE", help="for pairs that are not aligned yet")
-    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint in --output")
+    parser.add_argument("--resume", action="store_true", help="continue from the checkpoint in --output")
     parser.add_argument("--seed", type=int)
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--without", action="append", default=[], metavar="LOSS", help="switch a loss term off")
@@ -73,6 +78,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    if soiling.is_soiling_config(arguments.config):
+        print(f"wrote {soiling.run(arguments)}")
+        return
     start: ModelFile | AdapterFile | None = None
     if arguments.init:
         start = load_adapter(arguments.init) if is_adapter(arguments.init) else load_model(arguments.init)
@@ -88,7 +96,33 @@ def run(arguments: Namespace) -> None:
         print(f"training {config.architecture} on {device}: {trained} frames, {held_out} held out", flush=True)
         sources = Sources(split, calibration, start, arguments.weights, arguments.model, set().union(*empty))
         recipe = make_recipe(config, sources, torch.device(device))
-        print(f"wrote {loop.train(recipe, config, output, torch.device(device))}")
+        outcome = loop.train(recipe, config, output, torch.device(device))
+    if outcome:
+        print(f"wrote {outcome.path}")
+        _report(outcome, held_out, start_known=bool(start or config.distils or not arguments.resume))
+
+
+def open_run(arguments: Namespace, result: str) -> GrowingFolder:
+    """`result` is MODEL or ADAPTER. With --resume, the run's three files may be replaced."""
+    folder, resume, names = arguments.output, arguments.resume, [CHECKPOINT, HISTORY, result]
+    if not resume and any((folder / name).exists() for name in (CHECKPOINT, MODEL, ADAPTER)):
+        raise InputError(f"{folder} already holds a run; pass --resume, or choose another folder")
+    return Outputs(arguments).growing(folder, "run", names, resume=resume, named=names if resume else ())
+
+
+def _report(outcome: loop.Outcome, held_out: int, *, start_known: bool) -> None:
+    """A run that is resumed without its --init does not know the weights that it started from."""
+    figures = compared_figures(outcome.before, outcome.after)
+    print(f"{f'validation on {held_out} held-out frames':<36} {'before':>8} {'after':>8}")
+    for name in figures:
+        before = f"{outcome.before[name]:.2f}" if start_known else "unknown"
+        print(f"{name.replace('_', ' '):<36} {before:>8} {outcome.after[name]:>8.2f}")
+    if start_known and (worse := [name.replace("_", " ") for name, got_worse in figures.items() if got_worse]):
+        log.warning(
+            "validation got worse (%s); check the labels, and compare the result with 'cascade-fusion evaluate' "
+            "on another drive before you use it",
+            ", ".join(worse),
+        )
 
 
 def _device(request: str) -> str:
@@ -114,13 +148,23 @@ def _config(arguments: Namespace, start: ModelFile | AdapterFile | None) -> Trai
         config = load_config(arguments.config or (_FINE_TUNING[kind] if kind else DEFAULT_MODEL), overrides)
     if kind and kind != config.architecture:
         raise InputError(f"--init is a {kind} model, but the config is for {config.architecture}")
+    if config.distils and not config.teacher:
+        # The config records the teacher, so that a resumed run finds it again.
+        teacher = arguments.init or NIGHT
+        shipped = teacher in (NIGHT, NIGHT_FAST)
+        config = config.model_copy(
+            update={"teacher": teacher if shipped else str(Path(teacher).expanduser().resolve())}
+        )
     if config.start_share and not isinstance(start, AdapterFile):
         raise InputError("start_share blends an adapter with the one that its run began with; give that as --init")
     return config
 
 
 def _sets(roots: list[Path], config: TrainingConfig) -> Sets:
-    """A fusion model learns from pairs. An adapter learns from labelled frames, which may be from one camera."""
+    """A fusion model learns from pairs. An adapter learns from labelled frames, which may be from one camera.
+
+    A pruned adapter also learns from unlabelled frames, which its teacher labels.
+    """
     if not roots:
         raise InputError("give a data set; from --nobody alone, the detector would learn to find nobody")
     if not config.trains_adapter:
@@ -128,7 +172,8 @@ def _sets(roots: list[Path], config: TrainingConfig) -> Sets:
     sets = []
     for root in roots:
         found = find_sets(root, "train", single=True)
-        usable = [[x for x in each if x.labels and (x.thermal or config.architecture == NIGHT)] for each in found]
+        labelled = found if config.pruning and config.distils else [[x for x in each if x.labels] for each in found]
+        usable = [[x for x in each if x.thermal or config.architecture == NIGHT] for each in labelled]
         if left_out := sum(map(len, found)) - sum(map(len, usable)):
             lack = "labels" if config.architecture == NIGHT else "labels or no thermal image"
             log.warning("ignoring %d frames in %s: they have no %s", left_out, root, lack)

@@ -1,1 +1,1 @@
-"""The networks in PyTorch: what is trained, what runs on CUDA, and the reference for other paths."""
+"""The fusion networks and the YOLOv5 detector: their PyTorch modules, their ONNX graphs and their files."""

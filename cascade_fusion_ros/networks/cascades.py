@@ -1,4 +1,4 @@
-"""Between model files and PyTorch modules."""
+"""Converts fusion model files to PyTorch modules and back."""
 
 from typing import Any
 

@@ -13,21 +13,21 @@ YCRCB_TO_BGR = np.linalg.inv(BGR_TO_YCRCB).astype(np.float32)
 
 SOBEL_X = np.array([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]], np.float32)
 
-# paper
+# The `paper` model.
 LEAKY_SLOPE = 0.2
 MIN_ILLUMINATION = 1e-4
-PAPER_REACH_PX = 13  # how far the cascade sees: one pixel for each of its 3x3 layers in a row, plus one
+PAPER_REACH_PX = 13  # the receptive field's radius: one pixel for each successive 3x3 layer, plus one
 
-# drive
-GRID_LONG_SIDE = 160  # a quarter of what the detector sees, whatever the camera's resolution
-MID_GREY = 0.3  # scenes darker than this are lifted towards it
+# The `drive` model. Intensities are in [0, 1].
+GRID_LONG_SIDE = 160  # cells: a quarter of the detector's input size, whatever the camera's resolution
+MID_GREY = 0.3  # Darker scenes are brightened towards this.
 MAX_GAIN = 10.0
 MIN_SPREAD = 0.012  # about 3 grey levels, so that a flat thermal scene is not stretched into noise
-THERMAL_UNIT = 0.5  # times the root of the spread: a flat camera is stretched, but only part of the way
+THERMAL_UNIT = 0.5  # times the square root of the spread, so that a low-contrast camera is only partly stretched
 
 
 def _larger(a: Any, b: Any) -> Any:
-    """max(), in arithmetic that an export records instead of settling it for the example's size."""
+    """max(), as arithmetic that an ONNX export records, instead of fixing its result for the example's size."""
     return (a + b + abs(a - b)) // 2
 
 

@@ -1,4 +1,8 @@
-"""The real-time cascade. Its networks run on a small grid and only steer full-resolution pixels."""
+"""The real-time fusion model `drive`: Retinex low-light enhancement (LLENet), then fusion with thermal (IXNet).
+
+Both networks run on a small grid and predict coefficients, which are upsampled and applied to the full-resolution
+pixels. Intensities are in [0, 1], and nothing is kept between frames.
+"""
 
 import math
 from typing import NamedTuple
@@ -20,14 +24,14 @@ from cascade_fusion_ros.networks.operators import chroma, colourise, full_precis
 
 
 def measure_scene(y: Tensor, thermal: Tensor) -> Tensor:
-    """Mean brightness, and thermal's mean and spread: (N, 3, 1, 1)."""
+    """The scene's statistics, (N, 3, 1, 1): mean luma, and thermal's mean and spread (mean absolute deviation)."""
     level = thermal.mean((2, 3), keepdim=True)
     spread = (thermal - level).abs().mean((2, 3), keepdim=True) + MIN_SPREAD
     return torch.cat([y.mean((2, 3), keepdim=True), level, spread], dim=1)
 
 
 def normalised_thermal(thermal: Tensor, scene: Tensor) -> Tensor:
-    """Thermal, free of the camera's level and much of its gain. Hot things are compressed, never clipped."""
+    """Thermal without the camera's offset and much of its gain. Hot objects are compressed, never clipped."""
     _, level, spread = scene.split(1, dim=1)  # a slice would be exported with computed axes, which TensorRT refuses
     units = (thermal - level) / (THERMAL_UNIT * spread.sqrt())
     return (units + (units * units + 1).sqrt()).log()  # asinh, which PyTorch does not vectorise
@@ -39,12 +43,12 @@ def scene_lift(scene: Tensor) -> Tensor:
     return (MID_GREY / (1 - MID_GREY) * (1 - mean) / mean).log().clamp(max=math.log(MAX_GAIN))
 
 
-def _double(features: Tensor) -> Tensor:
+def _upsample(features: Tensor) -> Tensor:
     return zoom(features, 2)
 
 
 class LLENet(nn.Module):
-    """Varies the scene's lift from place to place. Returns darkness, the inverse of the gain."""
+    """Varies the scene's gain across the image. It returns `darkness`, which is the inverse of the local gain."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,8 +62,8 @@ class LLENet(nn.Module):
         coarse = functional.avg_pool2d(y, 16)
         lifted = coarse / illumination(coarse, (-lift).exp())
         features = self.middle((self.first(lifted) + self.scene(lift)).tanh()).tanh()
-        share = 1 + 0.3 * self.last(features).tanh()
-        return zoom((-lift * share).exp(), 8)
+        factor = 1 + 0.3 * self.last(features).tanh()
+        return zoom((-lift * factor).exp(), 8)
 
 
 class IXNet(nn.Module):
@@ -85,15 +89,15 @@ class IXNet(nn.Module):
         level1 = self.down1(level0).relu()
         level2 = self.body2(self.down2(level1).relu()).relu()
         level3 = self.up3(self.body3((self.down3(level2) + self.scene(context)).relu()).relu())
-        level2 = self.up2((level2 + _double(level3)).relu())
-        level1 = self.up1((level1 + _double(level2)).relu())
-        return self.head(self.mix((level0 + _double(level1)).relu()).relu()).float()
+        level2 = self.up2((level2 + _upsample(level3)).relu())
+        level1 = self.up1((level1 + _upsample(level2)).relu())
+        return self.head(self.mix((level0 + _upsample(level1)).relu()).relu()).float()
 
 
 class FusionCoefficients(NamedTuple):
-    """What to do with each full-resolution pixel, as maps on the grid.
+    """The coefficients for the full-resolution pixels, as maps on the grid. T is normalised thermal.
 
-    fused Y = visible * enhanced Y + thermal * warmth + offset + hot * max(warmth - threshold, 0)
+    fused Y = visible * enhanced Y + thermal * T + offset + hot * max(T - threshold, 0)
     enhanced CrCb = the camera's CrCb + tint, and fused CrCb is that times saturation
     """
 
@@ -126,19 +130,21 @@ class DriveCascade(nn.Module):
             for parameter in last.parameters():
                 nn.init.zeros_(parameter)
 
-    def plan(self, visible: Tensor, warm: Tensor, scene: Tensor) -> FusionCoefficients:
-        """From thumbnails at twice the grid's size."""
-        return self.plan_planes(luma(visible), warm, chroma(visible), scene)
+    def coefficients(self, visible: Tensor, normalised: Tensor, scene: Tensor) -> FusionCoefficients:
+        """Predict the coefficients from thumbnails at twice the grid's size."""
+        return self.coefficients_from_planes(luma(visible), normalised, chroma(visible), scene)
 
-    def plan_planes(self, y: Tensor, warm: Tensor, crcb: Tensor, scene: Tensor) -> FusionCoefficients:
+    def coefficients_from_planes(
+        self, y: Tensor, normalised: Tensor, crcb: Tensor, scene: Tensor
+    ) -> FusionCoefficients:
         with full_precision(y):
             darkness = self.llenet(y, scene)
         light = illumination(y, zoom(darkness, 2))
         brightness, level, spread = scene.split(1, dim=1)
         context = torch.cat([brightness, level, spread.log() + 3, scene_lift(scene)], dim=1)
-        head = self.ixnet(torch.cat([y / light, warm, crcb / light], dim=1), context).contiguous().split(1, dim=1)
+        head = self.ixnet(torch.cat([y / light, normalised, crcb / light], dim=1), context).contiguous().split(1, dim=1)
 
-        y, warm, crcb = (functional.avg_pool2d(image, 2) for image in (y, warm, crcb))
+        y, normalised, crcb = (functional.avg_pool2d(image, 2) for image in (y, normalised, crcb))
         light = illumination(y, darkness)
         # Colour is lifted less than brightness, and only in blurred form, so its noise stays what the camera gave.
         tint = functional.avg_pool2d(crcb / light.sqrt() - crcb, 3, 1, 1)
@@ -149,36 +155,38 @@ class DriveCascade(nn.Module):
             darkness,
             visible=keep_detail,
             thermal=0.1 + 0.2 * (head[2] + head[3]),
-            offset=0.4 * (1 - keep) + 0.2 * (head[4] - head[3] * warm) + (keep - keep_detail) * y / light,
+            offset=0.4 * (1 - keep) + 0.2 * (head[4] - head[3] * normalised) + (keep - keep_detail) * y / light,
             hot=0.3 * head[5],
             threshold=0.4 + 0.5 * head[6],
             saturation=1.25 * (head[7] + 1.4).sigmoid(),
             tint=tint,
         )
 
+    plan_planes = coefficients_from_planes
+
     def forward(self, visible: Tensor, thermal: Tensor) -> tuple[Tensor, Tensor]:
         width, height = grid_size(tensor_size(visible))
         thumbnail = (2 * width, 2 * height)
         small = scale(visible, thumbnail)
         scene = measure_scene(luma(small), thermal)
-        warm = normalised_thermal(thermal, scene)
-        plan = self.plan(small, scale(warm, thumbnail), scene)
-        fused, enhanced = apply_plan(plan, luma(visible), warm)
+        normalised = normalised_thermal(thermal, scene)
+        coefficients = self.coefficients(small, scale(normalised, thumbnail), scene)
+        fused, enhanced = apply_coefficients(coefficients, luma(visible), normalised)
         return (
-            colourise(fused, lift_colour(visible, plan.tint, plan.saturation)),
-            colourise(enhanced, lift_colour(visible, plan.tint)),
+            colourise(fused, lift_colour(visible, coefficients.tint, coefficients.saturation)),
+            colourise(enhanced, lift_colour(visible, coefficients.tint)),
         )
 
 
-def apply_plan(plan: FusionCoefficients, y: Tensor, warm: Tensor) -> tuple[Tensor, Tensor]:
+def apply_coefficients(coefficients: FusionCoefficients, y: Tensor, normalised: Tensor) -> tuple[Tensor, Tensor]:
     """Fused and enhanced Y at full resolution."""
-    darkness, visible, thermal, offset, hot, threshold = (scale(x, tensor_size(y)) for x in plan[:6])
+    darkness, visible, thermal, offset, hot, threshold = (scale(x, tensor_size(y)) for x in coefficients[:6])
     enhanced = y / illumination(y, darkness)
-    return fused_luma(enhanced, warm, (warm - threshold).relu(), visible, thermal, offset, hot), enhanced
+    return fused_luma(enhanced, normalised, (normalised - threshold).relu(), visible, thermal, offset, hot), enhanced
 
 
 def lift_colour(visible: Tensor, tint: Tensor, saturation: Tensor | None = None) -> Tensor:
-    """Cr and Cb. They pass through half resolution, which halves their noise."""
+    """The enhanced CrCb or, given `saturation`, the fused one. It is made at half resolution, which halves noise."""
     size = tensor_size(visible)
     half = half_size(size)
     crcb = chroma(scale(visible, half)) + scale(tint, half)

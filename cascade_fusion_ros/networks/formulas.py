@@ -1,4 +1,4 @@
-"""What `drive` does to each pixel, written once for PyTorch and for the CPU kernel.
+"""The per-pixel formulas of the `drive` model, written once for PyTorch and for the CPU kernel.
 
 There are no number literals here, because Numba would widen float32 to float64 for them.
 """
@@ -7,10 +7,10 @@ from typing import Any
 
 
 def illumination(y: Any, darkness: Any) -> Any:
-    """Between `darkness` at black and 1 at white, so that dividing by it cannot clip."""
+    """The Retinex illumination: `darkness` at black and 1 at white, so that dividing by it cannot clip."""
     return darkness + y - darkness * y
 
 
-def fused_luma(enhanced: Any, warm: Any, excess: Any, visible: Any, thermal: Any, offset: Any, hot: Any) -> Any:
-    """`excess` is the warmth above the plan's threshold. The last four are the plan's maps."""
-    return visible * enhanced + thermal * warm + offset + hot * excess
+def fused_luma(enhanced: Any, normalised: Any, excess: Any, visible: Any, thermal: Any, offset: Any, hot: Any) -> Any:
+    """`normalised` is normalised thermal, and `excess` its part above the threshold. See `FusionCoefficients`."""
+    return visible * enhanced + thermal * normalised + offset + hot * excess

@@ -23,7 +23,7 @@ class ModelFile:
     config: dict[str, Any]
 
     def graph(self, name: str) -> onnx.ModelProto:
-        """A shipped graph with these weights. Kernels check no bounds, so every shape is checked here."""
+        """Return a shipped ONNX graph with these weights. Kernels check no bounds, so every shape is checked here."""
         model = onnx.load(GRAPHS / f"{name}.onnx")
         for slot in [slot for slot in model.graph.input if "." in slot.name]:
             key = slot.name.removeprefix("cascade.")

@@ -37,11 +37,12 @@ def unit_clamp(values: Tensor) -> Tensor:
 
 
 def colourise(y: Tensor, crcb: Tensor) -> Tensor:
+    """Convert Y and CrCb to BGR."""
     return unit_clamp(_mix(_TO_BGR, torch.cat([y, crcb], dim=1)))
 
 
 def scale(image: Tensor, size: Size) -> Tensor:
-    """Bilinear, with the pixel centres of OpenCV and ONNX."""
+    """Resize bilinearly, with the pixel centres of OpenCV and ONNX."""
     if image.requires_grad and image.device.type == "cpu":
         # interpolate's backward pass would take a sixth of a training step.
         with torch.autocast("cpu", enabled=False):
@@ -50,7 +51,7 @@ def scale(image: Tensor, size: Size) -> Tensor:
 
 
 def zoom(image: Tensor, factor: int) -> Tensor:
-    """`scale` by a whole factor, which an exported graph does faster than to a size."""
+    """Resize by an integer factor, which an exported graph does faster than resizing to a size."""
     return functional.interpolate(image, scale_factor=float(factor), mode="bilinear")
 
 

@@ -51,21 +51,6 @@ def retinex(visible: Tensor, illumination: Tensor) -> Tensor:
     return (visible / illumination).clamp(0, 1)
 
 
-class Calibrator(nn.Module):
-    """Corrects LLENet's input between training stages. It is not part of a shipped model."""
-
-    def __init__(self, width: int = 16) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(3, width, 3, padding=1)
-        self.middle = nn.Conv2d(width, width, 3, padding=1)
-        self.last = nn.Conv2d(width, 3, 3, padding=1)
-
-    def forward(self, enhanced: Tensor) -> Tensor:
-        features = self.first(enhanced).relu()
-        features = features + self.middle(features).relu()
-        return enhanced - self.last(features).sigmoid()
-
-
 class GradientBlock(nn.Module):
     """A densely connected branch plus a Sobel branch."""
 
@@ -104,7 +89,7 @@ class IXNet(nn.Module):
 
     @torch.no_grad()
     def _start_pointwise(self) -> None:
-        """Start with no blur, so that training does not have to undo any."""
+        """Initialise only the centre of each kernel, so that training has no blur to undo."""
         for name, layer in self.named_modules():
             if isinstance(layer, nn.Conv2d):
                 assert layer.bias is not None
@@ -113,7 +98,7 @@ class IXNet(nn.Module):
                 layer.weight.zero_()
                 layer.weight[..., middle, middle] = centre * (0.05 if name.endswith(("edges", "last")) else 1)
                 layer.bias.zero_()
-                if layer.in_channels == 1:  # the bends are spread over the grey scale
+                if layer.in_channels == 1:  # Spread the activations' kinks over the grey scale.
                     layer.bias.copy_(-centre[:, 0] * torch.rand(len(centre)))
 
     def forward(self, y: Tensor, thermal: Tensor) -> Tensor:

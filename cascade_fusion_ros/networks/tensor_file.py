@@ -1,4 +1,4 @@
-"""What model and adapter files share: safetensors, with a format version, an architecture and a config."""
+"""The container of model and adapter files: safetensors, with a format version, an architecture and a config."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -25,18 +25,18 @@ def save_tensors(
 
 
 def load_tensors(
-    path: Path, version: int, architectures: Collection[str], what: str
+    path: Path, newest_version: int, architectures: Collection[str], expected: str
 ) -> tuple[dict[str, Array], dict[str, Any], dict[str, str]]:
-    """The tensors as float32, the config and the metadata. Nothing in the file is executed."""
+    """Return the tensors as float32, the config and the metadata. `expected` describes the file in error messages."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            if (stated := metadata.get("format_version")) not in (None, str(version)):
+            if (stated := metadata.get("format_version")) not in (None, *map(str, range(1, newest_version + 1))):
                 raise ModelError(
-                    f"{path} has format version {stated}, and this release reads {version}; upgrade cascade_fusion_ros"
+                    f"{path} has format version {stated}, which is too new for this release; upgrade cascade_fusion_ros"
                 )
             if stated is None or metadata.get("architecture") not in architectures:
-                raise ModelError(f"{path} is not {what}")
+                raise ModelError(f"{path} is not {expected}")
             tensors = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
         config = json.loads(metadata.get("config", "{}"))
     except (safetensors.SafetensorError, OSError, ValueError, TypeError) as error:

@@ -1,8 +1,8 @@
 """Reading what torch.save wrote with NumPy alone, without running any code from it.
 
-torch.load is not used: before PyTorch 2.6, which JetPack 6 lacks, a file can get around its weights_only
+torch.load is not used: before PyTorch 2.6, which JetPack 6 lacks, a file can bypass its weights_only option
 (CVE-2025-32434). Here no name in a file is ever imported. Tensors and plain containers are rebuilt, and every other
-class or function becomes an inert stand-in.
+class or function becomes an inert placeholder.
 """
 
 import pickle
@@ -32,10 +32,10 @@ _SAMPLE_TYPES = {
     "IntStorage": "int32",
     "LongStorage": "int64",
 }
-_MOST_EXPANSION = 20  # torch.save does not compress at all, and weights that were zipped anew shrink little
+_MAX_EXPANSION = 20  # torch.save does not compress at all, and weights that were zipped anew shrink little
 
 
-class StandIn:
+class Placeholder:
     """Keeps an object's attributes. Its class has the name and module of the original."""
 
     def __init__(self, *_: object) -> None:
@@ -51,22 +51,22 @@ class StandIn:
 
 
 def read_torch_file(path: Path) -> Any:
-    """The content, with PyTorch's tensors on the CPU."""
+    """Return the file's content, with its tensors as PyTorch tensors on the CPU."""
     import torch
 
     return read_arrays(path, torch.from_numpy)
 
 
 def read_arrays(path: Path, convert: Callable[[Array], Any] = np.asarray) -> Any:
-    """The content, with each tensor converted. A ModelError's message completes the sentence "The file is ..."."""
+    """Return the content, with each tensor converted. A ModelError's message completes "The file is ..."."""
     if not zipfile.is_zipfile(path):
         raise ModelError("truncated, or not a PyTorch checkpoint")
     try:
         with zipfile.ZipFile(path) as archive:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                 raise ModelError("a TorchScript program")
-            if sum(entry.file_size for entry in archive.infolist()) > _MOST_EXPANSION * path.stat().st_size:
-                raise ValueError(f"it would unpack to over {_MOST_EXPANSION} times its size")
+            if sum(entry.file_size for entry in archive.infolist()) > _MAX_EXPANSION * path.stat().st_size:
+                raise ValueError(f"it would unpack to over {_MAX_EXPANSION} times its size")
             return _Unpickler(archive, convert).load()
     except ModelError:
         raise
@@ -97,7 +97,7 @@ class _Unpickler(pickle.Unpickler):
                 return lambda samples, offset, shape, strides, *_: self._convert(_view(samples, offset, shape, strides))
             case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
-        return type(name, (StandIn,), {"__module__": module})
+        return type(name, (Placeholder,), {"__module__": module})
 
     def persistent_load(self, reference: Any) -> Array:
         _, sample_type, key, _, count = reference

@@ -1,7 +1,7 @@
-"""YOLOv5's layers, with batch norm folded in. A checkpoint says how they are wired."""
+"""YOLOv5 in PyTorch, with batch norm folded into the convolutions. A `Layout` says how its layers are connected."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,31 +10,39 @@ from torch.nn import functional
 from cascade_fusion_ros.networks.yolov5_layout import Layer, Layout, class_channels
 
 
-class Unit(nn.Module):
-    """A convolution and its SiLU."""
+class ConvBlock(nn.Module):
+    """A convolution and its activation, which Ultralytics calls Conv."""
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
         self.conv = conv
+        self.activation: nn.Module = nn.SiLU()
 
     def forward(self, features: Tensor) -> Tensor:
-        return functional.silu(self.conv(features))
+        return cast(Tensor, self.activation(self.conv(features)))
 
 
 class Bottleneck(nn.Module):
-    def __init__(self, reduce: Unit, expand: Unit, residual: bool) -> None:
+    def __init__(self, reduce: ConvBlock, expand: ConvBlock, residual: bool) -> None:
         super().__init__()
         self.reduce, self.expand, self.residual = reduce, expand, residual
 
+    @property
+    def removed(self) -> bool:
+        """Whether pruning has left only the residual connection."""
+        return self.reduce.conv.out_channels == 0
+
     def forward(self, features: Tensor) -> Tensor:
+        if self.removed:
+            return features
         result: Tensor = self.expand(self.reduce(features))
         return features + result if self.residual else result
 
 
-class CrossStage(nn.Module):
-    """C3: half of the channels go through the bottlenecks, and half around them."""
+class C3(nn.Module):
+    """A cross-stage partial block: half of the channels go through the bottlenecks, and half around them."""
 
-    def __init__(self, deep: Sequence[nn.Module], bypass: Unit, merge: Unit) -> None:
+    def __init__(self, deep: Sequence[nn.Module], bypass: ConvBlock, merge: ConvBlock) -> None:
         super().__init__()
         self.deep, self.bypass, self.merge = nn.Sequential(*deep), bypass, merge
 
@@ -42,10 +50,10 @@ class CrossStage(nn.Module):
         return self.merge(torch.cat([self.deep(features), self.bypass(features)], dim=1))
 
 
-class PoolPyramid(nn.Module):
-    """SPPF: the features beside three ever wider maxima of them."""
+class SPPF(nn.Module):
+    """Spatial pyramid pooling: concatenates the features with three successive max poolings of them."""
 
-    def __init__(self, reduce: Unit, merge: Unit, window: int) -> None:
+    def __init__(self, reduce: ConvBlock, merge: ConvBlock, window: int) -> None:
         super().__init__()
         self.reduce, self.merge, self.window = reduce, merge, window
 
@@ -56,13 +64,13 @@ class PoolPyramid(nn.Module):
         return self.merge(torch.cat(levels, dim=1))
 
 
-class Join(nn.Module):
+class Concat(nn.Module):
     def forward(self, *features: Tensor) -> Tensor:
         return torch.cat(features, dim=1)
 
 
 class Head(nn.Module):
-    """Rows of (centre x, centre y, width, height, objectness, class scores...), in pixels."""
+    """Decodes one row for each anchor: (centre x, centre y, width, height, objectness, class scores...), in pixels."""
 
     anchors: Tensor
 
@@ -102,24 +110,24 @@ def _module(layer: Layer, layout: Layout) -> nn.Module:
             conv = nn.Conv2d(inputs * layer.options["groups"], outputs, (height, width), **layer.options)
             conv.load_state_dict({name: torch.from_numpy(values) for name, values in layer.weights.items()})
             return conv
-        case "unit":
-            return Unit(*parts)
+        case "conv_block":
+            return ConvBlock(*parts)
         case "bottleneck":
             return Bottleneck(*parts, **layer.options)
-        case "cross_stage":
-            return CrossStage(parts[:-2], *parts[-2:])
-        case "pool_pyramid":
-            return PoolPyramid(*parts, **layer.options)
-        case "double":
+        case "c3":
+            return C3(parts[:-2], *parts[-2:])
+        case "sppf":
+            return SPPF(*parts, **layer.options)
+        case "upsample":
             return nn.Upsample(scale_factor=2)
-        case "join":
-            return Join()
+        case "concat":
+            return Concat()
         case "head":
             return Head(parts, torch.tensor(layout.anchors_px), layout.strides)
 
 
 class YoloV5(nn.Module):
-    """RGB in [0, 1], with sides that `stride` divides, to the head's rows. Frozen, differentiable."""
+    """Maps RGB in [0, 1], with sides that `stride` divides, to the head's rows. Its weights are frozen."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -129,9 +137,7 @@ class YoloV5(nn.Module):
 
     @property
     def head(self) -> Head:
-        head = self.layers[-1]
-        assert isinstance(head, Head)
-        return head
+        return cast(Head, self.layers[-1])
 
     @property
     def stride(self) -> int:

@@ -1,6 +1,6 @@
 """Opening a YOLOv5 .pt file without PyTorch, and without running any code from it.
 
-The file is a pickled module tree. It is read as stand-ins, and our own layout is built from their attributes.
+The file is a pickled module tree. Its objects are read as inert placeholders, whose attributes give the `Layout`.
 """
 
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 
 from cascade_fusion_ros.base.errors import ModelError, one_line
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.networks.torch_file import StandIn, read_arrays
+from cascade_fusion_ros.networks.torch_file import Placeholder, read_arrays
 from cascade_fusion_ros.networks.yolov5_layout import Layer, Layout
 
 if TYPE_CHECKING:
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 
 def load_checkpoint(path: Path) -> "YoloV5":
-    """The network in PyTorch."""
+    """Open the file as a PyTorch module."""
     from cascade_fusion_ros.networks.yolov5 import YoloV5
 
     return YoloV5(read_checkpoint(path)).eval()
 
 
 def read_checkpoint(path: Path) -> Layout:
-    """The network in float32, with batch norm folded in."""
+    """Read the network as float32 arrays, with batch norm folded into the convolutions."""
     try:
         model = _find_model(read_arrays(path))
         stored = _children(model.model)
@@ -57,7 +57,7 @@ def _check_wiring(layout: Layout) -> None:
 
 def _find_model(content: Any) -> Any:
     model = (content.get("ema") or content.get("model")) if isinstance(content, dict) else content
-    if not isinstance(model, StandIn):
+    if not isinstance(model, Placeholder):
         raise ModelError("a bare state dict or other data, with no network structure")
     if type(model).__module__.startswith("ultralytics."):
         raise ModelError("a model of the ultralytics package (YOLOv8 or later, or YOLOv5u)")
@@ -77,21 +77,21 @@ def _children(stored: Any) -> list[Any]:
 def _layer(stored: Any) -> Layer:
     match _kind(stored):
         case "Conv":
-            return _unit(stored)
+            return _conv_block(stored)
         case "Bottleneck":
-            parts = {"reduce": _unit(stored.cv1), "expand": _unit(stored.cv2)}
+            parts = {"reduce": _conv_block(stored.cv1), "expand": _conv_block(stored.cv2)}
             return Layer("bottleneck", parts, {"residual": stored.add})
         case "C3":
-            deep = [_unit(stored.cv1), *map(_layer, _children(stored.m))]
+            deep = [_conv_block(stored.cv1), *map(_layer, _children(stored.m))]
             parts = {f"deep.{index}": part for index, part in enumerate(deep)}
-            return Layer("cross_stage", parts | {"bypass": _unit(stored.cv2), "merge": _unit(stored.cv3)})
+            return Layer("c3", parts | {"bypass": _conv_block(stored.cv2), "merge": _conv_block(stored.cv3)})
         case "SPPF":
-            parts = {"reduce": _unit(stored.cv1), "merge": _unit(stored.cv2)}
-            return Layer("pool_pyramid", parts, {"window": int(stored.m.kernel_size)})
+            parts = {"reduce": _conv_block(stored.cv1), "merge": _conv_block(stored.cv2)}
+            return Layer("sppf", parts, {"window": int(stored.m.kernel_size)})
         case "Upsample" if stored.mode == "nearest" and stored.scale_factor == 2:
-            return Layer("double")
+            return Layer("upsample")
         case "Concat":
-            return Layer("join")
+            return Layer("concat")
         case "Detect":
             return Layer("head", {f"convs.{index}": _conv(conv) for index, conv in enumerate(_children(stored.m))})
         case "Segment":
@@ -102,10 +102,10 @@ def _layer(stored: Any) -> Layer:
             raise ModelError(f"a network with a {other} layer")
 
 
-def _unit(stored: Any) -> Layer:
+def _conv_block(stored: Any) -> Layer:
     if _kind(stored.act) != "SiLU":
         raise ModelError(f"a network with {_kind(stored.act)} activations")
-    return Layer("unit", {"conv": _conv(stored.conv, getattr(stored, "bn", None))})
+    return Layer("conv_block", {"conv": _conv(stored.conv, getattr(stored, "bn", None))})
 
 
 def _conv(stored: Any, norm: Any = None) -> Layer:
@@ -120,6 +120,6 @@ def _conv(stored: Any, norm: Any = None) -> Layer:
 
 
 def _floats(stored: Any) -> Array:
-    if stored.size > stored.base.size:  # strides of 0 can claim any size
+    if stored.size > stored.base.size:  # With strides of 0, a small file could claim any size.
         raise ValueError("a layer is larger than its stored weights")
     return np.array(stored, np.float32)

@@ -1,7 +1,7 @@
 """A YOLOv5 as an ONNX graph, written straight from its layout, so that a CPU needs no PyTorch and no cache.
 
-It takes RGB `images` in [0, 1] of any size that the stride divides and, with an adapter, `heat`. It gives the logits of
-each of the head's levels. A test holds it to the modules of `yolov5.py` and `two_stream.py`.
+Its inputs are RGB in [0, 1], of any size that the stride divides, and with an adapter the `thermal_input`. Its outputs
+are the logits of each of the head's levels. A test checks it against `yolov5.py` and `two_stream.py`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,16 +13,18 @@ from onnx import helper, numpy_helper
 
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.networks.adapter_file import THERMAL_STEM, AdapterFile
-from cascade_fusion_ros.networks.yolov5_layout import JOIN, Layer, Layout, class_channels
+from cascade_fusion_ros.networks.yolov5_layout import MERGE_LAYER, Layer, Layout, class_channels
 
+IMAGE_INPUT, THERMAL_INPUT = "images", "heat"
 _OPSET, _IR_VERSION = 13, 7
 _MIX = Layer("conv", options={"stride": (1, 1), "padding": (0, 0), "dilation": (1, 1), "groups": 1})
 
 
-class _Writer:
+class _GraphBuilder:
     """Each method adds nodes, and returns the name of their result."""
 
-    def __init__(self, weights: Mapping[str, Array]) -> None:
+    def __init__(self, weights: Mapping[str, Array], stream_relu: bool) -> None:
+        self._stream_relu = stream_relu
         self.nodes: list[onnx.NodeProto] = []
         self.constants = {**weights, "doubling": np.array([1, 1, 2, 2], np.float32)}
 
@@ -31,7 +33,7 @@ class _Writer:
         self.nodes.append(helper.make_node(operator, inputs, [result], **attributes))
         return result
 
-    def joined(self, *inputs: str) -> str:
+    def concatenated(self, *inputs: str) -> str:
         return self.node("Concat", *inputs, axis=1)
 
     def layer(self, layer: Layer, name: str, *inputs: str) -> str:
@@ -45,77 +47,76 @@ class _Writer:
             case "conv":
                 shape = {"strides": options["stride"], "pads": options["padding"] * 2, "dilations": options["dilation"]}
                 return self.node("Conv", features, f"{name}.weight", f"{name}.bias", group=options["groups"], **shape)
-            case "unit":
+            case "conv_block":
                 features = through(features, "conv")
+                if self._stream_relu and int(name.split(".")[1]) <= MERGE_LAYER:
+                    return self.node("Relu", features)  # ONNX Runtime fuses this with the convolution.
                 return self.node("Mul", features, self.node("Sigmoid", features))
+            case "bottleneck" if not self.constants[f"{name}.reduce.conv.bias"].size:
+                return features  # Pruning has left only the residual connection.
             case "bottleneck":
                 result = through(features, "reduce", "expand")
                 return self.node("Add", features, result) if options["residual"] else result
-            case "cross_stage":
+            case "c3":
                 *deep, bypass, merge = layer.parts
-                return through(self.joined(through(features, *deep), through(features, bypass)), merge)
-            case "pool_pyramid":
+                return through(self.concatenated(through(features, *deep), through(features, bypass)), merge)
+            case "sppf":
                 levels, side = [through(features, "reduce")], options["window"]
                 for _ in range(3):
                     levels.append(self.node("MaxPool", levels[-1], kernel_shape=[side] * 2, pads=[side // 2] * 4))
-                return through(self.joined(*levels), "merge")
-            case "double":
-                return self.node(
-                    "Resize",
-                    features,
-                    "",
-                    "doubling",
-                    coordinate_transformation_mode="asymmetric",
-                    nearest_mode="floor",
-                )
-        return self.joined(*inputs)
+                return through(self.concatenated(*levels), "merge")
+            case "upsample":
+                nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+                return self.node("Resize", features, "", "doubling", **nearest)
+        return self.concatenated(*inputs)
 
-    def with_heat(self, layout: Layout, features: str) -> str:
-        thermal = "heat"
-        for index, layer in enumerate(layout.layers[: JOIN + 1]):
+    def merged_with_thermal(self, layout: Layout, features: str) -> str:
+        thermal = THERMAL_INPUT
+        for index, layer in enumerate(layout.layers[: MERGE_LAYER + 1]):
             thermal = self.layer(layer, f"thermal.{index}", thermal)
-        return self.node("Add", features, self.layer(_MIX, "mix", self.joined(features, thermal)))
+        return self.node("Add", features, self.layer(_MIX, "mix", self.concatenated(features, thermal)))
 
 
 def _weights(layout: Layout, adapter: AdapterFile | None) -> dict[str, Array]:
-    """By the names of `TwoStream`'s parameters."""
+    """The network's weights, under the names of `TwoStream`'s parameters."""
     weights: dict[str, Array] = {}
     for index, layer in enumerate(layout.layers):
         weights |= layer.named_weights(f"visible.{index}")
     if adapter is None:
         return weights
-    for index, layer in enumerate(layout.layers[: JOIN + 1]):
+    for index, layer in enumerate(layout.layers[: MERGE_LAYER + 1]):
         weights |= layer.named_weights(f"thermal.{index}")
     weights[THERMAL_STEM] = weights[THERMAL_STEM].sum(1, keepdims=True)
-    channels = len(weights[f"thermal.{JOIN}.merge.conv.bias"])
+    channels = len(weights[f"thermal.{MERGE_LAYER}.merge.conv.bias"])
     weights["mix.weight"] = np.zeros((channels, 2 * channels, 1, 1), np.float32)
     weights["mix.bias"] = np.zeros(channels, np.float32)
     return adapter.added_to(weights)
 
 
 def write_graph(layout: Layout, adapter: AdapterFile | None, classes: Sequence[int]) -> onnx.ModelProto:
-    """The other classes' channels are left out, since they are most of the head's work."""
+    """`classes` are indices into the classes that the adapter keeps. The head computes no others, which saves time."""
+    names = adapter.class_names(layout.names) if adapter else layout.names
     weights, (*body, head), head_name = _weights(layout, adapter), layout.layers, f"visible.{len(layout.layers) - 1}"
     for name in head.named_weights(head_name):
-        weights[name] = weights[name][class_channels(len(weights[name]), len(layout.names), classes)]
+        weights[name] = weights[name][class_channels(len(weights[name]), len(names), classes)]
 
-    writer, outputs = _Writer(weights), list[str]()
+    builder, outputs = _GraphBuilder(weights, stream_relu=bool(adapter and adapter.pruning)), list[str]()
     for index, layer in enumerate(body):
-        inputs = [outputs[source] for source in layout.sources[index]] if outputs else ["images"]
-        features = writer.layer(layer, f"visible.{index}", *inputs)
-        outputs.append(writer.with_heat(layout, features) if adapter and index == JOIN else features)
+        inputs = [outputs[source] for source in layout.sources[index]] if outputs else [IMAGE_INPUT]
+        features = builder.layer(layer, f"visible.{index}", *inputs)
+        outputs.append(builder.merged_with_thermal(layout, features) if adapter and index == MERGE_LAYER else features)
     levels = [
-        writer.layer(conv, f"{head_name}.{part}", outputs[source])
+        builder.layer(conv, f"{head_name}.{part}", outputs[source])
         for (part, conv), source in zip(head.parts.items(), layout.sources[-1], strict=True)
     ]
 
-    planes = {"images": 3, "heat": 1} if adapter else {"images": 3}
+    planes = {IMAGE_INPUT: 3, THERMAL_INPUT: 1} if adapter else {IMAGE_INPUT: 3}
     graph = helper.make_graph(
-        writer.nodes,
+        builder.nodes,
         "yolov5",
         [_floats(name, [1, channels, "height", "width"]) for name, channels in planes.items()],
         [_floats(name, None) for name in levels],
-        [numpy_helper.from_array(values, name) for name, values in writer.constants.items()],
+        [numpy_helper.from_array(values, name) for name, values in builder.constants.items() if values.size],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
 
@@ -124,12 +125,12 @@ def _floats(name: str, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto
     return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
 
-def decode(levels: Sequence[Array], layout: Layout, least_objectness: float) -> Array:
-    """The head's rows from the graph's logits, as `yolov5.Head` gives them, but only those that may matter."""
+def decode(levels: Sequence[Array], layout: Layout, min_objectness: float) -> Array:
+    """Decode the graph's logits as `yolov5.Head` does, but only for the anchors above `min_objectness`."""
     rows = []
     for logits, stride, anchors_px in zip(levels, layout.strides, layout.anchors_px, strict=True):
         cells = logits.reshape(len(anchors_px), -1, *logits.shape[2:])
-        anchor, y, x = np.nonzero(_sigmoid(cells[:, 4]) > least_objectness)
+        anchor, y, x = np.nonzero(_sigmoid(cells[:, 4]) > min_objectness)
         found = _sigmoid(cells[anchor, :, y, x])
         found[:, :2] = (2 * found[:, :2] - 0.5 + np.stack([x, y], axis=1)) * stride
         found[:, 2:4] = 4 * found[:, 2:4] ** 2 * anchors_px[anchor]
@@ -138,4 +139,4 @@ def decode(levels: Sequence[Array], layout: Layout, least_objectness: float) -> 
 
 
 def _sigmoid(logits: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(logits / 2)  # unlike exp, this cannot overflow
+    return 0.5 + 0.5 * np.tanh(logits / 2)  # Unlike exp, this cannot overflow.

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from cascade_fusion_ros.base.images import Array
 
-Kind = Literal["conv", "unit", "bottleneck", "cross_stage", "pool_pyramid", "double", "join", "head"]
-JOIN = 4  # the layer after which an adapter's thermal stream meets the visible one, at stride 8
+Kind = Literal["conv", "conv_block", "bottleneck", "c3", "sppf", "upsample", "concat", "head"]
+MERGE_LAYER = 4  # After this layer, at stride 8, an adapter's thermal stream is merged into the visible one.
 
 
 @dataclass(frozen=True)
 class Layer:
-    """`networks/yolov5.py` says what each kind does. Adapters know a weight by the names of the parts that hold it."""
+    """`yolov5.py` implements each kind. Adapter files name weights after `parts`, so those keys must not change."""
 
     kind: Kind
     parts: dict[str, "Layer"] = field(default_factory=dict)
@@ -29,13 +29,13 @@ class Layer:
 @dataclass(frozen=True)
 class Layout:
     layers: list[Layer]  # the last is the head
-    sources: list[list[int]]  # for each layer, the earlier ones that feed it; -1 is the last
+    sources: list[list[int]]  # for each layer, the earlier ones that feed it; -1 is the previous layer
     names: list[str]  # of the classes
     strides: list[int]  # of the head's levels
     anchors_px: Array  # (level, anchor, width and height)
 
 
 def class_channels(channels: int, classes: int, kept: Sequence[int]) -> list[int]:
-    """The channels of a head's convolution that serve these classes."""
+    """The output channels of a head's convolution that hold the box, the objectness and the `kept` classes."""
     columns = [*range(5), *(5 + index for index in kept)]
     return [anchor + column for anchor in range(0, channels, 5 + classes) for column in columns]

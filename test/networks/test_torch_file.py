@@ -11,7 +11,7 @@ import torch
 
 from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.networks import yolov5_file
-from cascade_fusion_ros.networks.torch_file import StandIn, read_arrays, read_torch_file
+from cascade_fusion_ros.networks.torch_file import Placeholder, read_arrays, read_torch_file
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
 
 
@@ -42,7 +42,7 @@ def test_tensors_and_containers_come_back_as_saved(tmp_path, protocol):
     tensors["bfloat16"] = tensors["bfloat16"].float()
     torch.testing.assert_close(content["tensors"], tensors, rtol=0, atol=0)
     assert content["plain"] == plain
-    assert isinstance(content["other"], StandIn)
+    assert isinstance(content["other"], Placeholder)
 
 
 def test_the_stock_detector_loads_without_torch_load(weights, monkeypatch):

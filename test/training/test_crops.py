@@ -72,7 +72,7 @@ def test_one_camera_is_always_alive_and_a_missing_one_is_black(tmp_path, cameras
 
 
 def test_frames_beyond_the_memory_limit_are_read_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(data, "KEPT_BYTES", 2 * 96 * 64 * 4)
+    monkeypatch.setattr(data, "CACHE_BYTES", 2 * 96 * 64 * 4)
     sets = find_sets(write_pairs(tmp_path, 5))
     frames = data.Scenes(sets, None, 640)
     assert [frames[files] is frames[files] for files in sets[0]] == [True, True, False, False, False]

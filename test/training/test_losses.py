@@ -51,10 +51,10 @@ def test_contrast_counts_bright_and_dark_people_alike(shade, contrast):
 
 
 def test_the_blend_shows_thermal_in_glare_and_leaves_a_lamp_alone():
-    enhanced, warm = torch.full((1, 1, 128, 256), 0.2), torch.zeros(1, 1, 128, 256)
+    enhanced, thermal = torch.full((1, 1, 128, 256), 0.2), torch.zeros(1, 1, 128, 256)
     enhanced[..., :128] = enhanced[..., 60:68, 200:208] = 1
-    warm[..., 56:72, 56:72] = 1
+    thermal[..., 56:72, 56:72] = 1
     batch = {"alive": torch.ones(1, 2, 1, 1), "scene": torch.full((1, 3, 1, 1), 0.1)}
-    blend = plain_blend(enhanced, warm, batch, load_config("drive", {}))[0][0, 0]
+    blend = plain_blend(enhanced, thermal, batch, load_config("drive", {}))[0][0, 0]
     assert blend[64, 64] - blend[64, 40] > 0.15
     assert blend[64, 204] == 1

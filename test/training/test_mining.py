@@ -10,8 +10,8 @@ from cascade_fusion_ros.tools.datasets.folders import find_sets
 from cascade_fusion_ros.tools.training.config import load_config
 from cascade_fusion_ros.tools.training.crops import CropSampler
 from cascade_fusion_ros.tools.training.data import Scene, Scenes
-from cascade_fusion_ros.tools.training.lying import in_full_view, lay_down
-from cascade_fusion_ros.tools.training.mining import find_alarms, is_false_alarm
+from cascade_fusion_ros.tools.training.lying_people import in_full_view, lay_down
+from cascade_fusion_ros.tools.training.mining import is_false_alarm, mine_false_alarms
 
 PERSON, POST = Box("person", 100, 200, 130, 290), Box("person", 400, 220, 410, 260)
 
@@ -22,7 +22,7 @@ def road():
     return Scene(np.dstack([thermal] * 3), thermal, [PERSON])
 
 
-class TakenIn(torch.nn.Linear):
+class GullibleDetector(torch.nn.Linear):
     """A detector that sees a person in each thing of the post's heat, and of the person's."""
 
     def answer(self, batch):
@@ -43,31 +43,31 @@ def test_false_alarms_are_found_where_they_are_and_crops_are_cut_around_them(tmp
     config = load_config("night", {"alarm_share": 1, "variation.large_crops": 0})
     sampler = CropSampler(sets, Scenes(sets, None, 640), {}, config)
 
-    alarms = find_alarms(TakenIn(1, 1), sampler, 20, rng)
+    alarms = mine_false_alarms(GullibleDetector(1, 1), sampler, 20, rng)
     assert len(alarms) > 3
     assert all(alarm.box[1:5] == pytest.approx(POST[1:5], abs=2) for alarm in alarms)
     assert all(crop["images"].max() == 255 for crop in sampler(rng, 10, alarms))
 
 
 def test_a_loud_alarm_is_learnt_from_only_where_nobody_is_labelled():
-    loud, scene = POST._replace(score=0.8), road()
+    highest, scene = POST._replace(score=0.8), road()
     assert is_false_alarm(POST._replace(score=0.3), scene)
-    assert not is_false_alarm(loud, scene)
-    assert is_false_alarm(loud, scene._replace(boxes=[]))
-    assert not is_false_alarm(loud, scene._replace(boxes=[], ignored=[Box("", 380, 200, 500, 300)]))
+    assert not is_false_alarm(highest, scene)
+    assert is_false_alarm(highest, scene._replace(boxes=[]))
+    assert not is_false_alarm(highest, scene._replace(boxes=[], ignored=[Box("", 380, 200, 500, 300)]))
 
 
 def test_a_person_is_laid_on_the_road_in_both_cameras_and_a_decoy_gets_no_label():
     scene, rng, labelled, decoys = road(), np.random.default_rng(0), 0, 0
     for _ in range(30):
-        laid, place = lay_down(scene, PERSON, rng)
+        laid, position = lay_down(scene, PERSON, rng)
         assert np.array_equal(laid.visible[..., 0], laid.thermal)
         if len(laid.people) == 2:
             y, x = np.nonzero(laid.thermal > scene.thermal.astype(int) + 70)
-            assert [x.mean(), y.mean()] == pytest.approx(np.reshape(place[1:5], (2, 2)).mean(0), abs=3)
-            assert place.xywh[2] > 1.5 * place.xywh[3]
+            assert [x.mean(), y.mean()] == pytest.approx(np.reshape(position[1:5], (2, 2)).mean(0), abs=3)
+            assert position.xywh[2] > 1.5 * position.xywh[3]
             labelled += 1
-        elif place != PERSON:
+        elif position != PERSON:
             decoys += 1
     assert min(labelled, decoys) > 5
     assert np.array_equal(scene.thermal, road().thermal)

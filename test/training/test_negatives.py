@@ -31,10 +31,10 @@ def test_a_bag_gives_what_the_node_would_see(tmp_path):
     scene = Scenes([samples], None, 640, set(samples))[samples[1]]
     counts = next(image for _, topic, image in events if "boson" in topic)
     seen = Pipeline(calibration=tmp_path / "rig.yaml", threads=1).process(street(size)[0], counts)
-    inside = seen.pictures.coverage == 1
+    inside = seen.images.coverage == 1
     assert scene.boxes == []
     assert np.corrcoef(scene.thermal[inside], seen.thermal[inside])[0, 1] > 0.99
-    assert scene.thermal[0, 0] == pytest.approx(seen.pictures.thermal.mean(), abs=3)  # no cold wall outside its view
+    assert scene.thermal[0, 0] == pytest.approx(seen.images.thermal.mean(), abs=3)  # no cold wall outside its view
 
 
 def test_a_camera_on_its_side_gives_upright_frames(tmp_path):

@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,7 @@ from cascade_fusion_ros.tools.training import loop
 
 from support import cli, shared, write_pairs
 
-RGB, HEAT = torch.rand(1, 4, 64, 96, generator=torch.Generator().manual_seed(0)).split(3, dim=1)
+RGB, THERMAL = torch.rand(1, 4, 64, 96, generator=torch.Generator().manual_seed(0)).split(3, dim=1)
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +51,13 @@ def flat(adapter):
 def test_without_an_adapter_it_is_the_stock_network_which_stays_as_it_was(stock):
     before = stock(RGB)
     night = TwoStream(stock, load_adapter("night"))
-    rows = night(RGB, HEAT)
-    assert not torch.allclose(rows, night(RGB, 1 - HEAT))
+    rows = night(RGB, THERMAL)
+    assert not torch.allclose(rows, night(RGB, 1 - THERMAL))
     night.keep_classes([2])
     assert night.names == ["car"]
-    assert torch.allclose(night(RGB, HEAT)[..., 5], rows[..., 7], atol=1e-5)
+    assert torch.allclose(night(RGB, THERMAL)[..., 5], rows[..., 7], atol=1e-5)
     assert torch.equal(stock(RGB), before)
-    assert torch.allclose(TwoStream(stock, None)(RGB, HEAT), before)
+    assert torch.allclose(TwoStream(stock, None)(RGB, THERMAL), before)
 
 
 @pytest.mark.parametrize("change", [{"mix.bias": np.zeros(1)}, {"another": np.zeros(1)}])
@@ -73,7 +75,7 @@ def test_bad_adapter_files_are_named(tmp_path):
     cases = {
         "corrupt": adapter_path("night").read_bytes()[:100_000],
         "NaN": stored(np.nan),
-        "format version 2": stored(format_version="2"),
+        "format version 3": stored(format_version="3"),
         "not a detector adapter": stored(architecture="drive"),
     }
     with pytest.raises(ModelError, match="neither a file nor night"):
@@ -92,7 +94,7 @@ def test_night_trains_from_stock_and_resumes_to_the_same_file(train, tmp_path, s
     assert np.array_equal(flat(whole), flat(resumed))
     assert whole.stock_sha256 == SHA256
     assert all(x.any() for x in whole.differences.values())
-    assert TwoStream(stock, whole)(RGB, HEAT).isfinite().all()
+    assert TwoStream(stock, whole)(RGB, THERMAL).isfinite().all()
     assert json.loads((tmp_path / "whole/history.json").read_text())[-1]["person_AP50"] > 20
 
     saved = torch.load(tmp_path / "whole/checkpoint.pt", weights_only=True)["objective"]
@@ -110,12 +112,40 @@ def test_fine_tuning_starts_from_the_adapter(train, tmp_path):
     assert np.linalg.norm(blended - shipped) < 0.1 * np.linalg.norm(tuned - shipped)
 
 
+def test_night_fast_prunes_with_unlabelled_frames_resumes_and_can_be_fine_tuned(train, tmp_path, stock, monkeypatch):
+    shutil.rmtree(tmp_path / "data/flir/labels")
+    options = ["--config", "night-fast", "--epochs", 2, "--set", "batch_size=4", "--set", "pruning.duration=1"]
+    assert train("whole", *options) == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.tqdm, "update", lambda bar: setattr(bar, "n", bar.n + 1) or bar.n < 5 or sys.exit())
+        with pytest.raises(SystemExit):
+            train("broken", *options)
+    assert train("broken", "--resume") == 0
+    whole, resumed = (load_adapter(tmp_path / run / "adapter.safetensors") for run in ("whole", "broken"))
+    assert np.array_equal(flat(whole), flat(resumed))
+    assert flat(whole).size < 0.8 * flat(load_adapter("night")).size
+
+    assert train("tuned", "--init", tmp_path / "whole/adapter.safetensors", "--epochs", 1) == 0
+    tuned = load_adapter(tmp_path / "tuned/adapter.safetensors")
+    assert TwoStream(stock, tuned).names == ["person"]
+    assert 0 < np.linalg.norm(flat(tuned) - flat(whole)) < 0.05 * np.linalg.norm(flat(whole))
+
+
+def test_a_run_ends_with_figures_and_warns_when_they_got_worse(train, capsys, caplog):
+    assert train("still", "--init", "night", "--epochs", 1, "--set", "learning_rate=1e-9") == 0
+    before, after = re.search(r"person AP50 +(\S+) +(\S+)", capsys.readouterr().out).groups()
+    assert float(before) == float(after) > 20
+    assert "validation got worse" not in caplog.text
+    assert train("wild", "--init", "night", "--epochs", 1, "--set", "learning_rate=3") == 0
+    assert "validation got worse (person AP50" in caplog.text
+
+
 def test_the_thermal_detector_has_no_second_stream(train, tmp_path, stock, caplog):
     assert train("run", "--config", "thermal", "--epochs", 1) == 0
     assert "ignoring 2 frames" in caplog.text
     network = TwoStream(stock, load_adapter(tmp_path / "run/adapter.safetensors"))
-    assert torch.equal(network(RGB, HEAT), network(RGB, 1 - HEAT))
-    assert not torch.equal(network(RGB, HEAT), stock(RGB))
+    assert torch.equal(network(RGB, THERMAL), network(RGB, 1 - THERMAL))
+    assert not torch.equal(network(RGB, THERMAL), stock(RGB))
 
 
 def test_what_cannot_be_trained_is_refused(train, tmp_path, weights, capsys):

@@ -58,12 +58,10 @@ def test_a_run_of_0_2_0_resumes_with_its_own_config(train, run, caplog):
     assert "not used: bicycle (4)" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["history.json", "adapter.safetensors"])
-def test_resuming_replaces_no_file_of_the_user(train, run, name, capsys):
-    (run / name).write_text(MINE)
-    assert train(run, "--resume", "--epochs", 2) == 1
-    assert name in capsys.readouterr().err
-    assert (run / name).read_text() == MINE
+def test_resuming_replaces_only_the_files_of_the_run(train, run):
+    (run / "notes.json").write_text(MINE)
+    assert train(run, "--resume") == 0
+    assert (run / "notes.json").read_text() == MINE
 
 
 def test_a_new_run_replaces_no_history(train, tmp_path):

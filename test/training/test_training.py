@@ -11,11 +11,11 @@ import pytest
 import torch
 
 from cascade_fusion_ros import Fuser
+from cascade_fusion_ros.cli.train import open_run
 from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.tools.training import loop
 from cascade_fusion_ros.tools.training.config import load_config
 from cascade_fusion_ros.tools.training.data import split_sets
-from cascade_fusion_ros.tools.training.run_folder import open_run
 
 from support import cli, scene, shared, write_pairs
 

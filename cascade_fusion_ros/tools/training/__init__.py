@@ -1,1 +1,1 @@
-"""Training and fine-tuning the fusion models."""
+"""Training and fine-tuning of the fusion models and of the detector's adapters."""

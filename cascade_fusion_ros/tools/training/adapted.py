@@ -1,15 +1,17 @@
-"""A frozen network with a trained difference for each of its parameters."""
+"""A frozen network with a trainable difference for each of its parameters."""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
-_UNIT_OF_EMPTY = 0.1  # for a filter that is all zeros
+from cascade_fusion_ros.tools.training.pruning import Pruner
+
+_ZERO_FILTER_UNIT = 0.1  # for a filter that is all zeros
 
 
 class Difference(nn.Module):
-    """One parameter's difference. A filter changes in units of its own size, and has a gain besides.
+    """One parameter's difference. A filter changes in units of its own root mean square, and also has a gain.
 
     With batch norm folded in, filters differ a thousandfold in size, and no one learning rate suits them.
     """
@@ -22,7 +24,7 @@ class Difference(nn.Module):
         unit = torch.ones_like(frozen)
         if frozen.ndim == 4:
             size = frozen.square().mean((1, 2, 3), keepdim=True).sqrt()
-            unit, self.gain = torch.where(size > 0, size, _UNIT_OF_EMPTY), nn.Parameter(torch.zeros_like(size))
+            unit, self.gain = torch.where(size > 0, size, _ZERO_FILTER_UNIT), nn.Parameter(torch.zeros_like(size))
         self.register_buffer("unit", unit, persistent=False)
         self.steps = nn.Parameter(start / unit)
 
@@ -34,10 +36,12 @@ class Difference(nn.Module):
 class Adapted(nn.Module):
     """Only differences are trained, so weight decay pulls towards `frozen` and no checkpoint holds its weights."""
 
-    def __init__(self, frozen: nn.Module, start: Mapping[str, Tensor], settled_layers: int) -> None:
-        """`start` holds the parameters that training starts from. The first layers of each stream keep them."""
+    def __init__(
+        self, frozen: nn.Module, start: Mapping[str, Tensor], settled_layers: int, pruner: Pruner | None = None
+    ) -> None:
+        """`start` holds the parameters that training starts from. Each stream's `settled_layers` keep them."""
         super().__init__()
-        self.frozen = frozen
+        self.frozen, self.pruner = frozen, pruner
         self._settled = {str(layer) for layer in range(settled_layers)}
         self.changes = nn.ModuleList(Difference(x, start[name] - x) for name, x in frozen.named_parameters())
 
@@ -49,5 +53,7 @@ class Adapted(nn.Module):
         differences = self.differences()
         weights = {name: x + differences[name] for name, x in self.frozen.named_parameters()}
         weights |= {name: x.detach() for name, x in weights.items() if name.split(".")[1] in self._settled}
+        if self.pruner is not None:
+            weights = self.pruner(weights)
         result: Tensor = torch.func.functional_call(self.frozen, weights, inputs, tie_weights=False)
         return result

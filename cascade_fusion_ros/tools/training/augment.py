@@ -1,7 +1,7 @@
-"""Making a few hundred pairs stand for many cameras, nights and faults, a batch at a time on its device.
+"""Photometric augmentation, which makes a few hundred pairs stand for many cameras, nights and faults.
 
-A change of exposure or gain is made to the crop and to its frame's thumbnail alike, because the
-networks measure the whole scene.
+It works on a whole batch, on its device. A change of exposure or gain is made to the crop and to its frame's thumbnail
+alike, because the networks measure the whole scene.
 """
 
 import math
@@ -20,7 +20,7 @@ Adjustment = Callable[[Tensor], Tensor]
 
 
 class BatchRandom:
-    """Draws for each image of a batch, shaped to broadcast over it."""
+    """Draws a random value for each image of a batch, shaped to broadcast over it."""
 
     def __init__(self, batch: Tensor) -> None:
         self._count, self._device = len(batch), batch.device
@@ -31,45 +31,45 @@ class BatchRandom:
     def log_uniform(self, low: float, high: float) -> Tensor:
         return self.uniform(math.log(low), math.log(high)).exp()
 
-    def chance(self, share: float) -> Tensor:
-        return self.uniform() < share
+    def chance(self, probability: float) -> Tensor:
+        return self.uniform() < probability
 
 
 def augment(batch: Batch, variation: Variation) -> Batch:
-    """From `CropSampler`'s crops to the networks' inputs, and noise-free copies to make targets from."""
-    dice = BatchRandom(batch["images"])
+    """Turn `CropSampler`'s crops into the networks' inputs, with noise-free copies from which to make targets."""
+    random = BatchRandom(batch["images"])
     (visible, thermal), (small_visible, small_thermal) = _cameras(batch)
-    expose, tone = _exposure(small_visible, dice), _gain_control(small_thermal, dice, variation)
-    visible = _glare(_optics(expose(visible), dice, 0.2), dice, variation.glare)
+    expose, tone = _exposure(small_visible, random), _gain_control(small_thermal, random, variation)
+    visible = _glare(_optics(expose(visible), random, 0.2), random, variation.glare)
     thermal = tone(thermal)
     if variation.warm_spots:
-        thermal = _warm_spots(thermal, dice, variation.warm_spots)
-    thermal = _optics(thermal, dice, 0.4)
-    thermal = (thermal + dice.chance(0.15) * dice.uniform() * (thermal - _blurred(thermal, 32))).clamp(0, 1)
+        thermal = _warm_spots(thermal, random, variation.warm_spots)
+    thermal = _optics(thermal, random, 0.4)
+    thermal = (thermal + random.chance(0.15) * random.uniform() * (thermal - _blurred(thermal, 32))).clamp(0, 1)
     small_visible, small_thermal = expose(small_visible), tone(small_thermal)
 
     has_visible, has_thermal = batch["cameras"].split(1, dim=1)
-    both, fault = has_visible & has_thermal, dice.uniform()
-    sees = has_visible & ~(both & (fault < variation.dead_visible))
-    feels = has_thermal & ~(both & (fault >= 1 - variation.dead_thermal))
-    covered = torch.where(both & sees & dice.chance(variation.partial_view), _part_of(thermal, dice), 1)
+    both, fault = has_visible & has_thermal, random.uniform()
+    visible_works = has_visible & ~(both & (fault < variation.dead_visible))
+    thermal_works = has_thermal & ~(both & (fault >= 1 - variation.dead_thermal))
+    covered = torch.where(both & visible_works & random.chance(variation.partial_view), _part_of(thermal, random), 1)
     thermal = torch.lerp(small_thermal.mean((2, 3), keepdim=True), thermal, covered)
-    fogged = dice.chance(variation.fog)
-    visible, small_visible, visible_runs = _fail(visible, small_visible, sees, fogged)
-    thermal, small_thermal, thermal_runs = _fail(thermal, small_thermal, feels, fogged)
+    fogged = random.chance(variation.fog)
+    visible, small_visible, visible_runs = _fail(visible, small_visible, visible_works, fogged)
+    thermal, small_thermal, thermal_runs = _fail(thermal, small_thermal, thermal_works, fogged)
     return {
-        "visible": _noisy(visible, dice, 6) * visible_runs,
-        "thermal": _noisy(thermal, dice, 4) * thermal_runs,
+        "visible": _noisy(visible, random, 6) * visible_runs,
+        "thermal": _noisy(thermal, random, 4) * thermal_runs,
         "clean_visible": visible,
         "clean_thermal": thermal,
-        "alive": torch.cat([sees, feels], dim=1).float(),
+        "alive": torch.cat([visible_works, thermal_works], dim=1).float(),
         "scene": measure_scene(luma(small_visible), small_thermal),
         "boxes": batch["boxes"],
         "labelled": batch["labelled"],
     }
 
 
-def unvaried(batch: Batch) -> Batch:
+def without_augmentation(batch: Batch) -> Batch:
     """The networks' inputs as the cameras gave them."""
     (visible, thermal), (small_visible, small_thermal) = _cameras(batch)
     return {"visible": visible, "thermal": thermal, "scene": measure_scene(luma(small_visible), small_thermal)}
@@ -79,16 +79,16 @@ def _cameras(batch: Batch) -> list[list[Tensor]]:
     return [(batch[name].contiguous() / 255).split(3, dim=1) for name in ("images", "thumbnails")]
 
 
-def _exposure(thumbnail: Tensor, dice: BatchRandom) -> Adjustment:
-    """Night falls on a bright scene, a dark one meets a more sensitive camera, or there is haze."""
-    mean, kind = thumbnail.mean((1, 2, 3), keepdim=True).clamp(min=0.01), dice.uniform()
+def _exposure(thumbnail: Tensor, random: BatchRandom) -> Adjustment:
+    """Darken a bright scene, brighten a dark one as a more sensitive camera would, or add haze."""
+    mean, kind = thumbnail.mean((1, 2, 3), keepdim=True).clamp(min=0.01), random.uniform()
     dusk, sensitive, hazy = (kind < 0.3) & (mean > 0.15), (kind < 0.3) & (mean <= 0.15), kind > 0.88
-    gamma = torch.where(sensitive | hazy, dice.uniform(0.5, 1), dice.log_uniform(0.85, 1.2))
-    gamma = torch.where(dusk, dice.uniform(1, 2.2), gamma)
-    gain = torch.where(sensitive, dice.log_uniform(1, 2), dice.log_uniform(0.7, 1.4))
-    gain = torch.where(dusk, (dice.log_uniform(0.03, 0.25) / mean**gamma).clamp(max=1), gain)
-    gain = gain * (dice.uniform(-1, 1, channels=3) * torch.where(dice.chance(0.3), 0.35, 0.07)).exp()
-    veil, saturation = hazy * dice.uniform(0.1, 0.5), dice.chance(0.9) * dice.uniform(0.6, 1.4)
+    gamma = torch.where(sensitive | hazy, random.uniform(0.5, 1), random.log_uniform(0.85, 1.2))
+    gamma = torch.where(dusk, random.uniform(1, 2.2), gamma)
+    gain = torch.where(sensitive, random.log_uniform(1, 2), random.log_uniform(0.7, 1.4))
+    gain = torch.where(dusk, (random.log_uniform(0.03, 0.25) / mean**gamma).clamp(max=1), gain)
+    gain = gain * (random.uniform(-1, 1, channels=3) * torch.where(random.chance(0.3), 0.35, 0.07)).exp()
+    veil, saturation = hazy * random.uniform(0.1, 0.5), random.chance(0.9) * random.uniform(0.6, 1.4)
 
     def expose(image: Tensor) -> Tensor:
         image = torch.lerp(luma(image), image, saturation).clamp(min=1e-6)
@@ -97,7 +97,7 @@ def _exposure(thumbnail: Tensor, dice: BatchRandom) -> Adjustment:
     return expose
 
 
-def _gain_control(thumbnail: Tensor, dice: BatchRandom, variation: Variation) -> Adjustment:
+def _gain_control(thumbnail: Tensor, random: BatchRandom, variation: Variation) -> Adjustment:
     """Cameras' own gain control ranges from linear to histogram equalisation. It is a table for each frame."""
 
     def levels(image: Tensor) -> Tensor:
@@ -107,21 +107,21 @@ def _gain_control(thumbnail: Tensor, dice: BatchRandom, variation: Variation) ->
     counts = thumbnail.new_zeros(len(grey), 1, 1, 256).scatter_add_(3, grey, torch.ones_like(grey).to(thumbnail))
     rank = counts.cumsum(3) / grey.shape[3]
     table = torch.linspace(0, 1, 256, device=grey.device) ** torch.where(
-        dice.chance(0.6), dice.log_uniform(0.5, 1.6), 1
+        random.chance(0.6), random.log_uniform(0.5, 1.6), 1
     )
 
     def quantile(low: float, high: float) -> Tensor:
-        return table.gather(3, torch.searchsorted(rank, dice.uniform(low, high)).clamp(max=255))
+        return table.gather(3, torch.searchsorted(rank, random.uniform(low, high)).clamp(max=255))
 
     cold, hot = quantile(0.002, 0.01), quantile(0.99, 0.9999)
     stretched = ((table - cold) / (hot - cold).clamp(min=0.1)).clamp(0, 1)
-    table = torch.where(dice.chance(0.5), torch.lerp(stretched, rank, dice.uniform(0, 0.8)), table)
+    table = torch.where(random.chance(0.5), torch.lerp(stretched, rank, random.uniform(0, 0.8)), table)
 
     # On a hot day the warmest things sink below the background, or the whole order turns over.
-    folded = (table - (table - quantile(0.5, 0.9)).relu() * dice.uniform(1, 1.7)).clamp(min=0)
-    table = torch.where(dice.chance(variation.hot_day), torch.where(dice.chance(0.5), folded, 1 - table), table)
-    contrast = torch.where(dice.chance(0.5), dice.uniform(variation.least_thermal_contrast, 1), 1)
-    table = contrast * table + (1 - contrast) * dice.uniform()
+    folded = (table - (table - quantile(0.5, 0.9)).relu() * random.uniform(1, 1.7)).clamp(min=0)
+    table = torch.where(random.chance(variation.hot_day), torch.where(random.chance(0.5), folded, 1 - table), table)
+    contrast = torch.where(random.chance(0.5), random.uniform(variation.least_thermal_contrast, 1), 1)
+    table = contrast * table + (1 - contrast) * random.uniform()
     return lambda image: table.gather(3, levels(image)).view_as(image)
 
 
@@ -129,10 +129,10 @@ def _blurred(image: Tensor, factor: int) -> Tensor:
     return scale(functional.avg_pool2d(image, factor), tensor_size(image))
 
 
-def _optics(image: Tensor, dice: BatchRandom, share: float) -> Tensor:
-    """Softer, or sharpened as many cameras do."""
-    soft = torch.where(dice.chance(0.6), _blurred(image, 2), _blurred(image, 4))
-    return torch.lerp(image, soft, dice.chance(share) * dice.uniform(-0.7, 1)).clamp(0, 1)
+def _optics(image: Tensor, random: BatchRandom, probability: float) -> Tensor:
+    """Blur the image, or sharpen it as many cameras do."""
+    soft = torch.where(random.chance(0.6), _blurred(image, 2), _blurred(image, 4))
+    return torch.lerp(image, soft, random.chance(probability) * random.uniform(-0.7, 1)).clamp(0, 1)
 
 
 def _axes(image: Tensor) -> tuple[Tensor, Tensor]:
@@ -141,34 +141,34 @@ def _axes(image: Tensor) -> tuple[Tensor, Tensor]:
     return line, line[:, None]
 
 
-def _glare(visible: Tensor, dice: BatchRandom, share: float) -> Tensor:
+def _glare(visible: Tensor, random: BatchRandom, probability: float) -> Tensor:
     """The bloom of a headlight."""
-    radius, reach = dice.uniform(15, 70), visible.shape[3] / 2
-    x, y = ((-((axis - dice.uniform(-reach, reach)) / radius).square() / 2).exp() for axis in _axes(visible))
-    colour = dice.chance(share) * dice.uniform(0.6, 1.8) * dice.uniform(0.85, 1, channels=3)
+    radius, reach = random.uniform(15, 70), visible.shape[3] / 2
+    x, y = ((-((axis - random.uniform(-reach, reach)) / radius).square() / 2).exp() for axis in _axes(visible))
+    colour = random.chance(probability) * random.uniform(0.6, 1.8) * random.uniform(0.85, 1, channels=3)
     return (visible + colour * x * y).clamp(max=1)
 
 
-def _warm_spots(thermal: Tensor, dice: BatchRandom, share: float) -> Tensor:
-    """Three discs, anywhere."""
+def _warm_spots(thermal: Tensor, random: BatchRandom, probability: float) -> Tensor:
+    """Add three small warm discs at random positions."""
     reach = thermal.shape[3] / 2
-    x, y = ((axis - dice.uniform(-reach, reach, channels=3)).square() for axis in _axes(thermal))
-    discs = ((dice.uniform(2.5, 9, channels=3) - (x + y).sqrt()) / 2).clamp(0, 1).amax(1, keepdim=True)
-    return thermal + (1 - thermal) * discs * dice.chance(share) * dice.uniform(0.3, 1)
+    x, y = ((axis - random.uniform(-reach, reach, channels=3)).square() for axis in _axes(thermal))
+    discs = ((random.uniform(2.5, 9, channels=3) - (x + y).sqrt()) / 2).clamp(0, 1).amax(1, keepdim=True)
+    return thermal + (1 - thermal) * discs * random.chance(probability) * random.uniform(0.3, 1)
 
 
-def _part_of(image: Tensor, dice: BatchRandom) -> Tensor:
-    """The weight of a view that ends inside the crop."""
+def _part_of(image: Tensor, random: BatchRandom) -> Tensor:
+    """The coverage of a thermal view that ends inside the crop."""
     side = image.shape[3]
     x, y = (
-        (axis * torch.where(dice.chance(0.5), -1, 1) + side * dice.uniform(-0.1, 0.6)) / dice.uniform(1, 24)
+        (axis * torch.where(random.chance(0.5), -1, 1) + side * random.uniform(-0.1, 0.6)) / random.uniform(1, 24)
         for axis in _axes(image)
     )
     return x.clamp(0, 1) * y.clamp(0, 1)
 
 
 def _fail(image: Tensor, thumbnail: Tensor, alive: Tensor, fogged: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """A failed camera is black, or runs and shows nothing of use: a blur of another frame. Also whether it runs."""
+    """A failed camera is black, or shows a blur of another frame. The third result says whether it gives an image."""
     runs = alive | (fogged & alive.roll(1, 0))
     return (
         torch.where(alive, image, _blurred(image, 32).roll(1, 0) * runs),
@@ -177,7 +177,7 @@ def _fail(image: Tensor, thumbnail: Tensor, alive: Tensor, fogged: Tensor) -> tu
     )
 
 
-def _noisy(image: Tensor, dice: BatchRandom, most: float) -> Tensor:
-    """In 8 bits, with sensor noise that has a deviation of up to `most` grey levels."""
-    noise = torch.randn_like(image) * (dice.chance(0.4) * dice.log_uniform(most / 6, most))
+def _noisy(image: Tensor, random: BatchRandom, max_deviation: float) -> Tensor:
+    """Add sensor noise with a standard deviation of up to `max_deviation` grey levels, and quantise to 8 bits."""
+    noise = torch.randn_like(image) * (random.chance(0.4) * random.log_uniform(max_deviation / 6, max_deviation))
     return (image * 255 + noise).round().clamp(0, 255) / 255

@@ -1,4 +1,4 @@
-"""The state from which a stopped run goes on."""
+"""Checkpoints: the state from which a stopped run is resumed."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ FORMAT_VERSION = 2
 History = list[dict[str, float]]  # validation figures, one entry for each finished epoch
 
 
-def own_state(objective: nn.Module) -> dict[str, Tensor]:
+def trained_state(objective: nn.Module) -> dict[str, Tensor]:
     """The parameters and buffers that training changes. A frozen detector's weights are not ours to pass on."""
     trained = {name for name, x in objective.named_parameters() if x.requires_grad}
     parts = {name.partition(".")[0] for name in trained}
@@ -55,8 +55,8 @@ class Checkpoint:
             "config": self.config.model_dump(),
             "stock_sha256": self.stock_sha256,
             "history": history,
-            "objective": own_state(self.objective),
-            "averaged": own_state(self.averaged),
+            "objective": trained_state(self.objective),
+            "averaged": trained_state(self.averaged),
             "optimizer": self.optimizer.state_dict(),
         }
         torch.save(state, draft)
@@ -66,11 +66,13 @@ class Checkpoint:
         if state.get("stock_sha256", "") != self.stock_sha256:
             raise InputError(f"{self.path} was trained from other detector weights; give the same --weights")
         for module, stored in ((self.objective, state["objective"]), (self.averaged, state["averaged"])):
-            own = own_state(module)
+            own = trained_state(module)
             if state["format_version"] == 1:
                 stored = {name: x for name, x in module.named_buffers() if name in own} | stored
             if {name: x.shape for name, x in own.items()} != {name: x.shape for name, x in stored.items()}:
-                raise InputError(f"{self.path} is damaged: its weights do not fit {self.config.architecture}")
+                raise InputError(
+                    f"{self.path} is damaged, or its run began with another --init: the weights do not fit"
+                )
             module.load_state_dict(module.state_dict() | stored)
         self.optimizer.load_state_dict(state["optimizer"])
         return list(state["history"])

@@ -13,53 +13,66 @@ from cascade_fusion_ros.networks.adapter_file import NIGHT
 from cascade_fusion_ros.networks.model_file import SHIPPED
 
 THERMAL = "thermal"
-MODEL, ADAPTER = "model.safetensors", "adapter.safetensors"  # what a run leaves
+MODEL, ADAPTER = "model.safetensors", "adapter.safetensors"  # the file that a run produces
+CHECKPOINT, HISTORY = "checkpoint.pt", "history.json"
 _ARCHITECTURES = (*SHIPPED, NIGHT, THERMAL)
-NAMED = (*_ARCHITECTURES, "drive-tune", "night-tune")
+NAMED = (*_ARCHITECTURES, "drive-tune", "night-tune", "night-fast")
 CHANGEABLE = ("epochs", "start_share")  # when a run is resumed
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class Variation(Settings):
-    """How far the crops are varied. `paper` has its own way."""
+    """Data augmentation. Each `Fraction` is the probability of its effect. `paper` has its own augmentation."""
 
     least_zoom: float = Field(default=0.65, ge=0.1, le=1.5)
-    large_crops: Share = 0  # of the batches, which hold a quarter as many crops of twice the side
-    lying: Share = 0  # a person is copied onto the road, on their side
+    large_crops: Fraction = 0  # of the batches, which hold a quarter as many crops of twice the side
+    very_large_crops: Fraction = 0  # of the batches, which hold a ninth as many crops of three times the side
+    lying: Fraction = 0  # a person is copied onto the road, on their side
     shift_px: float = Field(default=4, ge=0, le=64)  # between the cameras
-    least_thermal_contrast: Share = 0.5
-    glare: Share = 0.1
-    warm_spots: Share = 0  # small warm things that are no people, such as unlit signals
-    hot_day: Share = 0.04  # people are no warmer than the road
+    least_thermal_contrast: Fraction = 0.5  # a factor, not a probability
+    glare: Fraction = 0.1
+    warm_spots: Fraction = 0  # small warm things that are no people, such as unlit signals
+    hot_day: Fraction = 0.04  # people are no warmer than the road
     dead_visible: float = Field(default=0.05, ge=0, le=0.5)
     dead_thermal: float = Field(default=0.05, ge=0, le=0.5)
-    fog: Share = 0  # of the failed cameras, those that show a blur instead of black
-    partial_view: Share = 0  # thermal covers only part of the crop
+    fog: Fraction = 0  # of the failed cameras, those that show a blur instead of black
+    partial_view: Fraction = 0  # thermal covers only part of the crop
+
+
+class PruningConfig(Settings):
+    cost: float = Field(gt=0, le=1)  # the target, as a fraction of the cost of the unpruned network for one class
+    duration: float = Field(gt=0, le=1)  # the fraction of the run after which the target is reached
 
 
 class TrainingConfig(Settings):
+    """Checkpoints store these entries by name, and a new entry's default must reproduce earlier runs."""
+
     architecture: Literal["paper", "drive", "night", "thermal"]
     seed: int = Field(ge=0)
     epochs: int = Field(ge=1)
     crops_per_pair: int = Field(ge=1)  # in each epoch
     batch_size: int = Field(ge=1, le=4096)  # for each process
     crop: int = Field(ge=32, le=2048, multiple_of=32)
-    alarm_share: Share = 0  # of an adapter's crops, which are cut around its own false alarms
-    settled_layers: int = Field(default=0, ge=0, le=5)  # the first of each stream, which stay as they are
+    alarm_share: Fraction = 0  # of an adapter's crops, which are cut around its own false alarms
+    crops_per_view: int = Field(default=3, ge=1)  # of those crops, for each view that is searched for false alarms
+    teacher: str = ""  # the adapter that the teacher_* losses distil; by default, the one given as --init
+    pruning: PruningConfig | None = None
+    settled_layers: int = Field(default=0, ge=0, le=5)  # the number of frozen layers at the start of each stream
     learning_rate: float = Field(gt=0)
     weight_decay: float = Field(ge=0)
     second_moment: float = Field(default=0.999, ge=0, lt=1)  # Adam's beta 2
-    orthogonal_steps: bool = False
+    orthogonal_steps: bool = False  # Muon instead of Adam, for the inner convolutions
+    orthogonal_gain: float = Field(default=0.2, gt=0)  # the size of those steps, in learning rates; 0.2 matches Adam
     schedule: Literal["constant", "cosine"]
-    average: float = Field(ge=0, lt=1)  # decay of the running mean of weights; 0 keeps the last
-    start_share: Share = 0  # of the adapter that the run began with, in the one that it writes
+    average: float = Field(ge=0, lt=1)  # the decay of the moving average of the weights; 0 keeps the last ones
+    start_share: Fraction = 0  # the weight of the starting adapter in the one that the run writes
     mixed_precision: bool
     validation_share: float = Field(gt=0, le=0.5)
-    # The blend that drive's picture is held to. The defaults are what checkpoints of format 1 were trained with.
+    # The blend that drive's fused image is held to.
     thermal_contrast: float = Field(default=0.26, gt=0, le=1)
-    thermal_by_day: Share = 1  # its say, compared with the night's
-    thermal_in_glare: Share = 0
+    thermal_by_day: Fraction = 1  # thermal's weight by day, relative to that at night
+    thermal_in_glare: Fraction = 0
     losses: dict[str, NonNegativeFloat]
     delays: dict[str, NonNegativeInt] = Field(default_factory=dict)  # steps before a loss fades in
     variation: Variation = Variation()
@@ -67,6 +80,10 @@ class TrainingConfig(Settings):
     @property
     def trains_adapter(self) -> bool:
         return self.architecture not in SHIPPED
+
+    @property
+    def distils(self) -> bool:
+        return any(weight for name, weight in self.losses.items() if name.startswith("teacher_"))
 
     @property
     def result(self) -> str:
@@ -79,6 +96,8 @@ class TrainingConfig(Settings):
             raise ValueError(f"no loss is named {min(unknown)}; choose from {', '.join(known)}")
         if not any(self.losses.values()):
             raise ValueError("every loss is switched off")
+        if self.pruning and self.architecture != NIGHT:
+            raise ValueError(f"only the architecture {NIGHT} can be pruned")
         return self
 
 
@@ -94,7 +113,7 @@ def load_config(name: str, overrides: Mapping[str, Any]) -> TrainingConfig:
 
 
 def resumed_config(stored: TrainingConfig, name: str | None, overrides: Mapping[str, Any]) -> TrainingConfig:
-    """A run goes on as it began, even if a named config has changed since. Only its length and blend may change."""
+    """A run continues as it began, even if a named config has changed since. Only its length and blend may change."""
     before = flatten(stored.model_dump())
     asked = {}
     if name is not None:

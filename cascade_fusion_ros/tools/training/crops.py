@@ -1,6 +1,6 @@
-"""Crops for `drive` and `night`: around people and false alarms, at the scales that the detector sees.
+"""Samples training crops for `drive` and the adapters: around people and false alarms, at the detector's scales.
 
-Only the cut is made here, so that little goes to the device. `augment` does the rest there.
+Only the geometry is handled here, so that little data goes to the device. `augment` changes the intensities there.
 """
 
 import math
@@ -17,7 +17,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.tools.datasets.folders import SampleFiles
 from cascade_fusion_ros.tools.training.config import TrainingConfig
 from cascade_fusion_ros.tools.training.data import Batch, Scene, Scenes, Sets
-from cascade_fusion_ros.tools.training.lying import in_full_view, lay_down
+from cascade_fusion_ros.tools.training.lying_people import in_full_view, lay_down
 
 CLASSES = ("person", "car")
 IGNORED = len(CLASSES)  # the class of a region in which nothing is a false alarm
@@ -25,12 +25,12 @@ MAX_BOXES = 40
 DETECTOR_SIDE = 640
 _THUMBNAIL = (80, 64)
 _SINGLE_CAMERA_WEIGHT = 0.55
-# In the search for false alarms: a frame without thermal, and one that the user gave for this.
+# How often mining picks a frame without thermal, and a frame of --nobody, relative to other frames.
 _PHOTOGRAPH_WEIGHT, _EMPTY_WEIGHT = 0.15, 10.0
-_GUESSED_TRUST = 0.1  # an unlabelled pair may hold people whom the detector's guesses missed
+_PSEUDO_LABEL_WEIGHT = 0.1  # of the false alarms in an unlabelled frame, whose pseudo-labels may miss people
 
 
-class Alarm(NamedTuple):
+class FalseAlarm(NamedTuple):
     """Something that the detector took for a person, and the scale at which it did."""
 
     source: SampleFiles
@@ -38,7 +38,7 @@ class Alarm(NamedTuple):
     scale: float
 
 
-class Cut(NamedTuple):
+class CropWindow(NamedTuple):
     """A square of `side` pixels out of a scene."""
 
     source: SampleFiles
@@ -54,60 +54,63 @@ class Cut(NamedTuple):
 
 
 class CropSampler:
-    """`guesses` holds model-labelled boxes for frames that have no labels."""
+    """`pseudo_labels` holds model-labelled boxes for frames that have no labels."""
 
     def __init__(
-        self, sets: Sets, scenes: Scenes, guesses: Mapping[SampleFiles, list[Box]], config: TrainingConfig
+        self, sets: Sets, scenes: Scenes, pseudo_labels: Mapping[SampleFiles, list[Box]], config: TrainingConfig
     ) -> None:
-        self._sets, self._scenes, self._guesses = sets, scenes, guesses
+        self._sets, self._scenes, self._pseudo_labels = sets, scenes, pseudo_labels
         self._crop, self._variation, self._alarm_share = config.crop, config.variation, config.alarm_share
-        # By the root of its size, so that a large set does not drown a small one from another rig.
+        # A set is weighted by the square root of its size, so that a large set does not swamp a small one.
         weights = [len(x) ** 0.5 * (1 if x[0].visible and x[0].thermal else _SINGLE_CAMERA_WEIGHT) for x in sets]
-        self._chances = _shares(weights)
+        self._set_probabilities = _probabilities(weights)
         self._cars_labelled = {source for each in filter(self._labels_cars, sets) for source in each}
         self._all = [x for each in sets for x in each]
-        self._survey_chances = _shares([self._survey_weight(x) for x in self._all])
-        self._models = [[x for x in each if x.thermal and in_full_view(self._people(x))] for each in sets]
+        self._mining_probabilities = _probabilities([self._mining_weight(x) for x in self._all])
+        labelled = [[x for x in each if x.thermal and scenes.boxes[x]] for each in sets]
+        self._standing = [[x for x in each if in_full_view(self._people(x))] for each in labelled]
 
-    def __call__(self, rng: Generator, count: int, alarms: Sequence[Alarm] = ()) -> list[Batch]:
+    def __call__(self, rng: Generator, count: int, alarms: Sequence[FalseAlarm] = ()) -> list[Batch]:
         side = self._crop
-        if self._variation.large_crops and rng.random() < self._variation.large_crops:
-            side, count = 2 * side, math.ceil(count / 4)
-        loudness = _shares([alarm.box.score for alarm in alarms])
+        large, very_large = self._variation.large_crops, self._variation.very_large_crops
+        if (large or very_large) and (draw := rng.random()) < large + very_large:
+            factor = 2 if draw < large else 3
+            side, count = factor * side, math.ceil(count / factor**2)
+        probabilities = _probabilities([alarm.box.score for alarm in alarms])
         cuts = []
         for _ in range(count):
             if alarms and rng.random() < self._alarm_share:
-                cuts.append(self._around_alarm(alarms[rng.choice(len(alarms), p=loudness)], side, rng))
+                cuts.append(self._around_alarm(alarms[rng.choice(len(alarms), p=probabilities)], side, rng))
             else:
                 cuts.append(self._around_object(side, rng))
-        return [self.render(self._misaligned(cut, rng)) for cut in cuts]
+        return [self.render(self._misaligned(window, rng)) for window in cuts]
 
-    def survey(self, rng: Generator) -> Cut:
-        """A wide view in which to look for false alarms."""
-        source = self._all[rng.choice(len(self._all), p=self._survey_chances)]
-        scene = self._scenes[source]
+    def mining_window(self, rng: Generator) -> CropWindow:
+        """A wide view in which to search for false alarms."""
+        source = self._all[rng.choice(len(self._all), p=self._mining_probabilities)]
+        scene = self._scenes[source]._replace(boxes=self._boxes(source))  # A pseudo-label is no false alarm.
         scale = _log_uniform(rng, 0.7, 1.8) * DETECTOR_SIDE / max(scene.size)
         centre = np.array([rng.random(), rng.uniform(0.35, 0.65)]) * scene.size
-        return _cut(source, scene, 2 * self._crop, np.full(2, scale), centre, rng)
+        return _window_at(source, scene, 2 * self._crop, np.full(2, scale), centre, rng)
 
-    def render(self, cut: Cut) -> Batch:
-        """`images` and `thumbnails` are uint8 BGR and thermal. `labelled` is the trust in each class's boxes."""
-        source, scene = cut.source, cut.scene
-        crops, thumbnails = (np.zeros((*size[::-1], 4), np.uint8) for size in ((cut.side, cut.side), _THUMBNAIL))
-        cameras = zip((source.visible, source.thermal), scene[:2], cut.shifts, (slice(3), slice(3, 4)), strict=True)
+    def render(self, window: CropWindow) -> Batch:
+        """`images` and `thumbnails` are uint8 BGR and thermal. `labelled` weights each class's false alarms."""
+        source, scene = window.source, window.scene
+        crops, thumbnails = (np.zeros((*size[::-1], 4), np.uint8) for size in ((window.side, window.side), _THUMBNAIL))
+        cameras = zip((source.visible, source.thermal), scene[:2], window.shifts, (slice(3), slice(3, 4)), strict=True)
         for present, image, shift, channels in cameras:
             if present:
-                view = np.column_stack([cut.view[:, :2], cut.view @ (*shift, 1)])
+                view = np.column_stack([window.view[:, :2], window.view @ (*shift, 1)])
                 small = cv2.resize(image, _THUMBNAIL, interpolation=cv2.INTER_NEAREST)
                 crop = cv2.warpAffine(image, view, crops.shape[:2], borderValue=cv2.mean(small))
                 crops[..., channels], thumbnails[..., channels] = np.atleast_3d(crop), np.atleast_3d(small)
-        labelled = [_GUESSED_TRUST] * 2 if scene.boxes is None else [1.0, float(source in self._cars_labelled)]
-        boxes = [box for box in self._guesses.get(source) or scene.boxes or [] if box.name in CLASSES]
+        labelled = [_PSEUDO_LABEL_WEIGHT] * 2 if scene.boxes is None else [1.0, float(source in self._cars_labelled)]
+        boxes = [box for box in self._pseudo_labels.get(source) or scene.boxes or [] if box.name in CLASSES]
         return {
             "images": torch.from_numpy(crops).permute(2, 0, 1),
             "thumbnails": torch.from_numpy(thumbnails).permute(2, 0, 1),
             "cameras": torch.tensor([bool(source.visible), bool(source.thermal)]).view(2, 1, 1),
-            "boxes": torch.from_numpy(_place(boxes, cut)),
+            "boxes": torch.from_numpy(_box_rows(boxes, window)),
             "labelled": torch.tensor(labelled),
         }
 
@@ -115,30 +118,34 @@ class CropSampler:
         return any(box.name == "car" for x in sources for box in self._scenes.boxes[x] or [])
 
     def _boxes(self, source: SampleFiles) -> list[Box]:
-        return [box for box in self._guesses.get(source) or self._scenes.boxes[source] or [] if box.name in CLASSES]
+        return [
+            box for box in self._pseudo_labels.get(source) or self._scenes.boxes[source] or [] if box.name in CLASSES
+        ]
 
     def _people(self, source: SampleFiles) -> list[Box]:
         return [box for box in self._boxes(source) if box.name == "person"]
 
-    def _worth(self, source: SampleFiles) -> int:
+    def _priority(self, source: SampleFiles) -> int:
         return (self._scenes.boxes[source] is not None) + bool(self._people(source))
 
-    def _survey_weight(self, source: SampleFiles) -> float:
+    def _mining_weight(self, source: SampleFiles) -> float:
         """The more people a frame has, the likelier it is that its labels miss some."""
         if source in self._scenes.empty:
             return _EMPTY_WEIGHT
         return float((1 + len(self._people(source))) ** -1.5 * (1 if source.thermal else _PHOTOGRAPH_WEIGHT))
 
-    def _around_object(self, side: int, rng: Generator) -> Cut:
-        index = rng.choice(len(self._sets), p=self._chances)
+    def _around_object(self, side: int, rng: Generator) -> CropWindow:
+        index = rng.choice(len(self._sets), p=self._set_probabilities)
         target = None
-        if (models := self._models[index]) and rng.random() < self._variation.lying:
-            source = models[rng.integers(len(models))]
+        if (candidates := self._standing[index]) and rng.random() < self._variation.lying:
+            source = candidates[rng.integers(len(candidates))]
             standing = in_full_view(self._people(source))
             scene, target = lay_down(self._scenes[source], standing[rng.integers(len(standing))], rng)
         else:
             # The better of two draws, so that labelled frames with people come up more often.
-            source = max((self._sets[index][x] for x in rng.integers(len(self._sets[index]), size=2)), key=self._worth)
+            source = max(
+                (self._sets[index][x] for x in rng.integers(len(self._sets[index]), size=2)), key=self._priority
+            )
             scene, people = self._scenes[source], self._people(source)
             targets = people if people and rng.random() < 0.8 else self._boxes(source)
             if targets and rng.random() < 0.85:
@@ -146,19 +153,19 @@ class CropSampler:
         zoom = _log_uniform(rng, self._variation.least_zoom, 1.5) if rng.random() < 0.8 else rng.uniform(1.5, 2.8)
         return _around(source, scene, side, target, zoom * DETECTOR_SIDE / max(scene.size), rng)
 
-    def _around_alarm(self, alarm: Alarm, side: int, rng: Generator) -> Cut:
+    def _around_alarm(self, alarm: FalseAlarm, side: int, rng: Generator) -> CropWindow:
         scale = alarm.scale * _log_uniform(rng, 0.8, 1.25)
         return _around(alarm.source, self._scenes[alarm.source], side, alarm.box, scale, rng)
 
-    def _misaligned(self, cut: Cut, rng: Generator) -> Cut:
+    def _misaligned(self, window: CropWindow, rng: Generator) -> CropWindow:
         shifts = np.zeros((2, 2))
-        if cut.source.visible and cut.source.thermal and rng.random() < 0.4:
+        if window.source.visible and window.source.thermal and rng.random() < 0.4:
             # Labels are more often drawn on the thermal image.
             shifts[0 if rng.random() < 0.75 else 1] = rng.uniform(-1, 1, 2) * self._variation.shift_px
-        return cut._replace(shifts=shifts)
+        return window._replace(shifts=shifts)
 
 
-def _shares(weights: Sequence[float]) -> Array:
+def _probabilities(weights: Sequence[float]) -> Array:
     return np.divide(weights, sum(weights))
 
 
@@ -166,8 +173,10 @@ def _log_uniform(rng: Generator, low: float, high: float) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
-def _around(source: SampleFiles, scene: Scene, side: int, target: Box | None, zoom: float, rng: Generator) -> Cut:
-    """With `target` somewhere in it, shrunk if need be, or anywhere."""
+def _around(
+    source: SampleFiles, scene: Scene, side: int, target: Box | None, zoom: float, rng: Generator
+) -> CropWindow:
+    """A window that contains `target`, zoomed out if necessary. Without a target it lies anywhere."""
     scale = zoom * np.exp(rng.normal(0, 0.07, 2))
     centre = rng.uniform(0, scene.size)
     if target:
@@ -175,27 +184,27 @@ def _around(source: SampleFiles, scene: Scene, side: int, target: Box | None, zo
         length = max(width, height) if target.name == "person" else height
         scale *= min(1, 0.9 * side / (scale[1] * max(length, 1)))
         centre = np.array([left + width / 2, top + height / 2]) + rng.uniform(-0.35, 0.35, 2) * side / scale
-    return _cut(source, scene, side, scale, centre, rng)
+    return _window_at(source, scene, side, scale, centre, rng)
 
 
-def _cut(source: SampleFiles, scene: Scene, side: int, scale: Array, centre: Array, rng: Generator) -> Cut:
-    """As near to `centre` as the scene's edges allow, and mirrored half of the time."""
+def _window_at(source: SampleFiles, scene: Scene, side: int, scale: Array, centre: Array, rng: Generator) -> CropWindow:
+    """A window as near to `centre` as the scene's edges allow, and mirrored half of the time."""
     reach = np.minimum(side / 2 / scale, np.array(scene.size) / 2)
     centre = np.clip(centre, reach, scene.size - reach)
     scale = scale * (rng.choice([-1, 1]), 1)
     # OpenCV counts from the first pixel's centre, and boxes from its corner.
-    return Cut(source, scene, side, np.column_stack([np.diag(scale), (side - 1) / 2 - scale * (centre - 0.5)]))
+    return CropWindow(source, scene, side, np.column_stack([np.diag(scale), (side - 1) / 2 - scale * (centre - 0.5)]))
 
 
-def _place(boxes: list[Box], cut: Cut) -> Array:
+def _box_rows(boxes: list[Box], window: CropWindow) -> Array:
     """Rows of (left, top, right, bottom, class, weight), people first, padded with class -1."""
-    ignored = cut.scene.ignored
+    ignored = window.scene.ignored
     classes = [CLASSES.index(box.name) for box in boxes] + [IGNORED] * len(ignored)
     corners = np.reshape([box[1:5] for box in (*boxes, *ignored)], (-1, 2, 2))
-    corners = np.sort((corners - 0.5) * cut.view.diagonal() + cut.view[:, 2] + 0.5, axis=1)
-    inside = corners.clip(0, cut.side)
+    corners = np.sort((corners - 0.5) * window.view.diagonal() + window.view[:, 2] + 0.5, axis=1)
+    inside = corners.clip(0, window.side)
     area, whole_area = (np.prod(x[:, 1] - x[:, 0], axis=1) for x in (inside, corners))
-    # A sliver at the crop's edge is neither to be found nor a false alarm.
+    # A box that is mostly outside the crop has no weight: it counts neither as a miss nor as a false alarm.
     placed = np.column_stack([inside.reshape(-1, 4), classes, area > whole_area / 2])[area > 0]
     rows = np.zeros((MAX_BOXES, 6), np.float32)
     rows[:, 4] = -1

@@ -1,4 +1,4 @@
-"""Training frames: the validation cut, a store of bounded size, and batches that depend only on their step."""
+"""Training frames: the validation split, a cache of bounded size, and batches that depend only on their step."""
 
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
@@ -18,8 +18,8 @@ from cascade_fusion_ros.tools.datasets.pairs import load_pair
 Batch = dict[str, Tensor]
 Sampler = Callable[[np.random.Generator, int], list[Batch]]  # the crops of one batch, given its size
 Sets = list[list[SampleFiles]]
-KEPT_BYTES = 2 << 30
-_RUN = 8
+CACHE_BYTES = 2 << 30
+_VALIDATION_RUN_FRAMES = 8
 
 
 class Split(NamedTuple):
@@ -27,12 +27,12 @@ class Split(NamedTuple):
     validation: Sets
 
 
-def split_sets(sets: Sequence[Sequence[SampleFiles]], share: float) -> Split:
-    """Hold out runs of neighbours from each set, because neighbours look alike."""
+def split_sets(sets: Sequence[Sequence[SampleFiles]], fraction: float) -> Split:
+    """Hold out runs of consecutive frames from each set, because neighbouring frames look alike."""
     split = Split([], [])
     for frames in filter(None, sets):
-        held = max(1, round(share * len(frames))) if len(frames) > 1 else 0
-        runs = max(1, round(held / _RUN))
+        held = max(1, round(fraction * len(frames))) if len(frames) > 1 else 0
+        runs = max(1, round(held / _VALIDATION_RUN_FRAMES))
         length = held // runs
         starts = [int((run + 0.5) * len(frames) / runs - length / 2) for run in range(runs)]
         chosen = {start + offset for start in starts for offset in range(length)}
@@ -45,7 +45,7 @@ def split_sets(sets: Sequence[Sequence[SampleFiles]], share: float) -> Split:
 
 
 class Scene(NamedTuple):
-    """What the cameras saw, on the same pixels. A camera that the set lacks is black."""
+    """One frame's aligned images and labels. A camera that the set lacks is black."""
 
     visible: Array
     thermal: Array
@@ -61,35 +61,37 @@ class Scene(NamedTuple):
         return [box for box in self.boxes or [] if box.name == "person"]
 
 
-def touches(a: Box, b: Box) -> bool:
+def overlaps(a: Box, b: Box) -> bool:
     return a.left < b.right and b.left < a.right and a.top < b.bottom and b.top < a.bottom
 
 
 class Scenes:
-    """Reads every frame once, so that a bad file stops the run at its start, and keeps as many as fit.
+    """Reads every frame once, so that a bad file stops the run at its start, and caches as many as fit.
 
-    The loader's workers are forked afterwards and share what was kept. The rest is read when it is drawn.
+    The loader's workers are forked afterwards and share the cache. The rest is read when it is drawn.
     """
 
     def __init__(
         self, sets: Sets, calibration: Calibration | None, long_side: int | None, empty: Set[SampleFiles] = frozenset()
     ) -> None:
-        """The `empty` ones are known to show nobody, and are aligned already."""
+        """The `empty` frames are known to show nobody, and are aligned already."""
         self.empty = empty
         self._calibration, self._long_side = calibration, long_side
-        self._kept: dict[SampleFiles, Scene] = {}
+        self._cache: dict[SampleFiles, Scene] = {}
         self.boxes: dict[SampleFiles, list[Box] | None] = {}
-        room = KEPT_BYTES
-        for files in tqdm([x for each in sets for x in each], "reading", unit="frame", leave=False, mininterval=1):
+        free_bytes = CACHE_BYTES
+        for files in tqdm(
+            dict.fromkeys(x for each in sets for x in each), "reading", unit="frame", leave=False, mininterval=1
+        ):
             frame = self[files]
             self.boxes[files] = frame.boxes
-            room -= frame.visible.nbytes * bool(files.visible) + frame.thermal.nbytes * bool(files.thermal)
-            if room >= 0:
-                self._kept[files] = frame
+            free_bytes -= frame.visible.nbytes * bool(files.visible) + frame.thermal.nbytes * bool(files.thermal)
+            if free_bytes >= 0:
+                self._cache[files] = frame
 
     def __getitem__(self, files: SampleFiles) -> Scene:
-        if files in self._kept:
-            return self._kept[files]
+        if files in self._cache:
+            return self._cache[files]
         pair = load_pair(files)._replace(boxes=[]) if files in self.empty else load_pair(files, self._calibration)
         full = next(size_of(image) for image in (pair.visible, pair.thermal) if image is not None)
         width, height = size = fit(full, min(max(full), self._long_side or max(full)))
@@ -113,7 +115,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         self._sample, self._size, self._seed, self._rank = sample, size, seed, rank
 
     def __getitem__(self, step: int) -> Batch:
-        """Its `seed` is for what is drawn later, on the device."""
+        """The batch's `seed` is for the augmentation, which happens later on the device."""
         rng = np.random.default_rng([self._seed, self._rank, step])
         batch: Batch = torch.utils.data.default_collate(self._sample(rng, self._size))
         return batch | {"seed": torch.tensor(rng.integers(1 << 62))}

@@ -1,4 +1,4 @@
-"""Losses on a detector's rows that ask what average precision asks.
+"""Detection losses that are a differentiable stand-in for average precision.
 
 Each object needs a few well-placed boxes with a high score, and everything else a low score.
 `rows` is the head's output for person and car, and `boxes` and `labelled` are as `CropSampler` gives them.
@@ -11,10 +11,10 @@ from torch import Tensor
 
 from cascade_fusion_ros.tools.training.crops import IGNORED
 
-_TAUGHT_ROWS = 256
+_KEEP_ROWS = 256
 
 
-def _overlap(boxes: Tensor, rows: Tensor) -> Tensor:
+def iou(boxes: Tensor, rows: Tensor) -> Tensor:
     """IoU of corner boxes with the head's centre-and-size rows, broadcast."""
     left, top, right, bottom = boxes[..., :4].unbind(-1)
     x, y, width, height = rows[..., :4].unbind(-1)
@@ -24,16 +24,16 @@ def _overlap(boxes: Tensor, rows: Tensor) -> Tensor:
     return shared / ((right - left) * (bottom - top) + width * height - shared + 1e-6)
 
 
-def _scores(rows: Tensor) -> Tensor:
+def class_scores(rows: Tensor) -> Tensor:
     return (rows[..., 4:5] * rows[..., 5:]).clamp(1e-6, 1 - 1e-4)
 
 
-def _loudest(values: Tensor, count: int) -> Tensor:
+def _top_scores(values: Tensor, count: int) -> Tensor:
     return values.topk(min(count, values.shape[1]), dim=1).values.clamp(min=1e-6)
 
 
 class _Match(NamedTuple):
-    score: Tensor  # of the rows that answer for each box: (N, boxes, best)
+    score: Tensor  # of the rows that are assigned to each box: (N, boxes, best)
     overlap: Tensor  # of the same rows with their box
     weight: Tensor  # of each box
     alarms: Tensor  # the scores of the rows that are clear of their class's boxes: (N, rows, classes)
@@ -41,13 +41,13 @@ class _Match(NamedTuple):
 
 
 def _match(rows: Tensor, boxes: Tensor, labelled: Tensor, best: int, clear: float, car_weight: float) -> _Match:
-    scores = _scores(rows)
+    scores = class_scores(rows)
     classes = torch.arange(scores.shape[2], device=rows.device)
     member = (boxes[..., 4:5] == classes).float()
     class_weights = torch.where(classes == 0, 1, car_weight)
     images, own_class = torch.arange(len(rows), device=rows.device)[:, None], member.argmax(2)
     with torch.no_grad():
-        overlap = _overlap(boxes[:, :, None], rows[:, None])
+        overlap = iou(boxes[:, :, None], rows[:, None])
         chosen = (overlap.square().square() * scores.sqrt()[images, :, own_class]).topk(best).indices
         nearest = torch.stack([(overlap * each[..., None]).amax(1) for each in member.unbind(2)], dim=2)
         left, top, right, bottom, kind = boxes[..., :5].split(1, dim=2)
@@ -55,7 +55,7 @@ def _match(rows: Tensor, boxes: Tensor, labelled: Tensor, best: int, clear: floa
         excused = ((kind == IGNORED) & (left < x) & (x < right) & (top < y) & (y < bottom)).any(1)
     return _Match(
         scores[images[..., None], chosen, own_class[..., None]],
-        _overlap(boxes[:, :, None], rows[images[..., None], chosen]),
+        iou(boxes[:, :, None], rows[images[..., None], chosen]),
         boxes[..., 5] * (member * class_weights).sum(2),
         scores * ((nearest < clear) & ~excused[..., None]),
         labelled[:, : len(classes)] * class_weights,
@@ -63,26 +63,26 @@ def _match(rows: Tensor, boxes: Tensor, labelled: Tensor, best: int, clear: floa
 
 
 def detection_loss(rows: Tensor, boxes: Tensor, labelled: Tensor) -> Tensor:
-    """For a picture that is trained through a frozen detector."""
+    """The loss for a fusion model, which is trained through a frozen detector."""
     match = _match(rows, boxes, labelled, best=4, clear=0.35, car_weight=1.3)
     # Bounded, so that people whom neither camera shows do not teach it to draw them.
     missed = -(match.score + 0.02).log() + 2 * (1 - match.overlap)
-    loudest = _loudest(match.alarms, 32)
-    alarms = -(loudest.sqrt() * (1 - loudest).log()).sum(1) / 4
+    top = _top_scores(match.alarms, 32)
+    alarms = -(top.sqrt() * (1 - top).log()).sum(1) / 4
     return ((match.weight * missed.mean(2)).sum() + 1.5 * (match.trust * alarms).sum()) / (2 * len(rows))
 
 
 def adapter_losses(rows: Tensor, boxes: Tensor, labelled: Tensor) -> dict[str, Tensor]:
-    """For training the detector itself. A score learns to estimate its box's IoU, so the best box ranks first.
+    """The losses for the detector itself. A score learns to estimate its box's IoU, so the best box ranks first.
 
-    `detection` minds only the loudest false alarms. `floor` presses on all of them, however faint.
+    `detection` penalises only the highest-scoring false alarms. `floor` penalises all of them, however low.
     """
     match = _match(rows, boxes, labelled, best=6, clear=0.5, car_weight=0.6)
     target = match.overlap.detach()
     misjudged = -(target * (match.score + 0.001).log() + (1 - target) * (1 - match.score).log())
     missed = target.sqrt() * misjudged + 3 * (1 - match.overlap)
-    loudest = _loudest(match.alarms, 96)
-    alarms = -(loudest * (1 - loudest).log()).sum(1) / 6
+    top = _top_scores(match.alarms, 96)
+    alarms = -(top * (1 - top).log()).sum(1) / 6
     return {
         "detection": ((match.weight * missed.mean(2)).sum() + 1.5 * (match.trust * alarms).sum()) / (2 * len(rows)),
         "floor": -(match.trust * (-match.alarms).log1p().sum(1)).sum() / (2 * len(rows)),
@@ -96,11 +96,11 @@ def keep_loss(rows: Tensor, teacher: Tensor, unlabelled: Tensor) -> Tensor:
     """
     free = unlabelled[:, None]
     with torch.no_grad():
-        loud = (torch.maximum(_scores(rows), _scores(teacher)) * free).amax(2)
-        chosen = loud.topk(min(_TAUGHT_ROWS, rows.shape[1])).indices[..., None].expand(-1, -1, rows.shape[2])
+        highest = (torch.maximum(class_scores(rows), class_scores(teacher)) * free).amax(2)
+        chosen = highest.topk(min(_KEEP_ROWS, rows.shape[1])).indices[..., None].expand(-1, -1, rows.shape[2])
     rows, teacher = rows.gather(1, chosen), teacher.gather(1, chosen)
-    score, target = _scores(rows), _scores(teacher)
+    score, target = class_scores(rows), class_scores(teacher)
     misjudged = -(target * score.log() + (1 - target) * (1 - score).log()) * (score - target).abs().detach()
     corners = torch.cat([teacher[..., :2] - teacher[..., 2:4] / 2, teacher[..., :2] + teacher[..., 2:4] / 2], dim=2)
-    misplaced = (target * free).amax(2) * (1 - _overlap(corners, rows))
+    misplaced = (target * free).amax(2) * (1 - iou(corners, rows))
     return ((free * misjudged).sum((1, 2)) + misplaced.sum(1)) / 12

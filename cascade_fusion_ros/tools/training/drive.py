@@ -1,11 +1,11 @@
-"""Training `drive`: through the frozen detector, and held to a picture that a driver can trust."""
+"""The objective of `drive`: a detection loss through the frozen detector, and the image losses."""
 
 from torch import Tensor, nn
 
 from cascade_fusion_ros.networks.drive import (
     DriveCascade,
     FusionCoefficients,
-    apply_plan,
+    apply_coefficients,
     lift_colour,
     normalised_thermal,
 )
@@ -14,16 +14,16 @@ from cascade_fusion_ros.networks.yolov5 import YoloV5
 from cascade_fusion_ros.tools.training.config import TrainingConfig
 from cascade_fusion_ros.tools.training.data import Batch
 from cascade_fusion_ros.tools.training.detection_loss import detection_loss
-from cascade_fusion_ros.tools.training.image_losses import picture_losses, shrink
+from cascade_fusion_ros.tools.training.image_losses import image_losses, shrink
 
 
 def render(network: DriveCascade, batch: Batch) -> tuple[FusionCoefficients, Tensor, Tensor, Tensor]:
-    """The plan, fused Y, enhanced Y and warmth of a batch of crops."""
+    """The coefficients, fused Y, enhanced Y and normalised thermal of a batch of crops."""
     visible, scene = batch["visible"], batch["scene"]
-    warm = normalised_thermal(batch["thermal"], scene)
+    thermal = normalised_thermal(batch["thermal"], scene)
     # A crop is cut at the detector's scale, where thumbnails are half size.
-    plan = network.plan(shrink(visible, 2), shrink(warm, 2), scene)
-    return plan, *apply_plan(plan, luma(visible), warm), warm
+    coefficients = network.coefficients(shrink(visible, 2), shrink(thermal, 2), scene)
+    return coefficients, *apply_coefficients(coefficients, luma(visible), thermal), thermal
 
 
 class DriveObjective(nn.Module):
@@ -32,9 +32,9 @@ class DriveObjective(nn.Module):
         self.network, self.detector, self._config = network, detector, config
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        plan, fused, enhanced, _ = render(self.network, batch)
-        losses = picture_losses(batch, plan, fused, enhanced, self._config)
+        coefficients, fused, enhanced, _ = render(self.network, batch)
+        losses = image_losses(batch, coefficients, fused, enhanced, self._config)
         if self.detector is not None:
-            rgb = colourise(fused, lift_colour(batch["visible"], plan.tint, plan.saturation)).flip(1)
+            rgb = colourise(fused, lift_colour(batch["visible"], coefficients.tint, coefficients.saturation)).flip(1)
             losses["detection"] = detection_loss(self.detector(rgb), batch["boxes"], batch["labelled"])
         return losses

@@ -1,4 +1,7 @@
-"""What `drive`'s picture is held to, so that a driver can trust it."""
+"""The losses that keep `drive`'s fused image close to a plain blend of the cameras, so that a driver can trust it.
+
+Luma is in [0, 1], and `thermal` is normalised thermal. Names that end in `_low` are at a quarter of the resolution.
+"""
 
 import torch
 from torch import Tensor
@@ -11,11 +14,11 @@ from cascade_fusion_ros.networks.operators import chroma, luma, scale, tensor_si
 from cascade_fusion_ros.tools.training.config import TrainingConfig
 from cascade_fusion_ros.tools.training.data import Batch
 
-_BURNT = 0.94
+_CLIPPING_LEVEL = 0.94
 _RIM_ALLOWANCE = 0.08
 _NOISE = 1.5 / 255  # what even the noise-free inputs hold in the dark
 _CONTRASTED_BOXES = 12  # people come first
-_WARMTH_TO_CONTRAST = 0.25
+_THERMAL_TO_CONTRAST = 0.25
 
 
 def shrink(image: Tensor, factor: int) -> Tensor:
@@ -50,22 +53,24 @@ def _daylight(batch: Batch) -> Tensor:
     return _ramp(batch["scene"][:, :1], 0.15, 0.35)
 
 
-def plain_blend(enhanced: Tensor, warm: Tensor, batch: Batch, config: TrainingConfig) -> tuple[Tensor, Tensor]:
-    """The honest picture that training may leave only where that finds people, and where it holds glare.
+def plain_blend(enhanced: Tensor, thermal: Tensor, batch: Batch, config: TrainingConfig) -> tuple[Tensor, Tensor]:
+    """The target that training may depart from only to show people, and the mask of glare in it.
 
-    Thermal has most say in the dark, and none in a lamp. Broad glare is dimmed, to make room for
+    Thermal has most weight in the dark, and none in a lamp. Broad glare is dimmed, to make room for
     thermal's outlines. The sky is told from glare by being cold.
     """
     alive, daylight = batch["alive"], _daylight(batch)
-    share = (0.5 - 0.5 * enhanced.clamp(max=0.5)) * (1 - _ramp(enhanced, 0.7, 1))
-    share = share * (1 - daylight * (1 - config.thermal_by_day))
-    share = torch.maximum(share, 1 - alive[:, :1]) * alive[:, 1:]
-    blend = torch.lerp(enhanced, (0.38 + config.thermal_contrast * warm).clamp(0.02, _BURNT), share)
+    thermal_weight = (0.5 - 0.5 * enhanced.clamp(max=0.5)) * (1 - _ramp(enhanced, 0.7, 1))
+    thermal_weight = thermal_weight * (1 - daylight * (1 - config.thermal_by_day))
+    thermal_weight = torch.maximum(thermal_weight, 1 - alive[:, :1]) * alive[:, 1:]
+    blend = torch.lerp(
+        enhanced, (0.38 + config.thermal_contrast * thermal).clamp(0.02, _CLIPPING_LEVEL), thermal_weight
+    )
 
-    around = _surround(warm, 16)
+    around = _surround(thermal, 16)
     glare = _ramp(torch.minimum(enhanced, _surround(enhanced, 8)), 0.55, 0.95) * _ramp(around, -0.9, -0.4)
     glare = glare * alive[:, 1:] * (1 - 0.3 * daylight) * config.thermal_in_glare
-    return blend + glare * (0.22 * (1.6 * (warm - around)).tanh() - 0.2), glare
+    return blend + glare * (0.22 * (1.6 * (thermal - around)).tanh() - 0.2), glare
 
 
 def _people_mask(boxes: Tensor, like: Tensor, cell: int) -> Tensor:
@@ -94,64 +99,66 @@ def box_contrast(boxes: Tensor, image: Tensor, cell: int) -> Tensor:
     return mean((image - ring).abs(), within(0.5, 0.8))[..., 0, 0]
 
 
-def _contrast_loss(boxes: Tensor, fused: Tensor, enhanced: Tensor, warm: Tensor) -> Tensor:
+def _contrast_loss(boxes: Tensor, fused: Tensor, enhanced: Tensor, thermal: Tensor) -> Tensor:
     """Each person stands out as much as in the better camera, and above all no less than in the worse."""
     boxes = boxes[:, :_CONTRASTED_BOXES]
-    shown, seen, felt = (box_contrast(boxes, image, 4) for image in (fused, enhanced, _WARMTH_TO_CONTRAST * warm))
+    in_fused, in_visible, in_thermal = (
+        box_contrast(boxes, image, 4) for image in (fused, enhanced, _THERMAL_TO_CONTRAST * thermal)
+    )
     people = (boxes[..., 4] == 0) * boxes[..., 5]
-    below_better = (torch.maximum(seen, felt).clamp(0.02, 0.28) - shown).relu()
-    below_worse = (1.15 * torch.minimum(seen, felt) - shown).relu()
+    below_better = (torch.maximum(in_visible, in_thermal).clamp(0.02, 0.28) - in_fused).relu()
+    below_worse = (1.15 * torch.minimum(in_visible, in_thermal) - in_fused).relu()
     return ((below_better + 4 * below_worse) * people).sum() / (people.sum() + 8)
 
 
-def picture_losses(
-    batch: Batch, plan: FusionCoefficients, fused: Tensor, enhanced: Tensor, config: TrainingConfig
+def image_losses(
+    batch: Batch, coefficients: FusionCoefficients, fused: Tensor, enhanced: Tensor, config: TrainingConfig
 ) -> dict[str, Tensor]:
-    """How far fused Y is from a trustworthy picture. The targets are made from noise-free inputs."""
+    """How far fused Y is from the plain blend. The targets are made from noise-free inputs."""
     scene = batch["scene"]
     with torch.no_grad():
         y = luma(batch["clean_visible"])
-        light = illumination(y, scale(plan.darkness, tensor_size(y)))
+        light = illumination(y, scale(coefficients.darkness, tensor_size(y)))
         clean = _denoised(y / light, _NOISE * (1 / shrink(light, 4) - 1))
-        warm = normalised_thermal(batch["clean_thermal"], scene)
-        blend, glare = plain_blend(clean, warm, batch, config)
+        thermal = normalised_thermal(batch["clean_thermal"], scene)
+        blend, glare = plain_blend(clean, thermal, batch, config)
 
         # Only a person's own warm pixels are free: not those around them.
         y_low, clean_low = shrink(y, 4), shrink(clean, 4)
         people = _people_mask(batch["boxes"], y_low, 4)
         inside = scale(people, tensor_size(y))
-        bodies = inside * _ramp(warm - _surround(warm, 16), 0.05, 0.35)
-        pinned = 1 - 0.9 * bodies
-        held = shrink(pinned, 4)
+        bodies = inside * _ramp(thermal - _surround(thermal, 16), 0.05, 0.35)
+        constrained = 1 - 0.9 * bodies
+        constrained_low = shrink(constrained, 4)
         # A person may be drawn darker than in both cameras only in front of something bright.
         floor = torch.minimum(blend, clean) - 0.03 - bodies * _ramp(_surround(clean, 16), 0.6, 0.8)
         ceiling = torch.maximum(blend, clean) + 0.06
         colours = shrink(chroma(batch["clean_visible"]), 4).square().sum(1, keepdim=True).sqrt()
         signals = _ramp(colours, 0.08, 0.2) * (1 - people)
         lamps = _ramp(y_low, 0.75, 0.9) * (1 - people) * (1 - _ramp(shrink(glare, 4), 0, 0.2))
-        murk = (1 - _daylight(batch)) * (1 - _ramp(y_low, 0.2, 0.5)) * (1 - _ramp(colours, 0.05, 0.1))
+        dark_background = (1 - _daylight(batch)) * (1 - _ramp(y_low, 0.2, 0.5)) * (1 - _ramp(colours, 0.05, 0.1))
         lifted = (y_low / illumination(y_low, (-scene_lift(scene)).exp())).mean((2, 3), keepdim=True)
         exposure = torch.lerp(lifted, y_low.mean((2, 3), keepdim=True).clamp(min=MID_GREY), 0.25)
 
     error = fused - blend
     coarse = shrink(error, 4)
-    broad = _surround(held * coarse, 4)
-    saturation = plan.saturation
+    broad = _surround(constrained_low * coarse, 4)
+    saturation = coefficients.saturation
     low = shrink(fused, 4)
     too_dark = (floor - fused).relu()
     return {
-        "contrast": _contrast_loss(batch["boxes"], low, clean_low, shrink(warm, 4)),
+        "contrast": _contrast_loss(batch["boxes"], low, clean_low, shrink(thermal, 4)),
         "exposure": (enhanced.mean((2, 3), keepdim=True) - exposure).square().mean() * 10,
         "tone": broad.abs().mean() + 10 * broad.square().mean(),
-        "halo": (held * ((coarse - broad).abs() + 10 * (coarse - broad).square())).mean(),
-        "rim": (pinned * (-error - _RIM_ALLOWANCE).relu().square()).mean() * 100,
+        "halo": (constrained_low * ((coarse - broad).abs() + 10 * (coarse - broad).square())).mean(),
+        "rim": (constrained * (-error - _RIM_ALLOWANCE).relu().square()).mean() * 100,
         "blotch": (too_dark + 20 * too_dark.square()).mean() * 10,
         "glow": ((1 - inside) * _daylight(batch) * (fused - ceiling).relu().square()).mean() * 100,
-        "glare": _region_mean(error.abs(), glare * pinned),
+        "glare": _region_mean(error.abs(), glare * constrained),
         "detail": (error - scale(coarse, tensor_size(error))).abs().mean(),
         "lamps": _region_mean((y_low - 0.02 - low).relu(), lamps),
         "colour": 0.2 * ((saturation - 0.9).square() * (0.1 + _ramp(y_low, 0.1, 0.3))).mean()
         + _region_mean(0.3 * (1 - saturation).relu() + (low - clean_low).abs(), signals),
-        "cast": (murk * (saturation - 0.35).relu().square()).mean(),
-        "burn": (fused - y.clamp(min=_BURNT)).relu().mean() + (-fused).relu().mean(),
+        "cast": (dark_background * (saturation - 0.35).relu().square()).mean(),
+        "burn": (fused - y.clamp(min=_CLIPPING_LEVEL)).relu().mean() + (-fused).relu().mean(),
     }

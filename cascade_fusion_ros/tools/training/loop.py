@@ -7,9 +7,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,11 +17,10 @@ from tqdm import tqdm
 
 from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.tools.outputs import GrowingFolder
-from cascade_fusion_ros.tools.training.checkpoint import Checkpoint, own_state
-from cascade_fusion_ros.tools.training.config import TrainingConfig
+from cascade_fusion_ros.tools.training.checkpoint import Checkpoint, trained_state
+from cascade_fusion_ros.tools.training.config import CHECKPOINT, HISTORY, TrainingConfig
 from cascade_fusion_ros.tools.training.data import Batch, Batches, Sampler
-from cascade_fusion_ros.tools.training.optimiser import Optimiser
-from cascade_fusion_ros.tools.training.run_folder import CHECKPOINT, HISTORY
+from cascade_fusion_ros.tools.training.optimiser import Optimiser, has_bfloat16
 
 _WARM_UP_STEPS = 50
 _MAX_GRADIENT_NORM = 1.0
@@ -31,16 +29,25 @@ _VALIDATION_BATCHES = 16
 
 @dataclass(frozen=True)
 class Recipe:
-    """What differs from one architecture to the other."""
+    """What differs between the architectures."""
 
-    objective: nn.Module  # batch to named losses
-    training: Callable[[nn.Module, np.random.Generator, int], Sampler]  # for an epoch: of these weights and crops
+    objective: nn.Module  # maps a batch to named losses
+    training: Callable[[nn.Module, np.random.Generator, int], Sampler]  # an epoch's, given the model and crop count
     validation: Sampler
-    pairs: int
-    export: Callable[[nn.Module, Path], None]  # writes what ships of an objective
+    frame_count: int
+    export: Callable[[nn.Module, Path], None]  # writes an objective's model or adapter file
     augment: Callable[[Batch], Batch] | None = None  # on the device
     score: Callable[[nn.Module], dict[str, float]] | None = None  # an objective's figures beside the loss
     stock_sha256: str = ""
+    after_step: Callable[[int, int], None] | None = None  # given the numbers of finished steps and of all steps
+
+
+class Outcome(NamedTuple):
+    """The file that a run wrote, and the validation figures of the weights that it started from and ended with."""
+
+    path: Path
+    before: dict[str, float]
+    after: dict[str, float]
 
 
 @contextmanager
@@ -62,7 +69,7 @@ def _learning_rate(config: TrainingConfig, step: int, steps: int) -> float:
     return config.learning_rate * min(1, (step + 1) / _WARM_UP_STEPS) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def _share(step: float, delay: int) -> float:
+def _fade_in(step: float, delay: int) -> float:
     """A delayed loss fades in over as many steps again: a sudden one would throw Adam off what was learnt."""
     if step >= 2 * delay:
         return 1.0
@@ -83,12 +90,13 @@ def _average(means: list[Tensor], values: list[Tensor], decay: float) -> None:
             mean.copy_(value)
 
 
-@cache
-def has_bfloat16(device_type: str) -> bool:
-    """In hardware. Emulating it is several times slower than float32."""
-    if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+@torch.no_grad()
+def _blended(trained: nn.Module, start: nn.Module, start_fraction: float) -> nn.Module:
+    """Interpolating the weights towards the start brings back some of what fine-tuning has forgotten (WiSE-FT)."""
+    blended = copy.deepcopy(trained)
+    for parameter, first in zip(blended.parameters(), start.parameters(), strict=True):
+        parameter.lerp_(first, start_fraction)
+    return blended
 
 
 def weighted_losses(
@@ -97,7 +105,7 @@ def weighted_losses(
     with torch.autocast(device.type, torch.bfloat16, enabled=config.mixed_precision and has_bfloat16(device.type)):
         terms = objective(batch)
     weights = {
-        name: weight * _share(step, config.delays.get(name, 0)) for name, weight in config.losses.items() if weight
+        name: weight * _fade_in(step, config.delays.get(name, 0)) for name, weight in config.losses.items() if weight
     }
     return {"loss": sum(weight * terms[name] for name, weight in weights.items()), **terms}
 
@@ -118,29 +126,28 @@ def _loader(batches: Batches, steps: range, device: torch.device, processes: int
     return torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=workers, **forked)
 
 
-def train(recipe: Recipe, config: TrainingConfig, output: GrowingFolder, device: torch.device) -> Path:
-    """Train, and leave a checkpoint, the validation history and the returned file in `output`."""
+def train(recipe: Recipe, config: TrainingConfig, output: GrowingFolder, device: torch.device) -> Outcome | None:
+    """Train, and leave a checkpoint, the history and the result in `output`. Only rank 0 returns an outcome."""
     objective = recipe.objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    averaged = copy.deepcopy(objective).eval()
+    averaged, start = (copy.deepcopy(objective).eval() for _ in range(2))
     parameters = [x for x in objective.parameters() if x.requires_grad]
-    values, means = (list(own_state(module).values()) for module in (objective, averaged))
+    values, means = (list(trained_state(module).values()) for module in (objective, averaged))
     optimizer = Optimiser(parameters, config)
     checkpoint = Checkpoint(output.path / CHECKPOINT, config, recipe.stock_sha256, objective, averaged, optimizer)
     history = checkpoint.load() if output.resume else []
 
-    def save() -> None:
+    def save(result: nn.Module) -> None:
         with output.draft() as draft:
-            recipe.export(averaged, draft / config.result)
+            recipe.export(result, draft / config.result)
             checkpoint.save(history, draft / CHECKPOINT)
             (draft / HISTORY).write_text(json.dumps(history, indent=1))
 
     with _process_group(device) as (rank, processes):
-        if len(history) >= config.epochs and rank == 0:
-            save()  # the run may have been killed between its last files
+        finished_earlier = len(history) >= config.epochs
         learner = objective
         if processes > 1:
             learner = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
-        per_epoch = math.ceil(recipe.pairs * config.crops_per_pair / (config.batch_size * processes))
+        per_epoch = math.ceil(recipe.frame_count * config.crops_per_pair / (config.batch_size * processes))
         total = config.epochs * per_epoch
         progress = tqdm(initial=len(history) * per_epoch, total=total, unit="step", disable=rank > 0, mininterval=1)
         try:
@@ -156,15 +163,24 @@ def train(recipe: Recipe, config: TrainingConfig, output: GrowingFolder, device:
                     if not nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM).isfinite():
                         raise ModelError(f"training diverged at step {step}; lower learning_rate")
                     optimizer.update(_learning_rate(config, step, total))
+                    if recipe.after_step:
+                        recipe.after_step(step + 1, total)
                     _average(means, values, min(config.average, step / (step + 10)))
                     progress.update()
 
                 if rank == 0:
-                    history.append(_validate(averaged, recipe, config, device))
+                    result = _blended(averaged, start, config.start_share)
+                    history.append(_validate(result, recipe, config, device))
                     progress.set_postfix(epoch=len(history), validation=f"{history[-1]['loss']:.4f}")
-                    save()
+                    save(result)
         finally:
             progress.close()
             # If it outlived the group, it would stop gloo's threads while holding the GIL, which they may be awaiting.
             del learner
-    return output.path / config.result
+    if rank > 0:
+        return None
+    result = _blended(averaged, start, config.start_share)
+    if finished_earlier:
+        save(result)  # The run may have been killed between its last files, or start_share may have changed.
+    after = _validate(result, recipe, config, device) if finished_earlier else history[-1]
+    return Outcome(output.path / config.result, _validate(start, recipe, config, device), after)

@@ -1,4 +1,4 @@
-"""Recordings with nobody in them, as training frames that need no labels."""
+"""Turns recordings with nobody in them into negative training frames, which need no labels."""
 
 import logging
 from pathlib import Path
@@ -15,24 +15,24 @@ from cascade_fusion_ros.tools.training.crops import DETECTOR_SIDE
 
 log = logging.getLogger(__name__)
 
-_EVERY_NS = SECOND // 2
+_FRAME_INTERVAL_NS = SECOND // 2
 
 
 def store_frames(source: Source, name: str, parameters: Parameters, folder: Path) -> list[SampleFiles]:
-    """What the node would make of the recording, as files in `folder`: every still, or two frames a second."""
+    """Write the images as the node would prepare them to `folder`: every still, or two frames a second."""
     samples: list[SampleFiles] = []
     last_ns = None
 
     def due(frames: FrameSet) -> bool:
-        return last_ns is None or abs(frames.frames[0].arrival_ns - last_ns) >= _EVERY_NS
+        return last_ns is None or abs(frames.frames[0].arrival_ns - last_ns) >= _FRAME_INTERVAL_NS
 
     replay, stills = Replay(source, parameters), isinstance(source, FolderSource)
     for replayed in replay.results(wanted=lambda frames: stills or due(frames)):
         last_ns, images, index = replayed.log_ns, as_example(replayed.result).images, len(samples)
         visible, thermal = (_stored(images.get(camera), folder / f"{camera}/{index}.png") for camera in CAMERAS)
-        place = f"{name}, image {index + 1}" if stills else f"{name} at {replay.elapsed_s:.1f} s"
+        location = f"{name}, image {index + 1}" if stills else f"{name} at {replay.elapsed_s:.1f} s"
         samples.append(
-            PairFiles(place, visible, thermal) if visible and thermal else SampleFiles(place, visible, thermal)
+            PairFiles(location, visible, thermal) if visible and thermal else SampleFiles(location, visible, thermal)
         )
     if source.damage:
         log.warning("%s: %s", name, source.damage)

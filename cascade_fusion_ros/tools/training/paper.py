@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cascade_fusion_ros.networks.operators import chroma, luma, sobel_kernels, sobel_magnitude
-from cascade_fusion_ros.networks.paper import Calibrator, PaperCascade, retinex
+from cascade_fusion_ros.networks.paper import PaperCascade, retinex
 from cascade_fusion_ros.tools.training.data import Batch
 
 STAGES = 3
@@ -51,6 +51,21 @@ def colours_alike(gradient: Tensor) -> Tensor:
     views = [gradient[order] if gradient.ndim == 1 else gradient[order][:, order] for order in orders]
     # Sorted, so that the sums round alike.
     return torch.stack(views).sort(0).values.mean(0)
+
+
+class Calibrator(nn.Module):
+    """Corrects LLENet's input between training stages. It is not part of a shipped model."""
+
+    def __init__(self, width: int = 16) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(3, width, 3, padding=1)
+        self.middle = nn.Conv2d(width, width, 3, padding=1)
+        self.last = nn.Conv2d(width, 3, 3, padding=1)
+
+    def forward(self, enhanced: Tensor) -> Tensor:
+        features = self.first(enhanced).relu()
+        features = features + self.middle(features).relu()
+        return enhanced - self.last(features).sigmoid()
 
 
 class PaperObjective(nn.Module):

@@ -7,7 +7,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.networks.operators import from_image
 from cascade_fusion_ros.tools.training.data import Batch, Scenes, Sets
 
-_WARM_SHARE = 0.5
+_WARM_CROP_PROBABILITY = 0.5
 _WARM_PERCENTILE = 99.5
 _STRIDE = 4
 
@@ -48,7 +48,7 @@ class PaperSampler:
     def _corner(self, rng: np.random.Generator, sparse: Array, shape: tuple[int, ...]) -> Array:
         """People are rare in random crops, and IXNet would learn to leave thermal out."""
         last = np.maximum(0, np.subtract(shape, self._crop))
-        if rng.random() >= _WARM_SHARE:
+        if rng.random() >= _WARM_CROP_PROBABILITY:
             return rng.integers(last + 1)
         warm = _STRIDE * rng.choice(np.argwhere(sparse >= np.percentile(sparse, _WARM_PERCENTILE)))
         return np.clip(warm - rng.integers(self._crop, size=2), 0, last)

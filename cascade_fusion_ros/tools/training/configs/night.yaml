@@ -17,6 +17,8 @@ losses:
   detection: 1
   floor: 0.03
   keep: 2
+  teacher_answers: 0
+  teacher_features: 0
 variation:
   least_zoom: 0.33
   large_crops: 0.3

@@ -1,4 +1,4 @@
-"""People who lie on the road, made from those who stand, because no data set has any."""
+"""Copy-paste augmentation that makes people lying on the road from standing ones, because no data set has any."""
 
 from collections.abc import Sequence
 
@@ -8,25 +8,25 @@ from numpy.random import Generator
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.tools.training.data import Scene, touches
+from cascade_fusion_ros.tools.training.data import Scene, overlaps
 
-_LEAST_HEIGHT_PX = 45
-_DECOY_SHARE = 0.5
+_MIN_HEIGHT_PX = 45
+_DECOY_PROBABILITY = 0.5
 _DECOY_TRIES = 5
 
 
 def in_full_view(people: Sequence[Box]) -> list[Box]:
-    """Those who are near, upright and clear of the others. A scrap of a person would teach that any patch is one."""
-    near = [box for box in people if box.xywh[3] >= _LEAST_HEIGHT_PX and 0.2 <= box.xywh[2] / box.xywh[3] <= 0.55]
-    return [box for box in near if not any(touches(box, other) for other in people if other != box)]
+    """The people who are near, upright and unoccluded. Part of a person would teach that any warm patch is one."""
+    near = [box for box in people if box.xywh[3] >= _MIN_HEIGHT_PX and 0.2 <= box.xywh[2] / box.xywh[3] <= 0.55]
+    return [box for box in near if not any(overlaps(box, other) for other in people if other != box)]
 
 
 def lay_down(scene: Scene, person: Box, rng: Generator) -> tuple[Scene, Box]:
-    """The scene with a copy of `person` or of a decoy on its side, between their feet and the camera, and where.
+    """Paste a rotated copy of `person`, or of a decoy, between their feet and the camera. Return the scene and its box.
 
-    It is the scene as it was, and `person`, if the copy would cover something labelled.
+    If the copy would cover something labelled, return the unchanged scene and `person`.
     """
-    decoy = _decoy(scene, person, rng) if rng.random() < _DECOY_SHARE else None
+    decoy = _decoy(scene, person, rng) if rng.random() < _DECOY_PROBABILITY else None
     copied, boxes = decoy or person, scene.boxes or []
     size = np.array(copied.xywh[2:])
     turn = cv2.getRotationMatrix2D((0, 0), rng.choice([-90, 90]) + rng.normal(0, 8), rng.uniform(0.8, 1.5))[:, :2]
@@ -35,8 +35,8 @@ def lay_down(scene: Scene, person: Box, rng: Generator) -> tuple[Scene, Box]:
     width, height = scene.size
     centre = np.array([rng.uniform(0.1, 0.9) * width, height - rng.random() * (height - person.bottom)])
     centre = np.minimum(centre, scene.size - extent / 2)
-    place = _box(centre, extent)
-    if any(touches(place, box) for box in boxes):
+    position = _box(centre, extent)
+    if any(overlaps(position, box) for box in boxes):
         return scene, person
 
     move = np.column_stack([turn, centre - turn @ (copied.xywh[:2] + size / 2)])
@@ -45,7 +45,7 @@ def lay_down(scene: Scene, person: Box, rng: Generator) -> tuple[Scene, Box]:
         cv2.blendLinear(cv2.warpAffine(image, move, scene.size), image, cover, 1 - cover)
         for image in (scene.visible.copy(), scene.thermal.copy())
     )
-    return scene._replace(visible=visible, thermal=thermal, boxes=boxes if decoy else [*boxes, place]), place
+    return scene._replace(visible=visible, thermal=thermal, boxes=boxes if decoy else [*boxes, position]), position
 
 
 def _decoy(scene: Scene, person: Box, rng: Generator) -> Box | None:
@@ -53,7 +53,7 @@ def _decoy(scene: Scene, person: Box, rng: Generator) -> Box | None:
     rows, columns = np.nonzero(scene.thermal >= np.percentile(scene.thermal[::4, ::4], rng.uniform(80, 99.5)))
     for index in rng.integers(len(rows), size=_DECOY_TRIES):
         box = _box(np.array([columns[index], rows[index]]), person.xywh[2:] * rng.uniform((0.7, 0.3), (1.6, 1.1)))
-        if not any(touches(box, other) for other in (*scene.people, *scene.ignored)):
+        if not any(overlaps(box, other) for other in (*scene.people, *scene.ignored)):
             return box
     return None
 
