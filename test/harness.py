@@ -12,7 +12,7 @@ from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import CameraInfo, Image
 
 from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, payload_of, stamp_of
@@ -39,6 +39,11 @@ def link(parent, child, translation, rotation, stamp_ns=0):
     t, q = message.transform.translation, message.transform.rotation
     (t.x, t.y, t.z), (q.x, q.y, q.z, q.w) = translation, rotation
     return message
+
+
+def camera_info(frame, width, height, focal):
+    k = [focal, 0.0, width / 2 - 0.5, 0.0, focal, height / 2 - 0.5, 0.0, 0.0, 1.0]
+    return CameraInfo(header=make_header(0, frame), width=width, height=height, k=k, distortion_model="plumb_bob")
 
 
 def refusal(name, *arguments, **parameters):

@@ -18,7 +18,8 @@ _ARROW, _CUBE, _CYLINDER, _TEXT = 0, 1, 3, 9  # Marker's types
 _ADD, _DELETE_ALL = 0, 3  # Marker's actions
 _YELLOW, _RED, _WHITE, _BLUE = (1.0, 0.86, 0.0), (1.0, 0.2, 0.2), (1.0, 1.0, 1.0), (0.4, 0.6, 0.9)
 _LIFETIME_S = 1
-_CORRIDOR_LENGTH_M = 30.0
+_CORRIDOR_LENGTH_M, _CORRIDOR_SEGMENTS = 30.0, 10
+_MIN_CURVATURE = 1e-3  # in 1/m; a corridor that bends less is drawn straight
 _MIN_LABEL_SPACING_M = 3.0
 _SIGMAS_FOR_95_PERCENT = math.sqrt(-2 * math.log(0.05))  # of a normal distribution in two dimensions
 
@@ -39,7 +40,19 @@ def _label(track: Track) -> str:
     return f"{track.time_to_collision_s:.1f}s\n{text}" if is_alarming(track) else text
 
 
-def markers_bytes(tracks: Sequence[Track], stamp_ns: int, frame_id: str, vehicle_width_m: float) -> bytes:
+def _corridor_segments(curvature: float) -> list[tuple[Any, float]]:
+    """The pose and length of each straight piece of the corridor. `curvature` is in 1/m, and positive to the left."""
+    if abs(curvature) < _MIN_CURVATURE:
+        return [(new_pose((_CORRIDOR_LENGTH_M / 2, 0, -MIN_SIZE_M)), _CORRIDOR_LENGTH_M)]
+    length_m = min(_CORRIDOR_LENGTH_M, math.pi / 2 / abs(curvature)) / _CORRIDOR_SEGMENTS  # at most a quarter turn
+    yaws = curvature * length_m * (np.arange(_CORRIDOR_SEGMENTS) + 0.5)
+    centres = zip(np.sin(yaws) / curvature, (1 - np.cos(yaws)) / curvature, yaws, strict=True)
+    return [(new_pose((x, y, -MIN_SIZE_M), yaw), length_m) for x, y, yaw in centres]
+
+
+def markers_bytes(
+    tracks: Sequence[Track], stamp_ns: int, frame_id: str, vehicle_width_m: float, curvature: float = 0.0
+) -> bytes:
     """A MarkerArray that replaces the previous one, and expires if no other follows."""
     header, no_data = stored_header(stamp_ns, frame_id), np.empty(0, np.uint8)
     lifetime = new_message("builtin_interfaces/msg/Duration", _LIFETIME_S, 0)
@@ -58,12 +71,12 @@ def markers_bytes(tracks: Sequence[Track], stamp_ns: int, frame_id: str, vehicle
         )
 
     vehicle = 2 * vehicle_width_m, vehicle_width_m, vehicle_width_m / 2
-    corridor = _CORRIDOR_LENGTH_M, vehicle_width_m, MIN_SIZE_M
     markers = [
         marker(("", 0), 0, new_pose((0, 0, 0)), (0, 0, 0), 0, 0, 0, 0),
         marker(("vehicle", 0), _CUBE, new_pose((-vehicle[0] / 2, 0, vehicle[2] / 2)), vehicle, *_BLUE, 1.0),
-        marker(("vehicle", 1), _CUBE, new_pose((_CORRIDOR_LENGTH_M / 2, 0, -MIN_SIZE_M)), corridor, *_BLUE, 0.25),
     ]
+    for number, (pose, length_m) in enumerate(_corridor_segments(curvature), 1):
+        markers.append(marker(("vehicle", number), _CUBE, pose, (length_m, vehicle_width_m, MIN_SIZE_M), *_BLUE, 0.25))
     labelled = _labelled_ids(tracks)
     for track, (x, y, z), velocity, covariance, width, height in located(tracks):
         number, alpha = track.id % 2**31, 0.9 if track.sighted else 0.3

@@ -7,7 +7,7 @@ costs about 0.3 ms for an image, and as much for a few detections.
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rosbags.serde import SerdeError
@@ -18,8 +18,9 @@ from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError, one_line
 from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.monitor import Level
 from cascade_fusion_ros.cameras.encodings import encode
-from cascade_fusion_ros.cameras.frames import OK, SECOND, States
+from cascade_fusion_ros.cameras.frames import CAMERAS, OK, SECOND, Degradation, States, stamp_of
 from cascade_fusion_ros.messages.definitions import (
     AUTOWARE_DEFINITIONS,
     DETECTIONS,
@@ -131,10 +132,31 @@ def camera_info_bytes(info: Intrinsics, stamp_ns: int, frame_id: str) -> bytes:
     return message_bytes(CAMERA_INFO, header, height, width, info.model, *matrices, *info.binning, roi)
 
 
-def cameras_bytes(states: States, stamp_ns: int, frame_id: str) -> bytes:
-    """A DiagnosticArray with a status for each camera: OK if the image of this stamp uses it, and else ERROR."""
-    statuses = [
-        new_message("diagnostic_msgs/msg/DiagnosticStatus", 0 if state == OK else 2, camera, state, camera, [])
-        for camera, state in states.items()
-    ]
-    return message_bytes(DIAGNOSTICS, stored_header(stamp_ns, frame_id), statuses)
+class CameraStatus(NamedTuple):
+    """The content of `fused/cameras`: the state of each camera at one stamp."""
+
+    stamp_ns: int
+    states: States
+    degradation: Degradation = Degradation.NONE
+    has_image: bool = True
+
+
+def camera_status_bytes(status: CameraStatus, frame_id: str) -> bytes:
+    """A DiagnosticArray with a status for each camera: OK if it was used, WARN in its grace period, and else ERROR."""
+    texts = {"degradation": status.degradation.value, "has_image": str(status.has_image).lower()}
+    values = [new_message("diagnostic_msgs/msg/KeyValue", *item) for item in texts.items()]
+    statuses = []
+    for camera, state in status.states.items():
+        in_grace = camera == "thermal" and status.degradation is Degradation.GRACE
+        level = Level.OK if state == OK else Level.WARN if in_grace else Level.ERROR
+        statuses.append(new_message("diagnostic_msgs/msg/DiagnosticStatus", int(level), camera, state, camera, values))
+    return message_bytes(DIAGNOSTICS, stored_header(status.stamp_ns, frame_id), statuses)
+
+
+def read_camera_status(message: Any) -> CameraStatus:
+    """Where the message states no degradation, a failed thermal camera stops the cloud."""
+    states = {status.name: status.message for status in message.status if status.name in CAMERAS}
+    values = {item.key: item.value for status in message.status for item in status.values}
+    unstated = Degradation.NONE if states.get("thermal", OK) == OK else Degradation.STOP
+    degradation = next((known for known in Degradation if known.value == values.get("degradation")), unstated)
+    return CameraStatus(stamp_of(message), states, degradation, values.get("has_image") != "false")

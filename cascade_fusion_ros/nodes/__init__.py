@@ -1,1 +1,1 @@
-"""The only code that imports ROS. It converts messages and wires topics."""
+"""The ROS 2 nodes. They connect the pipeline's stages to topics, parameters and diagnostics."""

@@ -1,4 +1,4 @@
-"""Starting, spinning and stopping ROS."""
+"""Initialising, spinning and shutting down rclpy."""
 
 import os
 import threading
@@ -18,9 +18,10 @@ _LOGGING_ERRORS = ("failed to initialize logging", "Failed opening file")  # for
 
 @contextmanager
 def ros_context(arguments: Sequence[str] = ()) -> Iterator[None]:
+    """Initialise ROS with our DDS profile, and shut it down afterwards."""
     os.environ.update(large_image_profile(os.environ))
     try:
-        # rclpy's own handlers shut the context down under a thread that is still publishing.
+        # rclpy's own handlers would shut the context down while a worker thread is still publishing.
         rclpy.init(args=list(arguments), signal_handler_options=SignalHandlerOptions.NO)
     except Exception as error:  # its errors share no base class
         cause = one_line(error).partition(", at ")[0]
@@ -34,6 +35,7 @@ def ros_context(arguments: Sequence[str] = ()) -> Iterator[None]:
 
 
 def spin_until(node: Node, done: Callable[[], bool]) -> None:
+    """Spin a node on this thread. `done` is asked after each callback, and at least five times a second."""
     executor = SingleThreadedExecutor(context=node.context)
     executor.add_node(node)
     try:

@@ -1,4 +1,4 @@
-"""DDS settings for our processes. It needs the standard library only."""
+"""The environment variables that configure DDS for our processes. This needs only the standard library."""
 
 import atexit
 import os
@@ -12,13 +12,13 @@ from pathlib import Path
 
 _PROFILES = Path(__file__).parent / "profiles"
 _SHARED_MEMORY = Path("/dev/shm")
-_AMPLE_SHARED_MEMORY = 256 << 20
-# Fast DDS 3, from Kilted on, renamed these. Kilted still takes the old name, with a warning; Jazzy ignores the new.
+_AMPLE_SHARED_MEMORY_BYTES = 256 << 20
+# Fast DDS 3, from Kilted on, renamed the variable. Kilted takes the old name with a warning; Jazzy ignores the new.
 _OLD_NAME, _NEW_NAME = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"
 _DEFAULT_FILES = {_OLD_NAME: "DEFAULT_FASTRTPS_PROFILES.xml", _NEW_NAME: "DEFAULT_FASTDDS_PROFILES.xml"}
-_KILTED_RCLPY = 9
+_KILTED_RCLPY_VERSION = 9
 _TRANSPORTS = "FASTDDS_BUILTIN_TRANSPORTS"
-_REACHING_OUT = (
+_REMOTE_DISCOVERY_VARIABLES = (
     "ROS_STATIC_PEERS",
     "ROS_DISCOVERY_SERVER",
     "ROS_SUPER_CLIENT",
@@ -33,9 +33,9 @@ def profile_variable(environment: Mapping[str, str]) -> str:
     """The variable from which this distribution's Fast DDS takes its profile."""
     if distribution := environment.get("ROS_DISTRO"):
         return _NEW_NAME if distribution >= "kilted" else _OLD_NAME
-    # ROS from wheels sets no variable.
+    # ROS that was installed from wheels does not set ROS_DISTRO.
     majors = [int(found.version.partition(".")[0]) for found in metadata.distributions(name="rclpy")]
-    return _NEW_NAME if majors and majors[0] >= _KILTED_RCLPY else _OLD_NAME
+    return _NEW_NAME if majors and majors[0] >= _KILTED_RCLPY_VERSION else _OLD_NAME
 
 
 def large_image_profile(environment: Mapping[str, str]) -> dict[str, str]:
@@ -46,17 +46,26 @@ def large_image_profile(environment: Mapping[str, str]) -> dict[str, str]:
     return {variable: _our_profile()}
 
 
+def large_message_advice(middleware: str) -> str:
+    """What to do when images are lost in transport, for this RMW implementation."""
+    if "cyclone" in middleware:
+        return "raise net.core.rmem_max and Cyclone DDS's SocketReceiveBufferSize to 10 MB"
+    if "zenoh" in middleware:
+        return "check that rmw_zenohd runs, and that the driver uses rmw_zenoh_cpp too"
+    return "give its driver our fastdds.xml" if "fastrtps" in middleware else f"raise {middleware}'s buffer sizes"
+
+
 def _our_profile() -> str:
-    small = _SHARED_MEMORY.is_dir() and shutil.disk_usage(_SHARED_MEMORY).total < _AMPLE_SHARED_MEMORY
+    small = _SHARED_MEMORY.is_dir() and shutil.disk_usage(_SHARED_MEMORY).total < _AMPLE_SHARED_MEMORY_BYTES
     return str(_PROFILES / ("fastdds_small.xml" if small else "fastdds.xml"))
 
 
 def isolate() -> None:
     """Keep this process and its children on localhost, in a domain of their own.
 
-    The demo, the benchmark and the tests publish made-up camera frames, and may run on a vehicle.
+    The demo, the benchmark and the tests publish synthetic camera frames, and may run on a vehicle.
     """
-    for name in (_OLD_NAME, _NEW_NAME, _TRANSPORTS, *_REACHING_OUT, "ROS_LOCALHOST_ONLY"):
+    for name in (_OLD_NAME, _NEW_NAME, _TRANSPORTS, *_REMOTE_DISCOVERY_VARIABLES, "ROS_LOCALHOST_ONLY"):
         os.environ.pop(name, None)
     os.environ["ROS_DOMAIN_ID"] = str(_claim_domain())
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
@@ -74,7 +83,7 @@ def _claim_domain() -> int:
     """
     claim = socket.socket()
     atexit.register(claim.close)
-    # Network namespaces have their own ports but may share /dev/shm, so they should not all start with one domain.
+    # Network namespaces have their own ports but may share /dev/shm, so they should not all start with the same domain.
     for domain in sorted(_PRIVATE_DOMAINS, key=lambda domain: (domain + os.getpid()) % len(_PRIVATE_DOMAINS)):
         if str(domain) != os.environ.get("ROS_DOMAIN_ID"):
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""message_filters' own synchronisers, as matchers."""
+"""message_filters' time synchronisers, for the `approximate` and `exact` values of sync.policy."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +11,7 @@ from cascade_fusion_ros.nodes.messages import make_header
 
 
 class FilterMatcher:
-    """A new one is made after each jump back in time, which the synchronisers do not survive."""
+    """The synchronisers do not survive a jump back in time, so a new matcher is made for each epoch."""
 
     def __init__(self, settings: SyncSettings) -> None:
         try:

@@ -1,4 +1,4 @@
-"""The nodes' entry points: start-up errors in one line, and a clean exit on SIGINT and SIGTERM."""
+"""The nodes' executables. A start-up error is one line, and SIGINT and SIGTERM end the process cleanly."""
 
 import os
 import signal
@@ -6,18 +6,27 @@ import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 from cascade_fusion_ros.base.dependencies import explained_imports
 
+# For each executable, what creates its nodes. It is imported only once the signal handlers are in place.
+_PROGRAMS = {
+    "fusion_node": "cascade_fusion_ros.nodes.fusion:program",
+    "fusion_detector_nodes": "cascade_fusion_ros.nodes.detector:combined_program",
+    "detector_node": "cascade_fusion_ros.nodes.detector:program",
+    "tracker_node": "cascade_fusion_ros.nodes.tracker:program",
+}
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_CRASHED = 70  # unlike a refusal, which is 1, this is worth a restart
+_EXIT_REFUSED = 1  # starting again would give the same error
+_EXIT_CRASHED = 70  # a restart may help
 
 
 def run(name: str) -> int:
-    """`name` is that of a function in `programs`, or any other as `module:function`."""
-    # Before the slow imports. Nothing is held yet, and an exception could be swallowed by one.
+    """Run an executable's nodes, or those that any other `module:function` yields, and return the exit code."""
+    # During the slow imports nothing needs cleaning up, and an exception could be swallowed by one of them.
     for number in _SIGNALS:
         signal.signal(number, lambda *_: os._exit(0))
     try:
@@ -26,13 +35,13 @@ def run(name: str) -> int:
             from cascade_fusion_ros.base.memory import keep_freed_memory
             from cascade_fusion_ros.nodes.context import ros_context, spin_until
 
-            program = resolve_name(name if ":" in name else f"cascade_fusion_ros.nodes.programs:{name}")
+            program = resolve_name(_PROGRAMS.get(name, name))
     except ImportError as error:
-        return _fail(name, error)
+        return _report(name, error)
 
-    stop: list[int] = []
+    stop_requests: list[int] = []  # not an Event, whose lock a signal handler must not take
     for number in _SIGNALS:
-        signal.signal(number, lambda received, _: stop.append(received))
+        signal.signal(number, lambda received, _: stop_requests.append(received))
     try:
         with explained_imports(), ros_context(sys.argv), ExitStack() as stack:
             keep_freed_memory()
@@ -42,48 +51,37 @@ def run(name: str) -> int:
                 stack.callback(node.destroy_node)
             for node in nodes:
                 node.begin()
-            # Each has an executor of its own, so that loading a model in one never holds up the other.
+            # Each node has its own executor, so that loading a model in one never delays the other.
             pool = stack.enter_context(ThreadPoolExecutor())
-            stack.callback(stop.append, 0)
-            others = [pool.submit(spin_until, node, lambda: bool(stop)) for node in nodes[1:]]
-            spin_until(nodes[0], lambda: bool(stop) or any(other.done() for other in others))
+            stack.callback(stop_requests.append, 0)
+            others = [pool.submit(spin_until, node, lambda: bool(stop_requests)) for node in nodes[1:]]
+            spin_until(nodes[0], lambda: bool(stop_requests) or any(other.done() for other in others))
             for other in others:
                 other.result()
     except DeviceLostError as error:
-        _fail(name, error)
-        os._exit(_CRASHED)  # freeing what the device holds may hang
+        _report(name, error)
+        os._exit(_EXIT_CRASHED)  # freeing the device's memory may hang
     except (FusionError, ImportError) as error:
-        return _fail(name, error)
+        return _report(name, error)
     except Exception:
         traceback.print_exc()
-        return _CRASHED
+        return _EXIT_CRASHED
     finally:
-        # Ctrl-C under ros2 launch comes twice: from the terminal, and passed on by launch.
+        # Under ros2 launch, Ctrl-C arrives twice: from the terminal, and passed on by launch.
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_IGN)
     return 0
 
 
-def _fail(name: str, error: Exception) -> int:
+def _report(name: str, error: Exception) -> int:
     print(f"{name}: error: {error}", file=sys.stderr)
-    return 1
+    return _EXIT_REFUSED
 
 
-def fusion_node() -> int:
-    return run("fusion_node")
-
-
-def detector_node() -> int:
-    return run("detector_node")
-
-
-def fusion_detector_nodes() -> int:
-    return run("fusion_detector_nodes")
-
-
-def tracker_node() -> int:
-    return run("tracker_node")
-
+fusion_node = partial(run, "fusion_node")
+fusion_detector_nodes = partial(run, "fusion_detector_nodes")
+detector_node = partial(run, "detector_node")
+tracker_node = partial(run, "tracker_node")
 
 if __name__ == "__main__":
     sys.exit(run(sys.argv.pop(1)))

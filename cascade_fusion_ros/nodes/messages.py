@@ -1,4 +1,4 @@
-"""Filling ROS messages."""
+"""rclpy's own message classes, for creating publishers and for the few messages that are not sent as bytes."""
 
 from functools import cache
 from importlib import import_module
@@ -16,16 +16,16 @@ from cascade_fusion_ros.messages.wire import standard_types
 
 @cache
 def installed_type(name: str) -> Any:
-    """The class of a message that we write as bytes. One that this ROS lays out otherwise would arrive as garbage."""
-    package, _, kind = name.split("/")
-    installed = getattr(import_module(f"{package}.msg"), kind)
+    """The rclpy class of a type that we serialise ourselves. Raises if its fields differ from our definition."""
+    package, _, class_name = name.split("/")
+    installed = getattr(import_module(f"{package}.msg"), class_name)
     fields: Any = standard_types().fielddefs[name][1]
     if list(installed.get_fields_and_field_types()) != [field for field, _ in fields]:
         raise FusionError(f"the installed {name} has other fields than Humble's and Jazzy's, which this release writes")
-    for _, (nature, detail) in fields:
-        inner_nature, inner = detail[0] if nature in (Nodetype.ARRAY, Nodetype.SEQUENCE) else (nature, detail)
-        if inner_nature == Nodetype.NAME:
-            installed_type(inner)
+    for _, (kind, detail) in fields:
+        element_kind, element = detail[0] if kind in (Nodetype.ARRAY, Nodetype.SEQUENCE) else (kind, detail)
+        if element_kind == Nodetype.NAME:
+            installed_type(element)
     return installed
 
 
@@ -34,6 +34,7 @@ def make_header(stamp_ns: int, frame_id: str) -> Header:
 
 
 def payload_message(payload: Payload, header: Header) -> Any:
+    """An Image or a CompressedImage."""
     message: Any
     if isinstance(payload, RawImage):
         message = Image(

@@ -1,13 +1,11 @@
-"""Settings as ROS parameters."""
+"""Declaring our settings as ROS parameters, and catching misspelt names among the overrides."""
 
 import difflib
 import sys
-import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import yaml
 from pydantic.fields import FieldInfo
@@ -17,73 +15,54 @@ from rclpy.node import Node
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.parameters import NODES, Parameters, is_ros_own
 from cascade_fusion_ros.base.settings import flatten, limits
-from cascade_fusion_ros.rig.source import RigSource
 
-_OURS = {name for names in NODES.values() for name in names}
-
-
-class Vehicle:
-    """What the nodes of one process share: the tree of settings, and the rig that follows from it."""
-
-    def __init__(self, as_run: Callable[[Parameters], Parameters] = lambda tree: tree) -> None:
-        """`as_run` fills in what the process has no node for."""
-        self._as_run, self._lock = as_run, threading.Lock()
-        self.parameters = as_run(Parameters())
-        self.rig = RigSource(self.parameters)
-
-    def change(self, edit: Callable[[Parameters], Parameters], apply: Callable[[Parameters], None]) -> None:
-        """If the rig or `apply` refuses the edited tree, nothing changes."""
-        with self._lock:
-            parameters = self._as_run(edit(self.parameters))
-            with self.rig.changing(parameters):
-                apply(parameters)
-            self.parameters = parameters
+_ALL_NAMES = {name for names in NODES.values() for name in names}
+_TEXT_OR_NUMBER = ("boxes.person_class",)
 
 
-def given_parameters(node: Node, kind: str) -> dict[str, Any]:
-    """Takes back our own among the overrides, which the node must have declared itself."""
-    given: dict[str, Any] = {}
+def declare_settings(node: Node, kind: str, read_only: Collection[str]) -> Parameters:
+    """Validate the overrides, which the node must have declared automatically, and declare every setting of `kind`."""
+    overrides = {}
     for name, parameter in node.get_parameters_by_prefix("").items():
         if name in NODES[kind]:
-            given[name] = parameter.value
+            overrides[name] = parameter.value
             node.undeclare_parameter(name)
         elif not is_ros_own(name):
-            _judge_stranger(node, name, NODES[kind])
-    return given
-
-
-def declare(node: Node, kind: str, values: Mapping[str, Any], fixed: Collection[str]) -> None:
-    for name, value in values.items():
-        descriptor = _descriptor(NODES[kind][name], read_only=name in fixed)
+            _check_unknown_name(node, name, NODES[kind])
+    settings = Parameters().of_node(kind, overrides)
+    for name, value in settings.values(kind).items():
+        descriptor = _descriptor(NODES[kind][name])
+        descriptor.read_only, descriptor.dynamic_typing = name in read_only, name in _TEXT_OR_NUMBER
         node.declare_parameter(name, value, descriptor, ignore_override=True)
+    return settings
 
 
-def _judge_stranger(node: Node, name: str, known: Collection[str]) -> None:
-    """A near miss stops the node, unless it may be meant for another one."""
-    near = difflib.get_close_matches(name.lower(), known, 1, 0.8)
-    owners = [owner for owner, other in _from_files() if other == name]
-    for_us = any(owner.endswith(node.get_name()) for owner in owners)
-    if name in _OURS and not for_us:
+def _check_unknown_name(node: Node, name: str, known: Collection[str]) -> None:
+    """A likely misspelling stops the node, unless the parameter may be meant for another node."""
+    similar = difflib.get_close_matches(name.lower(), known, 1, 0.8)
+    patterns = [pattern for pattern, other in _file_entries() if other == name]
+    names_this_node = any(pattern.endswith(node.get_name()) for pattern in patterns)
+    if name in _ALL_NAMES and not names_this_node:
         return
-    if near and (for_us or not owners):
-        raise InputError(f"bad parameter: there is no '{name}'; did you mean '{near[0]}'?")
-    if for_us or not owners:
+    if names_this_node or not patterns:
+        if similar:
+            raise InputError(f"bad parameter: there is no '{name}'; did you mean '{similar[0]}'?")
         node.get_logger().warning(f"ignoring the unknown parameter '{name}'")
-    elif near:
-        node.get_logger().info(f"leaving '{name}' to other nodes; ours is called '{near[0]}'")
+    elif similar:
+        node.get_logger().info(f"leaving '{name}' to other nodes; ours is called '{similar[0]}'")
 
 
 @cache
-def _from_files() -> list[tuple[str, str]]:
+def _file_entries() -> list[tuple[str, str]]:
     """The node pattern and the name of each parameter in the files. rclpy does not tell which came under /**."""
     paths = [path for flag, path in pairwise(sys.argv) if flag == "--params-file"]
-    # ROS has read them already, and allows a key to stand twice.
+    # ROS has validated the files already, and it allows a key to appear twice.
     keys = (key for path in paths for key in flatten(yaml.load(Path(path).read_bytes(), yaml.BaseLoader) or {}))
     return [key.partition(".ros__parameters.")[::2] for key in keys]
 
 
-def _descriptor(field: FieldInfo, *, read_only: bool) -> ParameterDescriptor:
-    descriptor = ParameterDescriptor(description=field.description, read_only=read_only)
+def _descriptor(field: FieldInfo) -> ParameterDescriptor:
+    descriptor = ParameterDescriptor(description=field.description)
     low, high = limits(field) or (-sys.float_info.max, sys.float_info.max)
     if field.annotation is float:
         descriptor.floating_point_range = [FloatingPointRange(from_value=float(low), to_value=float(high))]

@@ -1,4 +1,4 @@
-"""One JPEG of all views, for a weak link."""
+"""preview/image/compressed: a mosaic of all views in one JPEG, for a link with little bandwidth."""
 
 import time
 from collections.abc import Callable
@@ -18,19 +18,19 @@ from cascade_fusion_ros.nodes.qos import subscription_options
 from cascade_fusion_ros.pipeline.drawing import side_by_side
 from cascade_fusion_ros.pipeline.result import Result
 
-_PANEL_SIDE = 320
+_PANEL_SIDE_PX = 320
 _JPEG_QUALITY = 70
-_FRESH_S = 0.3
+_MAX_AGE_S = 0.3  # an older image from the detector is shown as "no signal"
 
 
 class Mosaic:
-    def __init__(self, node: Node, output: Callable[[Any, str], Publisher]) -> None:
-        self._node, self._publisher = node, output(CompressedImage, "preview/image/compressed")
+    def __init__(self, node: Node, create_output: Callable[[Any, str], Publisher]) -> None:
+        self._node, self._publisher = node, create_output(CompressedImage, "preview/image/compressed")
         self._subscription: Any = None
-        self._detections: tuple[float, Array] | None = None
+        self._detections: tuple[float, Array] | None = None  # when the latest image arrived, and the image
 
     def follow(self) -> None:
-        """Listen to the detector's picture only while the mosaic has a viewer, as that makes it draw."""
+        """Subscribe to the detector's image only while the mosaic has a viewer, since the detector must draw it."""
         if not self._publisher.get_subscription_count():
             self.close()
         elif not self._subscription:
@@ -48,12 +48,12 @@ class Mosaic:
         self._detections = time.monotonic(), decode(frames.payload_of(message))
 
     def publish(self, result: Result) -> None:
-        if result.fused is None or not self._publisher.get_subscription_count():
+        if result.fused is None or not result.for_display or not self._publisher.get_subscription_count():
             return
         panels = result.inputs() | {"fused": result.drawn()}
         if latest := self._detections:
-            panels["detections"] = latest[1] if time.monotonic() - latest[0] < _FRESH_S else None
-        mosaic = side_by_side(panels, fit(size_of(result.fused), _PANEL_SIDE))
+            panels["detections"] = latest[1] if time.monotonic() - latest[0] < _MAX_AGE_S else None
+        mosaic = side_by_side(panels, fit(size_of(result.fused), _PANEL_SIDE_PX))
         data = np.frombuffer(compress(mosaic, ".jpg", cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY), np.uint8)
         payload, header = frames.CompressedImage("bgr8; jpeg compressed bgr8", data), result.capture.header
         self._publisher.publish(payload_message(payload, make_header(header.stamp_ns, header.frame_id)))

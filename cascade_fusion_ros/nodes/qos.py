@@ -1,4 +1,4 @@
-"""The QoS of every image topic: a shallow queue, reliable or best effort."""
+"""The QoS of our publishers and subscriptions: a shallow queue, reliable or best effort, with the user's overrides."""
 
 from typing import Any
 
@@ -15,17 +15,17 @@ QUEUE_DEPTH = 5
 
 
 def _options(node: Node, topic: str, role: str, reliability: str, **policies: Any) -> dict[str, Any]:
-    """Only the policies that the user overrides are declared: once declared, one could not follow a publisher."""
+    """Only policies that the user overrides are declared, since a declared one could not follow a publisher."""
     prefix = f"qos_overrides.{node.resolve_topic_name(topic)}.{role}"
-    given = [kind for kind in QoSPolicyKind if node.has_parameter(f"{prefix}.{kind.name.lower()}")]
+    overridden = [kind for kind in QoSPolicyKind if node.has_parameter(f"{prefix}.{kind.name.lower()}")]
     return {
         "qos_profile": QoSProfile(depth=QUEUE_DEPTH, reliability=ReliabilityPolicy[reliability.upper()], **policies),
-        "qos_overriding_options": QoSOverridingOptions(given),
+        "qos_overriding_options": QoSOverridingOptions(overridden),
     }
 
 
 def publisher_options(node: Node, topic: str, reliability: str) -> dict[str, Any]:
-    # Each QoS event slows every turn of the executor, and a reliable publisher suits all readers.
+    # Each QoS event handler slows the executor down, and a reliable publisher is compatible with every subscriber.
     events = PublisherEventCallbacks(use_default_callbacks=reliability != "reliable")
     return _options(node, topic, "publisher", reliability) | {"event_callbacks": events}
 

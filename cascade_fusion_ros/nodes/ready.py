@@ -1,4 +1,4 @@
-"""wait_for_nodes: exits once the named nodes report diagnostics, which they do after warming up."""
+"""wait_for_nodes: exits once the named nodes publish diagnostics, which they do after warming up."""
 
 import sys
 

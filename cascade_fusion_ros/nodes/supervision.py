@@ -1,4 +1,4 @@
-"""Starting, restarting and stopping the processes of our launch files, and never those of an including file.
+"""Starting, restarting and stopping the processes of our launch files, without touching those of an including file.
 
 This runs in `ros2 launch`'s Python, which may lack our requirements.
 """
@@ -14,12 +14,12 @@ from launch.logging import get_logger
 from launch_ros.actions import Node
 
 PACKAGE = "cascade_fusion_ros"
-_REFUSED = 1  # a node's exit code when it will not start. Trying again would give the same.
+_EXIT_REFUSED = 1  # a node's exit code for a bad parameter or file, which a restart would not mend
 _RESTART_DELAY_S = 1.0
 
 
 class Supervisor:
-    """The processes of one launch file. Once they have all stopped, a launch that has no others ends by itself."""
+    """The processes of one launch file. When they have all stopped, a launch with no other processes ends."""
 
     def __init__(self, context: LaunchContext) -> None:
         self._context = context
@@ -32,15 +32,15 @@ class Supervisor:
         return self._processes[-1]
 
     def restarting(self, executable: str, **options: Any) -> Node:
-        """A process that comes back whenever it exits, unless it refused to start."""
+        """A process that is restarted whenever it exits, unless it refused to start."""
 
         def on_exit(event: Any, _: LaunchContext) -> list[Action]:
-            return self._fail(f"{executable} refused to start") if event.returncode == _REFUSED else []
+            return self._fail(f"{executable} refused to start") if event.returncode == _EXIT_REFUSED else []
 
         return self.process(executable, respawn=True, respawn_delay=_RESTART_DELAY_S, on_exit=on_exit, **options)
 
     def step(self, executable: str, then: list[Action], **options: Any) -> Node:
-        """A process that must succeed, and what follows when it has."""
+        """A process that must succeed, and the actions that follow once it has."""
 
         def on_exit(event: Any, context: LaunchContext) -> list[Action]:
             if event.returncode or self._stopped or context.is_shutdown:
@@ -51,7 +51,7 @@ class Supervisor:
         return self.process(executable, on_exit=on_exit, **options)
 
     def end_with(self, event: Any, context: LaunchContext) -> list[Action]:
-        """The `on_exit` of a process without which the others have no use."""
+        """An `on_exit` handler that stops all our processes when this one ends."""
         if self._stopped or context.is_shutdown:
             return []
         return self._fail(f"{event.process_name} failed") if event.returncode else self.stop()
@@ -65,7 +65,7 @@ class Supervisor:
             raise RuntimeError(f"{PACKAGE}: {cause}")
 
         get_logger(PACKAGE).error(cause)
-        # Only an exception gives launch an exit code of failure. It comes last, so that it skips no other handler.
+        # Only an exception makes launch exit with an error. This handler runs last, so that no other is skipped.
         self._context.register_event_handler(OnShutdown(on_shutdown=set_exit_code), append=True)
         return self.stop()
 

@@ -1,81 +1,95 @@
-"""tracker_node: our tracks and metres, from anyone's detections."""
+"""tracker_node: our tracks and ranges, from another detector's boxes."""
 
-import threading
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from cascade_fusion_ros.base.causes import Cause
+from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.base.monitor import Fault, Level
 from cascade_fusion_ros.base.parameters import Parameters
-from cascade_fusion_ros.cameras.capture import Capture
+from cascade_fusion_ros.base.settings import TrackerSettings
+from cascade_fusion_ros.cameras.clock import Order, StreamClock, Tick
 from cascade_fusion_ros.cameras.frames import Header, stamp_of
-from cascade_fusion_ros.cameras.stamp_clock import StampClock
 from cascade_fusion_ros.messages.definitions import DETECTIONS
-from cascade_fusion_ros.messages.outputs import OF_TRACKER
+from cascade_fusion_ros.messages.outputs import TRACK_OUTPUTS
 from cascade_fusion_ros.messages.wire import read_boxes
-from cascade_fusion_ros.nodes.base import StageNode
+from cascade_fusion_ros.nodes.external_boxes import BoxConverter
 from cascade_fusion_ros.nodes.inputs import InputSubscription
-from cascade_fusion_ros.nodes.parameters import Vehicle
-from cascade_fusion_ros.nodes.upstream import Upstream
+from cascade_fusion_ros.nodes.stage import StageNode
+from cascade_fusion_ros.nodes.tracking import TrackingNode
 from cascade_fusion_ros.nodes.worker import Slot
-from cascade_fusion_ros.pipeline.faults import MonitoredParts
-from cascade_fusion_ros.pipeline.fusion import Fused
 from cascade_fusion_ros.pipeline.perception import TrackingStage
+from cascade_fusion_ros.rig.source import RigSource
 from cascade_fusion_ros.tracking.track_manager import warm_up
 
-_COCO_PERSON = "0"  # many detectors give a class's number in place of its name
+
+class _Detections(NamedTuple):
+    header: Header
+    tick: Tick
+    message: Any
 
 
-class TrackerNode(StageNode):
-    _upstream: Upstream
+def _tracker_settings(settings: Parameters) -> TrackerSettings:
+    assert settings.tracker
+    return settings.tracker
 
-    def __init__(self, vehicle: Vehicle) -> None:
-        super().__init__("tracker_node", vehicle, (), OF_TRACKER, Slot[tuple[Header, Any]]())
-        assert vehicle.parameters.detector
-        self._following, self._busy = TrackingStage(vehicle.parameters.detector), threading.Lock()
-        self._info_topic, self._stamps = self.resolve_topic_name("camera_info"), StampClock()
+
+class TrackerNode(TrackingNode):
+    def __init__(self) -> None:
+        super().__init__("tracker_node", (), TRACK_OUTPUTS)
+        self.slot = Slot[_Detections | Header](self.monitor)
+        self.rig_source = RigSource(self.settings.without_fusion())
+        self.tracking = TrackingStage(_tracker_settings(self.settings))
 
     def load(self) -> None:
         warm_up()
 
     def start(self) -> None:
-        self._following.manager.reset()
-        assert self.vehicle.parameters.detector
-        self.rig_inputs = self._upstream = Upstream(self, self.monitor, self.vehicle.rig, self._info_topic)
-        settings = self.vehicle.parameters.detector.input
+        super().start()
+        self._stamps, self._converter = StreamClock(), BoxConverter(self.monitor)
+        self.subscribe_to_rig("camera_info")
+        settings, callback = _tracker_settings(self.settings).input, self._on_detections
         self.inputs["input"] = InputSubscription(
-            self, self.monitor, "detections", self._on_boxes, settings, "input", DETECTIONS
+            self, self.monitor, "detections", callback, settings, "input", DETECTIONS
         )
-        self.work_with(self._work)
+        self.start_worker(self._work)
 
-    def change(self, parameters: Parameters) -> None:
-        assert parameters.detector
-        with self._busy:
-            self._following.change(parameters.detector)
+    def apply(self, settings: Parameters) -> None:
+        with self.rig_source.changing(settings.without_fusion()), self.stage_lock:
+            self.tracking.change(_tracker_settings(settings))
         for source in filter(None, self.inputs.values()):
-            source.change(parameters.detector.input)
+            source.settings = _tracker_settings(settings).input
 
-    def _on_boxes(self, message: Any) -> None:
-        self.vehicle.rig.add_image("visible", "", message.header.frame_id)
-        self.slot.put([(Header(stamp_of(message), message.header.frame_id, time.monotonic_ns()), message)])
-
-    def _work(self, arrived: tuple[Header, Any]) -> None:
-        header, message = arrived
-        rig = self.vehicle.rig.at(header.stamp_ns)
-        if rig.camera is None or rig.road_from_camera is None:
-            self.monitor.drop(Fault(Cause.NO_METRES, Level.WARN, rig.metres(None)))
+    def _on_detections(self, message: Any) -> None:
+        header = Header(stamp_of(message), message.header.frame_id, time.monotonic_ns())
+        tick = self._stamps.tick(header.stamp_ns, header.arrival_ns)
+        if tick.order is Order.LATE:
+            raise FrameError(Cause.OUT_OF_ORDER, "it is older than the one before it")
+        if tick.order is Order.REPEATED:
+            self.monitor.skip(Cause.REPEATED_STAMP, "input")
             return
-        boxes = [box._replace(name="person") if box.name == _COCO_PERSON else box for box in read_boxes(message)]
-        capture = Capture(header, self._stamps.time_s(header))
-        with self._busy:
-            result = self._following.follow(Fused(capture, rig), boxes, rig.camera.size)
-        self.publish(self._upstream.with_cameras(result))
+        self.rig_source.add_image("visible", "", header.frame_id)
+        self.record_stamp_age(header)
+        self.slot.put([_Detections(header, tick, message)])
+
+    def _work(self, item: _Detections | Header) -> None:
+        if isinstance(item, Header):
+            self.predict(item)
+            return
+        rig = self.rig_source.at(item.header.stamp_ns)
+        view = rig.camera and rig.view(rig.camera.size)
+        if not view or view.base_from_camera is None:
+            self.monitor.drop(Fault(Cause.NO_METRES, Level.WARN, rig.range_status(None)))
+            return
+        boxes = self._converter.convert(read_boxes(item.message), _tracker_settings(self.settings).boxes, view)
+        if boxes is not None:
+            self.epoch = item.tick.epoch
+            self.track(item.header, item.tick.time_s, rig, boxes, view.camera.size)
 
     def model(self) -> dict[str, str]:
         return {"model": "the tracker", "device": "cpu"}
 
-    def rig_description(self) -> str:
-        return self.vehicle.rig.latest.metres(None)
 
-    def watched(self) -> MonitoredParts:
-        return super().watched()._replace(following=self._following)
+def program() -> Iterator[StageNode]:
+    yield TrackerNode()

@@ -1,4 +1,4 @@
-"""A thread that always works on the newest input, so that a slow model never builds a queue."""
+"""A thread that always works on the newest input, so that a slow model skips frames and never builds a queue."""
 
 import logging
 import threading
@@ -13,62 +13,70 @@ from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
 log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
-_MOST_ITEMS = 2  # the last pair before a bag loops comes together with the first one after
+_MAX_BATCH = 2  # the last pair before a bag loops arrives together with the first pair after it
 _STOP_TIMEOUT_S = 20.0
 
 
 class Slot(Generic[Item]):
-    """The latest value, between two threads. While it is closed, what is put into it is gone."""
+    """Passes the newest immutable value from one thread to another. While it is closed, it discards what is put in.
 
-    def __init__(self) -> None:
-        self.monitor = Monitor()  # the taker's
+    A value replaces only waiting values with the same `key`. So a frame that is only displayed never displaces one
+    that the detector needs. `monitor` belongs to the node that takes from the slot, and counts what was replaced.
+    """
+
+    def __init__(self, monitor: Monitor, key: Callable[[Item], object] = lambda _: None) -> None:
+        self.monitor, self._key = monitor, key
         self._changed = threading.Condition()
-        self._items: list[Item] = []
+        self._waiting: list[Item] = []
         self._open = False
 
     def set_open(self, is_open: bool) -> None:
         with self._changed:
-            self._open, self._items = is_open, []
+            self._open, self._waiting = is_open, []
             self._changed.notify()
 
     def put(self, items: Sequence[Item]) -> None:
-        """Replace whatever is waiting."""
         with self._changed:
             if not (items and self._open):
                 return
             self.monitor.record("input")
-            for _ in range(len(self._items) + max(0, len(items) - _MOST_ITEMS)):
+            keys = [self._key(item) for item in items]
+            waiting = [item for item in self._waiting if self._key(item) not in keys]
+            waiting += [item for index, item in enumerate(items) if keys[index:].count(keys[index]) <= _MAX_BATCH]
+            for _ in range(len(self._waiting) + len(items) - len(waiting)):
                 self.monitor.skip(Cause.BUSY)
                 self.monitor.record("busy")
-            self._items = list(items[-_MOST_ITEMS:])
+            self._waiting = waiting
             self._changed.notify()
 
     def take(self) -> Item | None:
-        """Waits for a value. None once it is closed."""
+        """Wait for a value. Returns None once the slot is closed."""
         with self._changed:
-            self._changed.wait_for(lambda: self._items or not self._open)
-            return self._items.pop(0) if self._open else None
+            self._changed.wait_for(lambda: self._waiting or not self._open)
+            return self._waiting.pop(0) if self._open else None
 
 
 class Worker(Generic[Item]):
+    """Calls `work` for each value from a slot. An exception becomes a fault, and the work goes on."""
+
     def __init__(self, slot: Slot[Item], work: Callable[[Item], None]) -> None:
         self._slot, self._work = slot, work
-        self._started: float | None = None
-        self._lost: DeviceLostError | None = None
+        self._busy_since: float | None = None
+        self._fatal_error: DeviceLostError | None = None
         slot.set_open(True)
         self._thread = threading.Thread(target=self._run, name="inference", daemon=True)
         self._thread.start()
 
     @property
     def busy_s(self) -> float:
-        """How long the present item has taken."""
-        started = self._started
-        return 0.0 if started is None else time.monotonic() - started
+        """How long the current item has taken so far."""
+        since = self._busy_since
+        return 0.0 if since is None else time.monotonic() - since
 
     def check(self) -> None:
-        """Raises, on the caller's thread, what the process cannot survive."""
-        if self._lost:
-            raise self._lost
+        """Raise, on the caller's thread, an error that the process cannot survive."""
+        if self._fatal_error:
+            raise self._fatal_error
 
     def stop(self) -> None:
         self._slot.set_open(False)
@@ -76,12 +84,12 @@ class Worker(Generic[Item]):
 
     def _run(self) -> None:
         monitor = self._slot.monitor
-        while not self._lost and (item := self._slot.take()) is not None:
-            self._started = time.monotonic()
+        while not self._fatal_error and (item := self._slot.take()) is not None:
+            self._busy_since = time.monotonic()
             try:
                 self._work(item)
             except DeviceLostError as error:
-                self._lost = error
+                self._fatal_error = error
             except FusionError as error:
                 monitor.drop(Fault(Cause.MODEL_ERROR, Level.ERROR, f"the model failed: {one_line(error)}"))
             except Exception as error:  # whatever it was, the next frame may succeed
@@ -89,4 +97,4 @@ class Worker(Generic[Item]):
                     log.exception("internal error")
                 message = f"internal error, with its traceback in the log: {type(error).__name__}: {one_line(error)}"
                 monitor.drop(Fault(Cause.INTERNAL_ERROR, Level.ERROR, message))
-            self._started = None
+            self._busy_since = None

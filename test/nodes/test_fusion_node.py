@@ -18,7 +18,7 @@ from cascade_fusion_ros import Fuser
 from cascade_fusion_ros.base.parameters import NODES
 from cascade_fusion_ros.cameras import frames
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
-from cascade_fusion_ros.nodes.fusion import FIXED
+from cascade_fusion_ros.nodes.fusion import READ_ONLY
 from cascade_fusion_ros.tools.demo.processes import node_command
 
 from harness import OK, pixels, refusal
@@ -123,7 +123,7 @@ def test_parameters_have_descriptions_and_ranges(rig):
     described = rig.call(DescribeParameters, "fusion_node/describe_parameters", names=names).descriptors
     assert all(descriptor.description for descriptor in described)
     assert {descriptor.name for descriptor in described if descriptor.read_only} == {
-        *FIXED,
+        *READ_ONLY,
         "autostart",
         "output.reliability",
     }

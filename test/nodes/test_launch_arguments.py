@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from cascade_fusion_ros.nodes.launch_arguments import base_frames, camera_remappings, parameter_files, player_arguments
+from cascade_fusion_ros.nodes.launch_arguments import base_frames, parameter_files, player_arguments, remappings
 
 from support import ROOT
 
@@ -52,7 +52,7 @@ def test_a_bad_argument_is_named(name, value, cause):
 
 
 def test_a_camera_info_lies_beside_its_image_unless_it_is_named():
-    topics = dict(camera_remappings(given(visible="/a/image", thermal="/b/image", thermal_camera_info="/c")))
+    topics = dict(remappings(given(visible="/a/image", thermal="/b/image", thermal_camera_info="/c")))
     assert (topics["visible/camera_info"], topics["thermal/camera_info"]) == ("/a/camera_info", "/c")
 
 
@@ -64,13 +64,16 @@ def test_rviz_gets_the_base_frame_of_the_parameter_file(tmp_path):
 def test_a_replay_gives_the_nodes_every_argument_and_the_player_its_own():
     names = {*given("replay"), *constant("replay", "PASSED_ON"), *constant("replay", "FROM_THE_PLAYER")}
     assert names >= set(given())
-    arguments = player_arguments(given("replay", bag="/a $(drive)", thermal="-t", loop="True", cameras="thermal"))
+    arguments = player_arguments(
+        given("replay", bag="/a $(drive)", thermal="-t", points="/scan", loop="True", cameras="thermal")
+    )
     assert arguments == [
         "play",
         "/a $(drive)",
         "--clock",
         "--rate=1.0",
         "--thermal-topic=-t",
+        "--points-topic=/scan",
         "--cameras=thermal",
         "--loop",
     ]

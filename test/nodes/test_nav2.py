@@ -31,8 +31,8 @@ from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.nodes.messages import make_header
 from cascade_fusion_ros.tools.demo.processes import node_command
 from cascade_fusion_ros.tools.recordings.synthetic import photograph, street
-from cascade_fusion_ros.tools.recordings.synthetic.canvas import CAMERA_HEIGHT_M, FOCAL, Canvas, Eye
-from cascade_fusion_ros.tools.recordings.synthetic.people import Walker
+from cascade_fusion_ros.tools.recordings.synthetic.canvas import CAMERA_HEIGHT_M, FOCAL, CameraPose, Canvas
+from cascade_fusion_ros.tools.recordings.synthetic.people import Pedestrian
 
 from support import EPOCH, ROOT, shared
 
@@ -128,12 +128,12 @@ class Vehicle:
 
     def sees(self, person_at=None):
         """The night street from where it is now."""
-        canvas = Canvas(Eye((self.along, 0.0), 0.0, 0.0), 0)
+        canvas = Canvas(CameraPose((self.along, 0.0), 0.0, 0.0), 0)
         street.paint_ground(canvas)
         for _, paint in sorted(street.things(100, self.along), key=lambda thing: -thing[0]):
             paint(canvas)
         if person_at:
-            person = Walker(1.75, (person_at, 0), (0, 0))
+            person = Pedestrian(1.75, (person_at, 0), (0, 0))
             canvas.figure(person.feet(0), person.strokes(0, 0, 0.3))
         return dict(zip(("visible", "thermal"), photograph(canvas, self.now_ns), strict=True))
 

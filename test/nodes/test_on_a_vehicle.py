@@ -25,10 +25,9 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
-from cascade_fusion_ros.nodes.messages import make_header
 from cascade_fusion_ros.tools.demo.processes import node_command
 
-from harness import ERROR, OK, WARN, link, pixels, refusal
+from harness import ERROR, OK, WARN, camera_info, link, pixels, refusal
 from support import EPOCH, difference, narrow_rig, scene
 
 NODES = ("fusion_node", "detector_node")
@@ -138,11 +137,6 @@ def test_qos_overrides_apply_and_other_nodes_parameters_are_left_alone(rig, tmp_
 
     (tmp_path / "typo.yaml").write_text("/**/fusion_node:\n  ros__parameters: {mode: paper}")
     assert "did you mean 'model'" in refusal("fusion_node", "--params-file", tmp_path / "typo.yaml")
-
-
-def camera_info(frame, width, height, focal):
-    k = [focal, 0.0, width / 2 - 0.5, 0.0, focal, height / 2 - 0.5, 0.0, 0.0, 1.0]
-    return CameraInfo(header=make_header(0, frame), width=width, height=height, k=k, distortion_model="plumb_bob")
 
 
 def assert_placed(rig, stamp_ns, **images):

@@ -4,11 +4,12 @@ import threading
 import pytest
 
 from cascade_fusion_ros.base.errors import DeviceLostError, ModelError
+from cascade_fusion_ros.base.monitor import Monitor
 from cascade_fusion_ros.nodes.worker import Slot, Worker
 
 
-def test_slow_work_holds_no_offer_up_and_the_newest_comes_next():
-    began, release, done, slot = threading.Event(), threading.Event(), queue.Queue(), Slot()
+def test_a_busy_worker_blocks_nobody_and_takes_the_newest_item_next():
+    began, release, done, slot = threading.Event(), threading.Event(), queue.Queue(), Slot(Monitor())
 
     def work(job):
         began.set()
@@ -27,8 +28,16 @@ def test_slow_work_holds_no_offer_up_and_the_newest_comes_next():
     assert slot.monitor.drops() == {"busy": 2}
 
 
+def test_an_item_replaces_only_those_with_its_key():
+    slot = Slot(Monitor(), key=lambda name: name.startswith("held"))
+    slot.set_open(True)
+    for items in (["pair 1"], ["held 2"], ["held 3"], ["pair 4", "held 5"], ["held 6"]):
+        slot.put(items)
+    assert ([slot.take(), slot.take()], slot.monitor.drops()) == (["pair 4", "held 6"], {"busy": 4})
+
+
 def test_a_programming_error_is_not_blamed_on_the_model(caplog):
-    slot, began = Slot(), threading.Semaphore(0)
+    slot, began = Slot(Monitor()), threading.Semaphore(0)
 
     def work(error):
         began.release()
@@ -45,7 +54,7 @@ def test_a_programming_error_is_not_blamed_on_the_model(caplog):
 
 
 def test_a_lost_device_ends_the_work_and_is_raised_to_the_node():
-    slot, began = Slot(), threading.Event()
+    slot, began = Slot(Monitor()), threading.Event()
 
     def work(_):
         began.set()
