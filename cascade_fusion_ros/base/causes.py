@@ -23,9 +23,7 @@ class Cause(str, Enum):
     UNREADABLE = "unreadable"
     BLIND = "blind"
     BLOCKED = "blocked"
-    INTERRUPTED = "interrupted"
     SLOW = "slow"
-    STUCK_PIXELS = "stuck_pixels"
     TELEMETRY = "telemetry"
     # Its topic.
     NO_PUBLISHER = "no_publisher"
@@ -44,6 +42,7 @@ class Cause(str, Enum):
     FUTURE_STAMPS = "future_stamps"
     BAD_BOXES = "bad_boxes"
     NO_CLOUD = "no_cloud"
+    WITHOUT_THERMAL = "without_thermal"
     # The models.
     BUSY = "busy"
     DROPPING = "dropping"

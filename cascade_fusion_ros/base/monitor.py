@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from enum import IntEnum
+from itertools import islice, pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -13,8 +14,12 @@ from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError
 
 SILENCE_S = 1.5  # without a frame, a stream has stopped
+SILENT_PERIODS = 2.2  # unless it is so slow that this many of its periods are longer; one lost frame is no silence
+_PERIOD_EVENTS, _LEAST_PERIOD_EVENTS = 8, 3
 _WINDOW_S = 2.0  # of rates and medians, and how long a passing fault is shown
 _SAMPLES = 120  # that are kept of each event
+
+Events = deque[tuple[float, float]]  # the time and the value of each
 
 
 class Level(IntEnum):
@@ -39,6 +44,15 @@ def _name(cause: Cause, subject: str) -> str:
     return f"{subject}_{cause.value}" if subject else cause.value
 
 
+def _period_s(events: Events) -> float | None:
+    times = [when for when, _ in islice(reversed(events), _PERIOD_EVENTS)]
+    return median(after - before for after, before in pairwise(times)) if len(times) >= _LEAST_PERIOD_EVENTS else None
+
+
+def _is_silence(wait_s: float, events: Events) -> bool:
+    return wait_s > SILENCE_S and wait_s > SILENT_PERIODS * (_period_s(events) or 0)
+
+
 class Monitor:
     """Safe to use from several threads."""
 
@@ -47,7 +61,7 @@ class Monitor:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._drops: Counter[str] = Counter()
-        self._events: defaultdict[str, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
+        self._events: defaultdict[str, Events] = defaultdict(lambda: deque(maxlen=_SAMPLES))
         self._totals: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
         self._unbroken_since: dict[str, float] = {}
         self._faults: dict[str, tuple[float, Fault]] = {}  # by name, with the time at which each ends
@@ -59,7 +73,7 @@ class Monitor:
             total, most = self._totals[name]
             self._totals[name] = total + value, max(most, value)
             now, events = self._clock(), self._events[name]
-            if not events or now - events[-1][0] > SILENCE_S:
+            if not events or _is_silence(now - events[-1][0], events):
                 self._unbroken_since[name] = now
             events.append((now, value))
 
@@ -73,13 +87,13 @@ class Monitor:
         with self._lock:
             self._faults[fault.name] = self._clock() + _WINDOW_S, fault
 
-    def set_fault(self, cause: Cause, fault: Fault | None) -> None:
-        """A fault that lasts until it is set to None."""
+    def set_fault(self, key: str, fault: Fault | None) -> None:
+        """A fault that lasts until another, or None, is set under the same key."""
         with self._lock:
             if fault:
-                self._faults[cause.value] = math.inf, fault
+                self._faults[key] = math.inf, fault
             else:
-                self._faults.pop(cause.value, None)
+                self._faults.pop(key, None)
 
     def drop(self, fault: Fault) -> None:
         """A frame that was lost by a fault."""
@@ -125,7 +139,19 @@ class Monitor:
         with self._lock:
             return self._clock() - self._events[name][-1][0] if self._events[name] else None
 
+    def period_s(self, name: str) -> float | None:
+        """The median time between the last few events, however long ago they were."""
+        with self._lock:
+            return _period_s(self._events[name])
+
+    def is_silence(self, name: str, wait_s: float) -> bool:
+        """Whether a wait this long means that these events have stopped."""
+        with self._lock:
+            return _is_silence(wait_s, self._events[name])
+
     def flowing_s(self, name: str) -> float:
         """For how long these events have come without a silence. It is 0 during one."""
         age_s = self.age_s(name)
-        return 0.0 if age_s is None or age_s > SILENCE_S else self._clock() - age_s - self._unbroken_since[name]
+        if age_s is None or self.is_silence(name, age_s):
+            return 0.0
+        return self._clock() - age_s - self._unbroken_since[name]

@@ -12,13 +12,28 @@ from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
 from cascade_fusion_ros.base.settings import FusionSettings
 from cascade_fusion_ros.cameras.bit_depth import BitDepth
-from cascade_fusion_ros.cameras.encodings import caveat, decode, find_layout
-from cascade_fusion_ros.cameras.frames import CAMERAS, OK, Camera, Degradation, Frame, FrameSet, Header, States
+from cascade_fusion_ros.cameras.degradation import FailurePolicy
+from cascade_fusion_ros.cameras.encodings import caveat, decode, find_layout, raw_encoding
+from cascade_fusion_ros.cameras.frames import (
+    CAMERAS,
+    FROZEN,
+    OK,
+    SHUTTER,
+    Camera,
+    Degradation,
+    Frame,
+    FrameSet,
+    Header,
+    States,
+)
 from cascade_fusion_ros.cameras.health import FrameContext, Health
 from cascade_fusion_ros.cameras.intake import Intake
 from cascade_fusion_ros.cameras.matching import MakeMatcher, NearestMatcher
 from cascade_fusion_ros.cameras.preprocessing import in_byte_order, validated
 from cascade_fusion_ros.cameras.soiling import Zones
+from cascade_fusion_ros.cameras.stuck_pixels import StuckPixels
+
+_LONGEST_HOLD_S = 0.3  # a thermal image that is older than this is left out of a held frame
 
 
 class ImageFormat(NamedTuple):
@@ -57,7 +72,7 @@ class Capture:
 def check_encodings(settings: FusionSettings) -> None:
     for camera in CAMERAS:
         try:
-            find_layout(getattr(settings, camera).encoding or "mono8")
+            find_layout(raw_encoding(getattr(settings, camera).encoding) or "mono8")
         except FrameError as error:
             raise InputError(f"bad setting: {camera}.encoding: {error}") from error
 
@@ -75,25 +90,28 @@ class CaptureStage:
         check_encodings(settings)
         self.settings, self.names, self._monitor = settings, names, monitor
         self.health = Health(list(names), settings.faults)
-        self.intake = Intake(settings, names, self.health, monitor, make_matcher)
+        self.policy = FailurePolicy(settings.faults, self.health)
+        self.intake = Intake(settings, names, self.health, self.policy, monitor, make_matcher)
         self._bit_depth, self._white = BitDepth(), 255
         self._epoch = self._intake_epoch = 0
         self._formats: dict[Camera, ImageFormat] = {}
         self._frame_id: str | None = None
+        self._stuck_pixels = StuckPixels()
+        self._to_hold: Capture | None = None  # the latest capture, with sync.hold_thermal
 
     def reset(self) -> None:
         """Forget the frames seen so far."""
         self._epoch, self._intake_epoch = self._epoch + 1, 0
-        self._formats = {}
-        for part in (self.health, self.intake, self._bit_depth):
+        self._formats, self._to_hold = {}, None
+        for part in (self.health, self.policy, self.intake, self._bit_depth, self._stuck_pixels):
             part.reset()
 
     def change(self, settings: FusionSettings) -> None:
         """Go on with other settings, or raise and change nothing. No frame may be in `process` meanwhile."""
         check_encodings(settings)
-        self.intake.change(settings)
         self.health.change(settings.faults)
-        self.settings = settings
+        self.intake.change(settings)
+        self.settings, self.policy.settings, self._to_hold = settings, settings.faults, None
 
     def process(
         self,
@@ -116,37 +134,19 @@ class CaptureStage:
         assert timed.time_s is not None
         assert timed.states is not None
         if timed.epoch != self._intake_epoch:
-            self._epoch, self._intake_epoch = self._epoch + 1, timed.epoch
-        states = self.health.judge({camera: received.get(camera) for camera in self.names}, timed.states)
-        states = self.health.watch(
-            received, states, FrameContext(timed.time_s, self._white, pose, quarter_turns, zones or {})
-        )
-        for camera in received:
-            if states[camera] != OK:
-                self._monitor.skip(Cause.BLIND, camera)
-        images, blocked = {camera: received[camera] for camera in self.health.usable(states)}, {}
-        if "visible" in images:
-            self._white = self._bit_depth.white(images["visible"])
-        for camera, image in images.items():
-            if blockage := self.health.blockage(camera):
-                images[camera], blocked[camera] = blockage.left_out(image), blockage.mask(size_of(image))
-                notices[f"{camera}_{Cause.BLOCKED}"] = (
-                    f"{camera} is partly blocked: {blockage.fraction:.0%} is left out"
-                )
-        self._formats = self._formats | {camera: ImageFormat(size_of(x), x.dtype) for camera, x in received.items()}
-        return Capture(
-            header=self._header(timed),
-            time_s=timed.time_s,
-            epoch=self._epoch,
-            states=states,
-            images=images,
-            formats=self._formats,
-            white=self._white if "visible" in images else 255,
-            blocked=blocked,
-            notices=notices,
-            degradation=Degradation.NONE if states.get("thermal", OK) == OK else Degradation.STOP,
-            received=received,
-        )
+            self._epoch, self._intake_epoch, self._to_hold = self._epoch + 1, timed.epoch, None
+            self.policy.reset()
+        if (held := self._held(timed, received)) or timed.held:
+            return held
+        context = FrameContext(timed.time_s, self._white, pose, quarter_turns, zones or {})
+        capture = self._judged(timed, received, context, notices)
+        if self.settings.sync.hold_thermal:  # the caller may use its buffer again
+            self._to_hold = replace(capture, images={camera: x.copy() for camera, x in capture.images.items()})
+        return capture
+
+    def states(self) -> States:
+        """Each camera's state right now."""
+        return self.intake.with_silence(self.health.states())
 
     def capture(self, visible, thermal, time_s=None, pose=None, header=None, quarter_turns=0):  # type: ignore  # noqa
         capture = self.process(FrameSet.of_arrays(visible, thermal, time_s), pose, quarter_turns)
@@ -163,6 +163,64 @@ class CaptureStage:
         """How much of a working camera's view is blocked."""
         blockage = self.health.blockage(camera)
         return blockage.fraction if blockage and not blockage.failure else 0.0
+
+    def _judged(
+        self, frames: FrameSet, received: Mapping[Camera, Array], context: FrameContext, notices: dict[str, str]
+    ) -> Capture:
+        assert frames.states is not None
+        time_s = context.time_s
+        states = self.health.judge({camera: received.get(camera) for camera in self.names}, frames.states)
+        states = self.health.watch(received, states, context)
+        if states.get("thermal") == OK:
+            self.policy.thermal_worked(time_s, self.intake.thermal_period_s)
+        for camera in received:
+            if states[camera] != OK:
+                self._monitor.skip(Cause.BLIND, camera)
+        images, blocked = {camera: received[camera] for camera in self.policy.usable(states, time_s)}, {}
+        degradation = self.policy.degradation(states, time_s)
+        if degradation is Degradation.GRACE and states["thermal"] == FROZEN:
+            states = states | {"thermal": SHUTTER}
+        if "visible" in images:
+            self._white = self._bit_depth.white(images["visible"])
+        for camera, image in images.items():
+            if blockage := self.health.blockage(camera):
+                blocked[camera] = blockage.mask(size_of(image))
+                notices[f"{camera}_{Cause.BLOCKED}"] = f"{blockage.fraction:.0%} of the {camera} view seems blocked"
+        self._formats = self._formats | {camera: ImageFormat(size_of(x), x.dtype) for camera, x in received.items()}
+        return Capture(
+            header=self._header(frames),
+            time_s=time_s,
+            epoch=self._epoch,
+            states=states,
+            images=images,
+            formats=self._formats,
+            white=self._white if "visible" in images else 255,
+            blocked=blocked,
+            notices=notices,
+            degradation=degradation,
+            already_shown=frames.already_shown,
+            received=received,
+        )
+
+    def _held(self, frames: FrameSet, received: Mapping[Camera, Array]) -> Capture | None:
+        """For a visible image that brings no new thermal one: the latest capture, with this visible image in it."""
+        latest, time_s = self._to_hold, frames.time_s or 0.0
+        if latest is None or "visible" not in received:
+            return None
+        images = dict(latest.images)
+        if time_s - latest.time_s > _LONGEST_HOLD_S:
+            images.pop("thermal", None)
+        if not frames.held:  # a caller's arrays, or a core that repeats each frame
+            if "thermal" not in images or any(state != OK for state in (frames.states or {}).values()):
+                return None
+            if "thermal" in received and not np.array_equal(received["thermal"], images["thermal"]):
+                return None
+        if "visible" in images:
+            images["visible"] = received["visible"]
+        return replace(
+            latest, header=self._header(frames), time_s=time_s, images=images, received=received,
+            held=True, already_shown=frames.already_shown,
+        )  # fmt: skip
 
     def _read(self, frames: FrameSet) -> dict[Camera, Array] | None:
         """The set's images. One bad frame loses the whole set, until its camera counts as failed."""
@@ -195,6 +253,9 @@ class CaptureStage:
                 message = f"thermal is in the wrong byte order, and is swapped wherever that shows; {remedy}"
                 self._monitor.warn(Fault(Cause.BYTE_ORDER, Level.WARN, message))
                 notices[Cause.BYTE_ORDER.value] = message
+            images["thermal"], replaced = self._stuck_pixels.corrected(images["thermal"])
+            if replaced:
+                notices["stuck_pixels"] = f"{replaced} stuck thermal pixels are replaced by their neighbours' median"
         return notices
 
     def _header(self, frames: FrameSet) -> Header:

@@ -80,6 +80,11 @@ def _refuse_video(codec: str) -> None:
         )
 
 
+def raw_encoding(setting: str) -> str:
+    """The encoding that a camera's setting forces on raw pixels. A video codec forces none."""
+    return "" if VIDEO.search(setting.lower()) else setting
+
+
 def find_layout(encoding: str) -> _Layout:
     if layout := _LAYOUTS.get(encoding.lower()):
         return layout
@@ -104,7 +109,7 @@ def pixel_rows(image: RawImage, encoding: str = "") -> Array:
         rows = max(1, min(image.height, image.data.size))
         return image.data[: image.data.size // rows * rows].reshape(-1, rows).T
     _refuse_video(image.encoding)  # whatever the setting says
-    encoding = encoding or image.encoding
+    encoding = raw_encoding(encoding) or image.encoding
     layout, size = find_layout(encoding), f"{image.width}x{image.height}"
     check_size(image.width, image.height)
     if (
@@ -133,7 +138,7 @@ def decode(payload: Payload, encoding: str = "") -> Array:
         return decode(_inflated(payload.data), encoding) if payload.format == "zstd" else _decompressed(payload)
     if is_jpeg(payload.data.data):  # usb_cam's raw_mjpeg labels these bytes yuv422
         return decompress(payload.data)
-    rows, layout = pixel_rows(payload, encoding), find_layout(encoding or payload.encoding)
+    rows, layout = pixel_rows(payload, encoding), find_layout(raw_encoding(encoding) or payload.encoding)
     if layout.planes == 3:
         return _from_nv24(payload, rows)
     dtype = np.dtype((">" if payload.is_bigendian else "<") + layout.dtype)

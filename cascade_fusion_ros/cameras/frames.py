@@ -16,6 +16,7 @@ Camera = Literal["visible", "thermal"]
 CAMERAS: tuple[Camera, Camera] = ("visible", "thermal")
 States = dict[Camera, str]  # each is one of the names below, or describes an image that shows no scene
 OK, SILENT, FROZEN, UNREADABLE = "ok", "silent", "frozen", "unreadable"
+SHUTTER = "shutter"  # frozen, but so far for no longer than the grace period
 
 
 class Degradation(str, Enum):

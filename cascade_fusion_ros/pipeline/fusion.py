@@ -19,10 +19,12 @@ from cascade_fusion_ros.rig.alignment import Alignment
 from cascade_fusion_ros.rig.camera import same_shape
 from cascade_fusion_ros.rig.registration import Warp
 from cascade_fusion_ros.rig.rig import Rig
+from cascade_fusion_ros.tracking.camera_motion import CameraMotion
 
 _IDENTITY_WINDOW = np.asarray(fixed_window(ThermalSettings(), np.dtype(np.uint8)))  # of 8-bit thermal
 _DEFAULT_SIZE = (640, 480)  # for warming up, where the rig does not tell
 _CACHED_WARPS = 4
+_LEAST_MOTION_PX = 1.0  # less is within the noise of its measurement, and would make a still image shimmer
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Fused:
     fused: Array | None = None  # BGR uint8 at the visible size
     images: FusionImages = field(default=FusionImages(None), repr=False)  # what a detector reads, on its device
     warp: Warp | None = field(default=None, repr=False)
+    motion_px: tuple[float, float] = (0.0, 0.0)  # of a held frame: how far the view has moved since the last pair
 
     @classmethod
     def of_one_image(cls, capture: Capture, rig: Rig) -> "Fused":
@@ -106,6 +109,7 @@ class FusionStage:
         self.engine = _open_engine(settings, self.device)
         self.alignment = Alignment(settings.rig.correct_shift)
         self._tone_mapper, self._epoch = ToneMapper(settings.thermal), 0
+        self._paired_visible: Array | None = None  # of the last pair, with sync.hold_thermal
         self._warp = lru_cache(_CACHED_WARPS)(Warp)
 
     @property
@@ -122,11 +126,28 @@ class FusionStage:
         visible, thermal = (_image_or_black(camera, capture, rig) for camera in CAMERAS)
         window = self._tone_mapper.window(thermal, capture.time_s) if "thermal" in capture.images else _IDENTITY_WINDOW
         warp = self._warp(rig.calibration, size_of(thermal), size_of(visible))
+        shift, motion_px = self.alignment.shift, (0.0, 0.0)
+        if capture.held and len(capture.images) == len(CAMERAS):
+            motion_px = self._motion_since_pair(visible, capture.white)
+            # What the thermal image showed at the view's centre is now to be drawn this much further on.
+            centre = np.divide(warp.size, 2)
+            now, then = warp.at(np.array([centre - motion_px, centre]))
+            shift = shift[0] + float(now[0] - then[0]), shift[1] + float(now[1] - then[1])
+        elif self._settings.sync.hold_thermal and not capture.held:
+            self._paired_visible = visible_to_uint8(visible, capture.white).copy()
         # Tone mapping, warp, cascade and blend are one step on the device.
-        fused, images = self.engine.run(
-            FusionInput(visible, thermal, capture.white, window, warp, self.alignment.shift)
-        )
-        return Fused(capture, rig, fused, images, warp)
+        fused, images = self.engine.run(FusionInput(visible, thermal, capture.white, window, warp, shift))
+        return Fused(capture, rig, fused, images, warp, motion_px)
+
+    def _motion_since_pair(self, visible: Array, white: int) -> tuple[float, float]:
+        if self._paired_visible is None:
+            return 0.0, 0.0
+        motion = CameraMotion()
+        motion.shift(self._paired_visible)
+        shift = motion.shift(visible_to_uint8(visible, white))
+        if shift is None or np.hypot(*shift) < _LEAST_MOTION_PX:
+            return 0.0, 0.0
+        return float(shift[0]), float(shift[1])
 
     def check_alignment(self, fused: Fused) -> None:
         """A few times a second, see whether the views still line up, and correct the frames to come.
@@ -134,7 +155,8 @@ class FusionStage:
         It is a step of its own, so that no image waits for it.
         """
         capture = fused.capture
-        if len(capture.images) == len(CAMERAS) and not capture.blocked and self.alignment.due(capture.time_s):
+        is_pair = len(capture.images) == len(CAMERAS) and not capture.held
+        if is_pair and not capture.blocked and self.alignment.due(capture.time_s):
             visible = fused.visible
             assert fused.warp
             assert visible is not None

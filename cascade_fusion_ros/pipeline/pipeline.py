@@ -71,12 +71,12 @@ class Stages:
         if self.perception:
             self.perception.warm_up(images, self.rig.latest.view(size_of(images.fused)))
 
-    def faults(self) -> list[Fault]:
+    def faults(self, *, live: bool = False) -> list[Fault]:
         """What is wrong right now, for a caller that gives its frames to the cameras' intake."""
         parts = MonitoredParts(self.monitor, list(self.cameras.names), self.rig, self.cameras, self.fusion)
         if self.perception:
             parts = parts._replace(perception=self.perception, tracking=self.perception.tracking, lidar=self.lidar)
-        return active_faults(parts)
+        return active_faults(parts._replace(live=live))
 
 
 def from_keywords(given: Mapping[str, Any]) -> Parameters:

@@ -14,7 +14,7 @@ from cascade_fusion_ros.cameras.capture import CaptureStage
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
 from cascade_fusion_ros.cameras.matching import QUEUE_FRAMES
-from cascade_fusion_ros.pipeline.faults import camera_faults
+from cascade_fusion_ros.pipeline.faults import camera_faults, stamp_faults
 
 from support import EPOCH
 
@@ -43,7 +43,10 @@ class Run:
         for frame in sorted((frame for stream in streams for frame in stream), key=lambda frame: frame.arrival_ns):
             self.now_ns = frame.arrival_ns
             self.outputs += [(self.now_ns / SECOND, frames) for frames in self.intake.add(frame)]
-            self.faults |= {fault.name: fault for fault in camera_faults(self.cameras) + self.monitor.faults()}
+            self.faults |= {
+                fault.name: fault
+                for fault in [*camera_faults(self.cameras), *stamp_faults(self.monitor), *self.monitor.faults()]
+            }
         self.outputs += [(self.now_ns / SECOND, frames) for frames in self.intake.poll(math.inf)]
         self.pairs = [frames for _, frames in self.outputs if len(frames.frames) == 2]
         self.alone = [time for time, frames in self.outputs if len(frames.frames) == 1]

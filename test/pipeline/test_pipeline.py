@@ -70,7 +70,9 @@ def test_frozen_cameras_are_named_even_in_a_buffer_that_the_caller_reuses(buffer
         visible[:], thermal[:] = scene(tick if tick < 10 or tick >= 40 else 10 + tick % buffers)
         results.append(pipeline.process(visible, thermal, tick / 30))
     assert all(result.cameras == HEALTHY for result in results[:10] + results[40:])
-    assert all(x.fused is None and set(x.cameras.values()) == {"frozen"} for x in results[18 + buffers : 40])
+    assert all(
+        x.fused is None and x.cameras == {"visible": "frozen", "thermal": "shutter"} for x in results[18 + buffers : 40]
+    )
 
 
 def test_one_moving_pixel_is_no_freeze_and_nor_is_a_still_without_times():
