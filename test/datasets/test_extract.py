@@ -18,7 +18,7 @@ def make_bag(folder, pairs, seconds):
     messages = drive_messages(pairs, seconds)
     for _, topic, image in messages:
         if topic == "/cam/image_raw":
-            image[:, 0] //= 8  # its frame counter shows that the camera lives, and must not pass for news
+            image[:, 0] //= 8  # its frame counter shows that the camera lives, and must not count as a change of scene
     write_bag(folder / "bag", messages)
     return folder / "bag"
 
@@ -64,21 +64,21 @@ def test_a_bag_without_a_pair_leaves_nothing(tmp_path, capsys):
     assert [path.name for path in tmp_path.iterdir()] == ["bag"]
 
 
-def warmth(thermal):
+def normalised_thermal(thermal):
     levels = np.empty(256, np.float32)
     kernels.measure_thermal(kernels.rows(thermal), levels)
     return levels[thermal]
 
 
-def test_a_narrow_view_is_stored_with_the_warmth_that_the_node_sees(tmp_path, night_pair):
+def test_a_narrow_view_is_stored_with_the_normalised_thermal_that_the_node_sees(tmp_path, night_pair):
     rig = narrow_rig((640, 480), (640, 480))
     rig.save(tmp_path / "rig.yaml")
     for camera, image in zip(("visible", "thermal"), night_pair, strict=True):
         write_image(tmp_path / "drive" / camera / "0.png", image)
     assert cli("extract", tmp_path / "drive", "--output", tmp_path / "set", "--calibration", tmp_path / "rig.yaml") == 0
-    pictures = Pipeline(calibration=rig, device="cpu").process(*night_pair).pictures
-    node = warmth(pictures.thermal) * pictures.coverage
-    stored = warmth(load_pair(find_pairs(tmp_path / "set")[0]).thermal)
+    images = Pipeline(calibration=rig, device="cpu").process(*night_pair).images
+    node = normalised_thermal(images.thermal) * images.coverage
+    stored = normalised_thermal(load_pair(find_pairs(tmp_path / "set")[0]).thermal)
     assert np.linalg.norm(stored - node) < 0.15 * np.linalg.norm(node)
 
 

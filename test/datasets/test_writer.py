@@ -9,6 +9,7 @@ from cascade_fusion_ros.tools.datasets.writer import Example, Novelty, write_set
 from support import find_pairs, scene
 
 NAME = 'cone <"&">'
+IGNORED = [Box(NAME, 50, 10, 60, 30)]
 BOXES = [Box(NAME, 1.5, 2, 30, 40)], []
 
 
@@ -16,14 +17,14 @@ def write(folder):
     with write_set(folder, [NAME]) as writer:
         for seed, boxes in enumerate(BOXES):
             visible, thermal = scene(seed)
-            writer.add(Example(seed, {"visible": visible, "thermal": thermal}, visible, boxes))
+            writer.add(Example(seed, {"visible": visible, "thermal": thermal}, visible, boxes, IGNORED))
 
 
 def test_a_written_set_reads_back_as_it_was(tmp_path):
     write(tmp_path / "set")
     for seed, (files, boxes) in enumerate(zip(find_pairs(tmp_path / "set", "train"), BOXES, strict=True)):
         pair = load_pair(files)
-        assert pair.boxes == boxes
+        assert (pair.boxes, [box[1:5] for box in pair.ignored]) == (boxes, [IGNORED[0][1:5]])
         assert all(map(np.array_equal, (pair.visible, pair.thermal), scene(seed)))
 
 
@@ -31,8 +32,8 @@ def test_the_xml_has_what_cvat_reads(tmp_path):
     write(tmp_path / "set")
     root = ElementTree.parse(tmp_path / "set/annotations.xml").getroot()
     assert [name.text for name in root.iterfind("meta/task/labels/label/name")] == [NAME]
-    pictures = sorted(path.name for path in (tmp_path / "set/images").iterdir())
-    assert [(int(x.get("id")), x.get("name")) for x in root.iterfind("image")] == list(enumerate(pictures))
+    names = sorted(path.name for path in (tmp_path / "set/images").iterdir())
+    assert [(int(x.get("id")), x.get("name")) for x in root.iterfind("image")] == list(enumerate(names))
     assert root.find("image/box").attrib.keys() >= {"label", "xtl", "ytl", "xbr", "ybr", "occluded"}
 
 

@@ -48,7 +48,7 @@ def bag(tmp_path):
     return write_bag(tmp_path / "in", EVENTS)
 
 
-def test_real_pairs_with_everything_carried_along(tmp_path, weights, capsys):
+def test_real_pairs_with_the_original_topics_copied(tmp_path, weights, capsys):
     events = drive_messages(read_pairs("train/msrs", "*N.png", 8), 1)
     bag = write_bag(tmp_path / "in", events)
     before = digest(bag)
@@ -144,7 +144,10 @@ def test_a_real_ros1_bag(tmp_path, capsys):
 
 def test_topics_are_found_or_listed(tmp_path, capsys):
     plain = drive_messages(SCENES, 0.5, "/b/image", "/a/image")
-    assert cli("bag", write_bag(tmp_path / "two", plain), "--output", tmp_path / "out") == 0
+    command = "bag", write_bag(tmp_path / "two", plain), "--output", tmp_path / "out"
+    assert cli(*command) == 1
+    assert "/a/image (4 frames). Name it with --thermal-topic" in capsys.readouterr().err
+    assert cli(*command, "--thermal-topic", "/a/image") == 0
     assert "thermal frames from /a/image" in capsys.readouterr().out
     three = write_bag(
         tmp_path / "three", EVENTS + [(t, "/rear/image", x) for t, topic, x in EVENTS if topic == "/cam/image_raw"]

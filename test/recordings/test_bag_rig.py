@@ -80,7 +80,7 @@ def test_bag_builds_the_rig_and_writes_tracks(bag, tmp_path, weights, day_pair, 
         )
         assert found.detections[0].id == "1"
     first, *later = (tracks for _, tracks in written["/tracks"])
-    assert first.detections == []  # one sighting confirms nobody
+    assert first.detections == []  # one detection confirms nobody
     for tracks in later:
         assert tracks.detections[0].id == "1"
         assert tracks.detections[0].bbox.center.position.x == pytest.approx(2 + 6.4, abs=0.8)

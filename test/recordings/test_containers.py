@@ -180,4 +180,4 @@ def test_a_file_or_chunk_past_the_limit_is_refused(kind, messages, tmp_path, cap
 
 
 def test_a_large_message_below_the_limit_is_whole():
-    assert decompression.unpack("zstd", zstd_bomb(40)) == bytes(40 << 20)
+    assert decompression.decompress("zstd", zstd_bomb(40)) == bytes(40 << 20)

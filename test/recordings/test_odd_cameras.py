@@ -71,11 +71,11 @@ def kelvin(image):
     return ((283 + image / 10) * 64).astype("<u2")
 
 
-@pytest.mark.parametrize("half", ["picture", "temperatures"])
+@pytest.mark.parametrize("half", ["image", "temperatures"])
 def test_either_half_of_a_stacked_frame_is_fused(half, expected, tmp_path):
     def stacked(image):
-        picture = np.dstack([(16 + image * (219 / 255)).round().astype(np.uint8), np.full_like(image, 128)])
-        return raw(np.vstack([picture, kelvin(image)[..., None].view(np.uint8)]), "yuv422_yuy2")
+        video = np.dstack([(16 + image * (219 / 255)).round().astype(np.uint8), np.full_like(image, 128)])
+        return raw(np.vstack([video, kelvin(image)[..., None].view(np.uint8)]), "yuv422_yuy2")
 
     settings = ["thermal.crop_bottom=192"]
     if half == "temperatures":
@@ -85,7 +85,7 @@ def test_either_half_of_a_stacked_frame_is_fused(half, expected, tmp_path):
 
 
 @pytest.mark.parametrize("ros1", [False, True])
-def test_a_bag_tells_of_its_rig_before_the_first_frame(ros1, tmp_path):
+def test_a_bag_gives_its_rig_before_the_first_frame(ros1, tmp_path):
     store, kind = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE), "tf2_msgs/msg/TFMessage"
     store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", kind))
     path, connections = tmp_path / ("in.bag" if ros1 else "in"), {}

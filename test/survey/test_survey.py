@@ -1,13 +1,15 @@
 import csv
 import json
 import os
+import resource
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, redirect_stdout, suppress
 from html.parser import HTMLParser
 from io import StringIO
 from pathlib import Path
@@ -22,10 +24,11 @@ import pytest
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.frames import SECOND, Header
 from cascade_fusion_ros.tools.recordings.bag_files import BagFiles
-from cascade_fusion_ros.tools.recordings.people import Encounter, People
+from cascade_fusion_ros.tools.recordings.people import People, TrackSummary
+from cascade_fusion_ros.tools.survey import workers
 from cascade_fusion_ros.tools.survey.bag_discovery import find_bags
-from cascade_fusion_ros.tools.survey.job import _rows
-from cascade_fusion_ros.tools.survey.page import _urgency
+from cascade_fusion_ros.tools.survey.encounters import track_urgency
+from cascade_fusion_ros.tools.survey.track_table import rows_of
 from cascade_fusion_ros.tracking.track import Track
 
 from support import EPOCH, cli, cli_command, read_bag, shared, write_bag
@@ -37,20 +40,20 @@ def walk(count):
     """Thermal of one person, who comes nearer."""
     video = cv2.VideoCapture(str(shared("data/drives/groups/thermal.mp4")))
     video.set(cv2.CAP_PROP_POS_FRAMES, 42)
-    picture = cv2.GaussianBlur(video.read()[1][..., 0], (0, 0), 1)
+    image = cv2.GaussianBlur(video.read()[1][..., 0], (0, 0), 1)
     for index in range(count):
         step = index % 20
-        yield cv2.resize(picture[70 + step // 2 : 230 - step // 2, 20 : 232 - step], (192, 144))
+        yield cv2.resize(image[70 + step // 2 : 230 - step // 2, 20 : 232 - step], (192, 144))
 
 
 def events(count, *, both):
-    for index, heat in enumerate(walk(count)):
+    for index, thermal in enumerate(walk(count)):
         time_ns = EPOCH + index * SECOND // 10
         if both:
             yield time_ns, "/cam/camera_info", None
         if both and not 8 <= index < 13:
-            yield time_ns, "/cam/image_raw", cv2.cvtColor(heat, cv2.COLOR_GRAY2BGR)
-        yield time_ns + 1, "/boson/image_raw", heat
+            yield time_ns, "/cam/image_raw", cv2.cvtColor(thermal, cv2.COLOR_GRAY2BGR)
+        yield time_ns + 1, "/boson/image_raw", thermal
 
 
 @pytest.fixture(scope="module")
@@ -61,18 +64,18 @@ def settings(weights):
 @pytest.fixture(scope="module")
 def done(tmp_path_factory, settings):
     folder = tmp_path_factory.mktemp("survey")
-    shelf, output = folder / "shelf", folder / "out"
-    (shelf / "monday").mkdir(parents=True)
-    write_bag(shelf / "monday/walk", events(18, both=True))
-    write_bag(folder / "plain", events(12, both=False)).rename(shelf / ODD)
-    cut = write_bag(shelf / "cut.bag", events(12, both=False), "ros1")
+    bags, output = folder / "bags", folder / "out"
+    (bags / "monday").mkdir(parents=True)
+    write_bag(bags / "monday/walk", events(18, both=True))
+    write_bag(folder / "plain", events(12, both=False)).rename(bags / ODD)
+    cut = write_bag(bags / "cut.bag", events(12, both=False), "ros1")
     os.truncate(cut, cut.stat().st_size // 2)
-    (shelf / "empty.mcap").touch()
-    (shelf / "notes.txt").write_text("it rained")
+    (bags / "empty.mcap").touch()
+    (bags / "notes.txt").write_text("it rained")
     with redirect_stdout(StringIO()) as printed:
-        code = cli("survey", shelf, "--output", output, "--jobs", 2, *settings)
+        code = cli("survey", bags, "--output", output, "--jobs", 2, *settings)
     assert summary(output / ODD)["people"], printed.getvalue()
-    return SimpleNamespace(shelf=shelf, output=output, code=code, printed=printed.getvalue())
+    return SimpleNamespace(bags=bags, output=output, code=code, printed=printed.getvalue())
 
 
 def summary(folder):
@@ -99,7 +102,7 @@ def wait_for(condition):
 def test_the_summary_agrees_with_the_tracks(done):
     folder = done.output / "monday__walk"
     found, rows = summary(folder), [row for row in table(folder) if row["sighted"] == "1"]
-    assert {row["format_version"] for row in rows} == {str(found["format_version"])} == {"1"}
+    assert {row["format_version"] for row in rows} == {str(found["format_version"])} == {"2"}
     assert {int(row["id"]) for row in rows} == {person["id"] for person in found["people"]}
     nearest = min(rows, key=lambda row: float(row["distance_m"]))
     person = next(x for x in found["people"] if x["id"] == int(nearest["id"]))
@@ -107,31 +110,39 @@ def test_the_summary_agrees_with_the_tracks(done):
     assert person["nearest_s"] == float(nearest["time_s"]) == (int(nearest["stamp_ns"]) - EPOCH) // 10**6 / 1000
     times = [float(row["time_to_collision_s"]) for row in rows if row["time_to_collision_s"]]
     assert found["least_time_to_collision_s"] == min(times, default=None)
-    assert {path.name for path in folder.glob("*.jpg")} == {person["still"] for person in found["people"]}
+    named = {name for x in found["people"] for name in (x["still"], x["crop"], *(y["file"] for y in x["frames"]))}
+    assert {path.name for path in folder.glob("*.jpg")} == named
+    assert sorted(x for encounter in found["encounters"] for x in encounter) == sorted(x["id"] for x in found["people"])
+    for x in found["people"]:
+        is_urgent = (x["time_to_collision_s"] or 4) < 4
+        key, time = ("time_to_collision_s", "most_urgent_s") if is_urgent else ("distance_m", "nearest_s")
+        assert (x["moment"][key], x["moment"]["time_s"]) == (x[key], x[time])
     (silent,) = (fault for fault in found["faults"] if fault["name"] == "visible_silent")
     assert 0.8 <= silent["start_s"] < silent["end_s"] <= 1.4
     assert found["parameters"]["detector_node"]["input_size"] == 128
     assert found["weights"].keys() == {"model", "weights", "adapter"}
 
 
-def test_only_sightings_count_and_urgency_ranks_before_distance():
+def test_only_detections_count_and_urgency_ranks_before_distance():
     people = People(SimpleNamespace(seconds_at=float))
     seen = [(1, 9, 2.0, True), (1, 6, 3.0, True), (1, 1, 0.1, False), (1, 7, 9.0, True), (2, 2, 30.0, True)]
     for time_s, (number, ahead_m, left_s, sighted) in enumerate(seen):
         place = {"position": np.array([ahead_m, 0, 0]), "time_to_collision_s": left_s}
         tracks = [Track(number, "person", 0.5, 0, 0, 2, 5, sighted, **place)]
-        result = SimpleNamespace(tracks=tracks, placed=True, fused=np.zeros((10, 10)))
+        result = SimpleNamespace(tracks=tracks, in_base_frame=True, for_planner=True, fused=np.zeros((10, 10)))
         people.add(SimpleNamespace(result=result, log_ns=time_s))
     urgent, near = people.persons
-    assert urgent == Encounter(1, "person", 0, 3, 1, 6, 0.5, time_to_collision_s=2, most_urgent_s=0)
-    assert _urgency(urgent._asdict()) < _urgency(near._asdict())
+    assert urgent == TrackSummary(1, "person", 0, 3, 1, 6, 0.5, time_to_collision_s=2, most_urgent_s=0)
+    assert track_urgency(urgent._asdict()) < track_urgency(near._asdict())
 
 
 def test_one_camera_without_metres(done):
     found = summary(done.output / ODD)
     assert (found["topics"], found["closest_approach_m"]) == ({"thermal": "/boson/image_raw"}, None)
     assert found["people"]
-    assert {row["distance_m"] for row in table(done.output / ODD)} == {""}
+    assert {row["distance_m"] + row["time_to_collision_s"] for row in table(done.output / ODD)} == {""}
+    overview = dict(found["overview"])
+    assert ("urgent" in overview, "withheld in 12 of 12 frames" in overview["cloud"]) == (False, True)
 
 
 def test_broken_bags_are_named_and_what_can_be_read_is_kept(done):
@@ -145,24 +156,24 @@ def test_the_page_links_only_to_its_own_files_and_names_stay_text(done):
     tags, text, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, x: tags.append((tag, dict(x))), text.append
     parser.feed((done.output / "index.html").read_text())
-    assert ("script" in dict(tags), ODD in text, "empty.mcap" in text) == (False, True, True)
+    assert ([tag for tag, _ in tags].count("script"), ODD in text, "empty.mcap" in text) == (2, True, True)
     links = [link for _, x in tags if (link := x.get("src") or x.get("href")) and link[0] != "#"]
     assert [link for link in links if not (done.output / unquote(link)).is_file()] == []
     people = summary(done.output / "monday__walk")["people"]
     first = min(people, key=lambda x: (min(x["time_to_collision_s"] or 4, 4), x["distance_m"]))
-    assert links[0] == f"./monday__walk/{first['still']}"
+    assert next(link for link in links if link.endswith(".jpg")) == f"./monday__walk/{first['still']}"
 
 
 @pytest.mark.parametrize("name", ["=cmd|x", "+1", "-1", "@SUM(1)", "\t=1"])
 def test_a_class_is_never_a_formula(name):
     track, capture = Track(1, name, 0.5, -1, 2, 3, 4), SimpleNamespace(header=Header(5))
-    (row,) = _rows(SimpleNamespace(tracks=[track], placed=False, capture=capture), 0)
+    (row,) = rows_of(SimpleNamespace(tracks=[track], in_base_frame=False, capture=capture), 0, None)
     assert row[3:7] == [f"'{name}", 1, 0.5, -1]
 
 
 def test_a_rerun_skips_and_other_settings_need_overwrite(done, settings, tmp_path, capsys):
     output = shutil.copytree(done.output, tmp_path / "out")
-    command = "survey", done.shelf / "monday", done.shelf / ODD, "--output", output, *settings
+    command = "survey", done.bags / "monday", done.bags / ODD, "--output", output, *settings
     assert cli(*command, "--set", "threads=3") == 0
     assert "bags found: 2; done before: 2" in capsys.readouterr().out
     assert cli(*command, "--score-threshold", 0.5) == 1
@@ -186,15 +197,15 @@ def test_after_kills_one_job_gives_the_files_of_two(done, settings, tmp_path, mo
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     output = tmp_path / "out"
-    command = "survey", done.shelf, "--output", output, *settings
+    command = "survey", done.bags, "--output", output, *settings
     with subprocess.Popen(cli_command(*command), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
 
-        def workers():
+        def children():
             return [x for x in psutil.Process(process.pid).children() if "spawn_main" in " ".join(x.cmdline())]
 
-        wait_for(workers)[0].kill()
+        wait_for(children)[0].kill()
         wait_for(lambda: list(output.glob(".partial*/work/*/tracks.csv")))  # the next bag goes on
-        left = workers()
+        left = children()
         process.kill()
     wait_for(lambda: all(map(has_ended, left)))
     assert cli(*command) == 1
@@ -230,7 +241,7 @@ def test_two_ray_nodes_give_the_same_files_though_a_worker_is_killed(done, setti
     ):
         address = cluster.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
-        command = cli_command("survey", done.shelf, "--output", output, "--ray", address, *settings)
+        command = cli_command("survey", done.bags, "--output", output, "--ray", address, *settings)
 
         def busy():
             with suppress(psutil.NoSuchProcess):
@@ -259,8 +270,8 @@ def test_what_counts_as_a_bag(tmp_path):
             find_bags([path])
 
 
-def test_bag_tells_the_same_and_leaves_the_pictures_out(done, settings, tmp_path, capsys):
-    command = "bag", done.shelf / "monday/walk", "--output", tmp_path / "out", "--no-pictures"
+def test_bag_prints_the_same_summary_and_leaves_the_images_out(done, settings, tmp_path, capsys):
+    command = "bag", done.bags / "monday/walk", "--output", tmp_path / "out", "--no-pictures"
     assert cli(*command) == 1
     assert cli(*command, *settings) == 0
     lines = [f"{heading:9} {text}" for heading, text in summary(done.output / "monday__walk")["overview"]]
@@ -278,3 +289,37 @@ def test_a_bag_that_a_killed_run_unpacked_is_removed(tmp_path, monkeypatch, capl
     assert list(tmp_path.glob(".partial*/work/0"))
     BagFiles(bag).close()
     assert (list(tmp_path.glob(".partial*")), "which a killed run left" in caplog.text) == ([], True)
+
+
+def test_a_full_disk_ends_the_survey_and_no_bag_is_blamed(done, settings, tmp_path):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    command = cli_command("survey", done.bags / "monday", "--output", tmp_path, *settings)
+    run = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit_file_size, check=False)
+    assert (run.returncode, "error: the disk is full" in run.stderr, "broken" in run.stdout) == (1, True, False)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("option", "variable"), [("local", ""), ("", ""), ("auto", "local")])
+def test_ray_is_never_asked_to_start_a_cluster(option, variable, done, settings, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    monkeypatch.setitem(sys.modules, "ray", None)  # so that a broken guard cannot start one either
+    assert cli("survey", done.bags, "--output", tmp_path, "--ray", option, *settings) == 1
+    assert "must be the address of a running cluster" in capsys.readouterr().err
+
+
+def test_a_ray_job_that_asks_for_no_gpu_runs_on_the_cpu(done, settings, tmp_path, monkeypatch):
+    jobs, gpus_asked_for = [], []
+
+    @contextmanager
+    def cluster(_address, _cores, gpus):
+        gpus_asked_for.append(gpus)
+        with ThreadPoolExecutor(1) as threads:
+            yield lambda job: threads.submit(lambda: jobs.append(job) or "not run")
+
+    monkeypatch.setattr(workers, "cluster", cluster)
+    for device in ("auto", "cuda"):
+        cli("survey", done.bags / "monday", "--output", tmp_path, "--ray", "auto", "--device", device, *settings)
+    assert [job.parameters.changed(job.resources).detector.device for job in jobs] == ["cpu", "cuda"]
+    assert gpus_asked_for == [0, 1]

@@ -1,7 +1,7 @@
-"""Writing a set that CVAT imports, and that this package reads as it is."""
+"""Writing a data set in the layout that CVAT imports, which `train` and `evaluate` also read."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
@@ -13,13 +13,16 @@ import numpy as np
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Array, compress, fit, read_image, resize, size_of, to_grey
-from cascade_fusion_ros.tools.datasets.catalogues import MODEL_LABELLED
+from cascade_fusion_ros.tools.datasets.labels import MODEL_LABELLED
 
 ANNOTATIONS = "annotations.xml"  # CVAT's own name
 
 _THUMBNAIL_SIDE = 80
-_CHANGED_LEVELS = 16
-_CHANGED_SHARE = 0.002  # a distant person who has taken a step or two
+_CHANGED_LEVELS = 16  # a thumbnail's pixel has changed if it differs by more grey levels
+_CHANGED_FRACTION = 0.002  # of the pixels, as when a distant person has taken a step or two
+_IGNORE_ATTRIBUTE = {
+    "name": "ignore", "mutable": "False", "input_type": "checkbox", "default_value": "false", "values": "false",
+}  # fmt: skip
 
 
 class Example(NamedTuple):
@@ -27,11 +30,7 @@ class Example(NamedTuple):
     images: Mapping[str, Array]  # by camera
     fused: Array
     boxes: Sequence[Box]
-
-
-def folder_to_draw_on(cameras: Collection[str]) -> str:
-    """A pair's labels are drawn on its fused picture, and one camera's on its own images."""
-    return "images" if len(cameras) > 1 else next(iter(cameras))
+    ignored: Sequence[Box] = ()  # regions that count neither as an object nor as background
 
 
 class Novelty:
@@ -56,11 +55,11 @@ def _differ(old: Array, new: Array) -> bool:
     if old.shape != new.shape:
         return True
     gain = (float(new.mean()) + 1) / (float(old.mean()) + 1)
-    return bool(np.mean(cv2.absdiff(old * gain, new) > _CHANGED_LEVELS) >= _CHANGED_SHARE)
+    return bool(np.mean(cv2.absdiff(old * gain, new) > _CHANGED_LEVELS) >= _CHANGED_FRACTION)
 
 
-class Holdings:
-    """The frames that a set has. One that came again would set model-labelled boxes against corrected ones."""
+class ExistingFrames:
+    """The frames already in a set. Added again, their model-labelled boxes would contradict corrected ones."""
 
     def __init__(self, root: Path) -> None:
         self._paths: dict[tuple[str, str], list[Path]] = defaultdict(list)
@@ -68,14 +67,14 @@ class Holdings:
             self._paths[path.parent.name, path.stem.rpartition("_")[2]].append(path)
 
     def __contains__(self, example: Example) -> bool:
-        # Videos and simulations all start at the same stamp.
+        # Videos and simulations all start at the same stamp, so the images are compared too.
         camera, image = next(iter(example.images.items()))
-        namesakes = self._paths.get((camera, str(example.stamp_ns)), ())
-        return any(not _differ(_thumbnail(read_image(path)), _thumbnail(image)) for path in namesakes)
+        same_stamp = self._paths.get((camera, str(example.stamp_ns)), ())
+        return any(not _differ(_thumbnail(read_image(path)), _thumbnail(image)) for path in same_stamp)
 
 
 def next_part(root: Path) -> str:
-    """The name of a new folder in a set, or none if the set is yet to be made."""
+    """The name of a new folder in an existing set. It is empty if there is no set yet."""
     if not (root.is_dir() and any(root.iterdir())):
         return ""
     return next(name for number in count(1) if not (root / (name := f"added-{number}")).exists())
@@ -86,23 +85,33 @@ class SetWriter:
 
     def __init__(self, folder: Path, annotations: IO[str] | None, prefix: str) -> None:
         self._folder, self._annotations, self._prefix = folder, annotations, prefix
-        self.examples = self.boxes = 0
+        self.examples = self.boxes = self.ignored = 0
+        self.folder_to_label = "images"  # of the fused images, or of the only camera
 
     def add(self, example: Example) -> None:
         # CVAT sorts a task's images by name, and falls back on the id where it does not know a name.
         name = f"{self._prefix}{self.examples:06d}_{example.stamp_ns}.png"
-        for folder, image in {folder_to_draw_on(example.images): example.fused, **example.images}.items():
+        if len(example.images) == 1:
+            (self.folder_to_label,) = example.images
+        for folder, image in {self.folder_to_label: example.fused, **example.images}.items():
             (self._folder / folder).mkdir(exist_ok=True)
             (self._folder / folder / name).write_bytes(compress(image, ".png"))
         if self._annotations:
             width, height = map(str, size_of(example.fused))
             entry = ElementTree.Element("image", id=str(self.examples), name=name, width=width, height=height)
             for box in example.boxes:
-                sides = dict(zip(("xtl", "ytl", "xbr", "ybr"), (f"{x:.2f}" for x in box[1:5]), strict=True))
-                ElementTree.SubElement(entry, "box", sides, label=box.name, source="auto", occluded="0", z_order="0")
+                _add_box(entry, box)
+            for box in example.ignored:
+                ElementTree.SubElement(_add_box(entry, box), "attribute", name="ignore").text = "true"
             self._annotations.write(_text(entry))
         self.examples += 1
         self.boxes += len(example.boxes)
+        self.ignored += len(example.ignored)
+
+
+def _add_box(image: ElementTree.Element, box: Box) -> ElementTree.Element:
+    sides = dict(zip(("xtl", "ytl", "xbr", "ybr"), (f"{x:.2f}" for x in box[1:5]), strict=True))
+    return ElementTree.SubElement(image, "box", sides, label=box.name, source="auto", occluded="0", z_order="0")
 
 
 def _text(element: ElementTree.Element) -> str:
@@ -118,7 +127,11 @@ def _annotations(path: Path, classes: Sequence[str]) -> Iterator[IO[str]]:
     ElementTree.SubElement(task, "mode").text = "annotation"
     labels = ElementTree.SubElement(task, "labels")
     for name in classes:
-        ElementTree.SubElement(ElementTree.SubElement(labels, "label"), "name").text = name
+        label = ElementTree.SubElement(labels, "label")
+        ElementTree.SubElement(label, "name").text = name
+        attribute = ElementTree.SubElement(ElementTree.SubElement(label, "attributes"), "attribute")
+        for field, value in _IGNORE_ATTRIBUTE.items():
+            ElementTree.SubElement(attribute, field).text = value
     with path.open("w", encoding="utf-8") as file:
         file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n  <version>1.1</version>\n{_text(meta)}')
         yield file
@@ -127,9 +140,9 @@ def _annotations(path: Path, classes: Sequence[str]) -> Iterator[IO[str]]:
 
 @contextmanager
 def write_set(folder: Path, classes: Sequence[str] | None, part: str = "") -> Iterator[SetWriter]:
-    """Without `classes` it has no labels, which is not the same as no people.
+    """Without `classes` the set is unlabelled, which is not the same as showing nobody.
 
-    The name of a `part` begins those of its images, so that no label of another part can be taken for theirs.
+    The images of a `part` have its name as a prefix, so that they cannot be matched with another part's labels.
     """
     folder.mkdir()
     with nullcontext() if classes is None else _annotations(folder / ANNOTATIONS, classes) as annotations:

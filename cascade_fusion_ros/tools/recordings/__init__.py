@@ -1,1 +1,1 @@
-"""Folders, videos and bags as sources and sinks of frames."""
+"""Reading bags, videos and folders of images, replaying them through the pipeline, and writing the results."""

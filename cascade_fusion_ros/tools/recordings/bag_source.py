@@ -1,8 +1,8 @@
-"""A bag's two cameras as a recording."""
+"""A bag as a `Source`: its cameras, their CameraInfo, TF and, if asked for, a lidar."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,135 +13,176 @@ from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, frame_of
 from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.cameras.video_topics import VideoTopic
 from cascade_fusion_ros.messages.definitions import IMAGE_TYPES
+from cascade_fusion_ros.messages.point_cloud import POINT_CLOUD
 from cascade_fusion_ros.messages.wire import CAMERA_INFO
+from cascade_fusion_ros.tools.recordings import topic_selection
 from cascade_fusion_ros.tools.recordings.bag_files import BagFiles
-from cascade_fusion_ros.tools.recordings.message_types import read
+from cascade_fusion_ros.tools.recordings.message_types import deserialize
 from cascade_fusion_ros.tools.recordings.records import Record
-from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, Source, TransformMessage
-from cascade_fusion_ros.tools.recordings.topic_selection import absolute, choose_cameras
+from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, ScanMessage, Source, TransformMessage
 
-_PICTURES = re.compile(r"image|video|packet|^$", re.IGNORECASE)
+_IMAGE_LIKE_TYPE = re.compile(r"image|video|packet|^$", re.IGNORECASE)
 _TF_TYPES = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")  # the second is ROS 1's older name
-_RIG_NS = 5 * SECOND
+_RIG_LOOKAHEAD_NS = 5 * SECOND  # how far into the bag the first CameraInfo and TF are searched for
+_MIN_DECODED_FRACTION = 0.5  # a video topic that yields fewer images than this for its packets is damaged
+
+
+class _CameraStream:
+    """Turns one camera's messages into frames, and counts how many packets of a video yield an image."""
+
+    def __init__(self, camera: Camera, topic: str) -> None:
+        self._camera, self._topic, self._video = camera, topic, VideoTopic()
+        self._packets = self._decoded = 0
+
+    def read(self, message: Any, log_ns: int) -> list[Frame]:
+        frames = self._frames(self._video.read(message), log_ns)
+        # A recording starts between two key frames, so the packets before the first image are not counted.
+        self._packets += bool(self._decoded)
+        return frames
+
+    def finish(self, log_ns: int) -> list[Frame]:
+        return self._frames(self._video.finish(), log_ns)
+
+    def _frames(self, images: list[Any], log_ns: int) -> list[Frame]:
+        frames = [frame_of(self._camera, image, log_ns) for image in images]
+        self._decoded += sum(frame.from_video for frame in frames)
+        return frames
+
+    def problems(self) -> list[str]:
+        if self._decoded >= _MIN_DECODED_FRACTION * self._packets:
+            return []
+        return [f"the video on {self._topic} has lost packets: only {self._decoded} of {self._packets} gave an image"]
 
 
 class BagSource(Source):
-    stamped = True
+    """A camera topic that is not given is selected by its name. `points` is the lidar's topic, 'auto' or 'none'."""
+
+    stamped = pairs_by_stamp = True
 
     def __init__(
-        self, path: Path, visible: str | None = None, thermal: str | None = None, cameras: str = "both"
+        self,
+        path: Path,
+        visible: str | None = None,
+        thermal: str | None = None,
+        cameras: str = "both",
+        points: str = "none",
     ) -> None:
         self.files = BagFiles(path)
-        self._unreadable = 0
-        self._images: Counter[str] = Counter()
-        for topic, count in self.files.counts.items():
-            if topic.type in IMAGE_TYPES and topic.readable and count:
-                self._images[topic.name] += count
-        self.names = self._choose(absolute({"visible": visible, "thermal": thermal}), cameras)
-        self.frames = sum(self._images[name] for name in self.names.values())
-        infos = {topic.name for topic, count in self.files.counts.items() if topic.type == CAMERA_INFO and count}
-        # Two cameras in one namespace have one such topic, which is taken for the visible one's.
-        siblings = {info_topic(self.names[camera]): camera for camera in reversed(self.names)}
-        self._infos = {name: camera for name, camera in siblings.items() if name in infos}
-        self._tf = self._tf_topics()
+        self._damaged_messages = 0
+        images, given = self._counts(IMAGE_TYPES), topic_selection.absolute({"visible": visible, "thermal": thermal})
+        self.names = self._choose_cameras(images, given, cameras)
+        self.frames = sum(images[name] for name in self.names.values())
+        self.points_topic, lidar_warnings = topic_selection.choose_points(self._counts([POINT_CLOUD]), points)
+        self.warnings = topic_selection.thermal_name_warnings(self.names, given) + lidar_warnings
+        # Two cameras in one namespace have one CameraInfo topic, which is taken for the visible camera's.
+        info_topics = {info_topic(self.names[camera]): camera for camera in reversed(self.names)}
+        self._info_topics = {name: x for name, x in info_topics.items() if self._counts([CAMERA_INFO])[name]}
+        self._tf_topics = self._choose_tf()
 
-    def _tf_topics(self) -> set[str]:
-        """Each vehicle of a fleet has TF in its own namespace, with the same names of frames as the others."""
-        paths = {PurePosixPath(x.name) for x in self.files.counts if x.type in _TF_TYPES}
-        topics = {x for x in paths if x.name in {"tf", "tf_static"}}
-        own_spaces = {space for name in self.names.values() for space in PurePosixPath(name).parents}
-        own_kinds = {x.name for x in topics if x.parent in own_spaces}
-        other_vehicles = {x.parent for x in topics if x.name in own_kinds} - own_spaces
+    def _counts(self, types: Collection[str]) -> Counter[str]:
+        """The number of messages on each readable topic of these types, which may be 0."""
+        counts: Counter[str] = Counter()
+        for topic, count in self.files.counts.items():
+            if topic.type in types and topic.readable:
+                counts[topic.name] += count
+        return counts
+
+    def _choose_tf(self) -> set[str]:
+        """Leave out the TF of other vehicles in a fleet, which has its own namespace but the same frame names."""
+        topics = {x for x in map(PurePosixPath, self._counts(_TF_TYPES)) if x.name in {"tf", "tf_static"}}
+        own_namespaces = {namespace for name in self.names.values() for namespace in PurePosixPath(name).parents}
+        own_names = {x.name for x in topics if x.parent in own_namespaces}
+        other_vehicles = {x.parent for x in topics if x.name in own_names} - own_namespaces
         return {str(x) for x in topics if x.parent not in other_vehicles}
 
-    def _choose(self, given: dict[Camera, str], cameras: str) -> dict[Camera, str]:
-        listing = "its image topics are " + (
-            ", ".join(f"{name} ({count} frames)" for name, count in self._images.items()) or "none"
-        )
-        if foreign := [
+    def _choose_cameras(self, images: Counter[str], given: dict[Camera, str], cameras: str) -> dict[Camera, str]:
+        listing = f"its image topics are {', '.join(f'{x} ({count} frames)' for x, count in images.items()) or 'none'}"
+        unsupported = [
             f"{topic.name} ({topic.type or 'no type'}, encoded as {topic.encoding})"
-            for topic in self.files.counts
-            if topic.name not in self._images and _PICTURES.search(topic.type) and self.files.counts[topic]
-        ]:
-            kinds = ", ".join(kind.rpartition("/")[2] for kind in IMAGE_TYPES)
-            listing += f"; only {kinds} in cdr or ros1 are read, not {', '.join(foreign)}"
-        for name in given.values():
-            if name not in self._images:
-                raise InputError(f"the bag has no images on {name}; {listing}")
-        chosen = choose_cameras(self._images, given, self._first_message, listing, cameras)
-        if foreign and cameras == "both" and len(chosen) == 1:  # one of those may be the other camera
-            raise InputError(f"only one camera can be read; {listing}. To go on with it alone, set cameras")
+            for topic, count in self.files.counts.items()
+            if count and topic.name not in images and _IMAGE_LIKE_TYPE.search(topic.type)
+        ]
+        if unsupported:
+            supported = ", ".join(name.rpartition("/")[2] for name in IMAGE_TYPES)
+            listing += f"; only {supported} in cdr or ros1 are read, not {', '.join(unsupported)}"
+        for camera, name in given.items():
+            if name not in images:
+                raise InputError(f"the bag has no images on {name}; {listing}. Name one with --{camera}-topic")
+        with_frames = [name for name, count in images.items() if count]
+        chosen = topic_selection.choose_cameras(with_frames, given, self._first_image, listing, cameras)
+        if cameras == "both":
+            chosen = topic_selection.with_silent_camera(chosen, [name for name in images if not images[name]])
+            if unsupported and len(chosen) == 1:  # one of those topics may be the other camera
+                raise InputError(f"only one camera can be read; {listing}. To go on with it alone, give --cameras")
         return chosen
 
-    def _first_message(self, name: str) -> Any:
-        video, messages = VideoTopic(), filter(None, map(self._read, self.files.records([name])))
+    def _first_image(self, name: str) -> Any:
+        video, messages = VideoTopic(), filter(None, map(self._deserialize, self.files.records([name])))
         return next((image for message in messages for image in video.read(message) if len(image.data)), None)
 
-    def _read(self, record: Record) -> Any:
+    def _deserialize(self, record: Record) -> Any:
+        """None if the message is damaged, or in an encoding that is not supported."""
+        if not record.topic.readable:
+            return None
         try:
-            return read(record, _TF_TYPES[0] if record.topic.type in _TF_TYPES else record.topic.type)
+            return deserialize(record, _TF_TYPES[0] if record.topic.type in _TF_TYPES else record.topic.type)
         except (SerdeError, ValueError, AssertionError):
-            self._unreadable += 1
+            self._damaged_messages += 1
             return None
 
-    def items(self) -> Iterator[Frame | RigMessage]:
-        return self._items(self.files.records({*self.names.values(), *self._infos, *self._tf}))
+    def items(self, copy: Callable[[Record], None] | None = None) -> Iterator[Frame | RigMessage]:
+        """`copy` is called with every message of the bag, on whatever topic."""
+        streams = {name: _CameraStream(camera, name) for camera, name in self.names.items()}
+        needed = {*streams, *self._info_topics, *self._tf_topics, *filter(None, [self.points_topic])}
+        self._damaged_messages = log_ns = 0
+        for record in self.files.records({topic.name for topic in self.files.counts} if copy else needed):
+            name, log_ns = record.topic.name, record.time_ns
+            if copy:
+                copy(record)
+            if name not in needed or (message := self._deserialize(record)) is None:
+                continue
+            if name in streams:
+                yield from streams[name].read(message, log_ns)
+            elif name == self.points_topic:
+                yield ScanMessage(message, log_ns)
+            else:
+                yield self._info_or_transform(record, message)
+        problems = [f"{self._damaged_messages} messages are damaged"] if self._damaged_messages else []
+        for stream in streams.values():
+            yield from stream.finish(log_ns)
+            problems += stream.problems()
+        self.damage = "; ".join(self.files.problems + problems) or None
 
-    def items_copying(self, copy: Callable[[Record], None]) -> Iterator[Frame | RigMessage]:
-        """`items`, while `copy` is given every message of the bag."""
-
-        def copied(record: Record) -> Record:
-            copy(record)
-            return record
-
-        return self._items(map(copied, self.files.records({topic.name for topic in self.files.counts})))
-
-    def _items(self, records: Iterator[Record]) -> Iterator[Frame | RigMessage]:
-        self._unreadable, cameras = 0, {name: camera for camera, name in self.names.items()}
-        videos, time_ns = {camera: VideoTopic() for camera in self.names}, 0
-        for record in records:
-            camera, time_ns = cameras.get(record.topic.name), record.time_ns
-            if camera and record.topic.readable and (message := self._read(record)):
-                yield from (frame_of(camera, image, time_ns) for image in videos[camera].read(message))
-            elif item := self._rig_message(record):
-                yield item
-        for camera, video in videos.items():
-            yield from (frame_of(camera, image, time_ns) for image in video.finish())
-        unreadable = [f"{self._unreadable} messages are damaged"] if self._unreadable else []
-        self.damage = "; ".join(self.files.problems + unreadable) or None
-
-    def _rig_message(self, record: Record) -> RigMessage | None:
-        name = record.topic.name
-        if not (
-            (name in self._infos or name in self._tf) and record.topic.readable and (message := self._read(record))
-        ):
-            return None
-        if name in self._infos:
-            return InfoMessage(self._infos[name], message, record.time_ns)
+    def _info_or_transform(self, record: Record, message: Any) -> InfoMessage | TransformMessage:
+        if (name := record.topic.name) in self._info_topics:
+            return InfoMessage(self._info_topics[name], message, record.time_ns)
         return TransformMessage(message, record.time_ns, name.endswith("_static"))
 
     def rig_messages(self) -> list[RigMessage]:
-        """Each camera's first CameraInfo, and each frame's first transform, from the first seconds."""
-        clock, problems = list(self.names.values())[-1], list(self.files.problems)
-        found, known, end_ns = list[RigMessage](), set[str](), None
-        # A camera's frames tell when the time is up, even if no other message follows.
-        for record in self.files.records({*self._tf, *self._infos, clock}) if self._tf or self._infos else ():
-            if record.topic.name == clock:
-                end_ns = end_ns or record.time_ns + _RIG_NS
-            elif item := self._rig_message(record):
-                if not (subjects := _subjects(item)) <= known:
+        """Each camera's first CameraInfo, and the first transform of each TF frame, from the first seconds."""
+        cameras, problems = set(self.names.values()), list(self.files.problems)
+        topics = {*self._tf_topics, *self._info_topics}
+        found, described, end_ns = list[RigMessage](), set[str](), None
+        # The cameras are read too, so that the search ends on time even if no other message follows.
+        for record in self.files.records(topics | cameras) if topics else ():
+            if record.topic.name in cameras:
+                end_ns = end_ns or record.time_ns + _RIG_LOOKAHEAD_NS
+            elif (message := self._deserialize(record)) is not None:
+                item = self._info_or_transform(record, message)
+                if not (subjects := _subjects(item)) <= described:
                     found.append(item)
-                known |= subjects
-            if (end_ns and record.time_ns > end_ns) or (not self._tf and len(found) == len(self._infos)):
+                described |= subjects
+            if (end_ns and record.time_ns > end_ns) or (not self._tf_topics and len(found) == len(topics)):
                 break
-        self.files.problems = problems  # `items` meets the same damage, and tells of it
+        self.files.problems = problems  # `items` will meet the same damage, and report it with its time
         return found
 
     def close(self) -> None:
         self.files.close()
 
 
-def _subjects(item: RigMessage) -> set[str]:
+def _subjects(item: InfoMessage | TransformMessage) -> set[str]:
+    """The camera or the TF frames that a message describes."""
     if isinstance(item, InfoMessage):
         return {f"the {item.camera} camera"}
     return {link.child_frame_id for link in item.message.transforms}

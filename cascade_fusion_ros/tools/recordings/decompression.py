@@ -1,4 +1,4 @@
-"""Decompressing a bag's parts within limits, since a few kilobytes can unpack to gigabytes."""
+"""Decompression with size limits, because a few kilobytes of a bag can expand to gigabytes."""
 
 import bz2
 import io
@@ -15,7 +15,8 @@ from cascade_fusion_ros.base.errors import InputError
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 MAX_BYTES = 256 << 20  # of one message or chunk
 MAX_FILE_RATIO = 200  # a whole file may grow this much, or to MAX_BYTES
-_PIECE = 4 << 20
+_READ_BYTES = 4 << 20
+_MAX_BUFFERED_BYTES = 32 << 20
 _READERS: dict[str, Callable[[Any], Any]] = {
     "zstd": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
     "lz4": lz4.frame.open,
@@ -28,29 +29,29 @@ class TooLargeError(InputError):
         super().__init__(f"a compressed message or chunk unpacks to more than the limit of {MAX_BYTES >> 20} MiB")
 
 
-def unpack(compression: str, data: bytes) -> bytes:
-    """One message or chunk. The sizes that it states are not trusted."""
+def decompress(compression: str, data: bytes) -> bytes:
+    """Decompress one message or chunk, without trusting the size in its header."""
     if compression in ("", "none"):
         return data
     if compression not in _READERS:
         raise InputError(f"the compression {compression[:20]!r} is none of zstd, lz4 and bz2")
     pieces, size = [], 0
     with _READERS[compression](io.BytesIO(data)) as reader:
-        while piece := reader.read(_PIECE):
+        while piece := reader.read(_READ_BYTES):
             size += len(piece)
             if size > MAX_BYTES:
                 raise TooLargeError
-            # What may be a bomb is only counted, and unpacked again if it is not.
-            if size <= 8 * _PIECE:
+            # Large data is only counted at first, so that data over the limit is refused without taking the memory.
+            if size <= _MAX_BUFFERED_BYTES:
                 pieces.append(piece)
-    if size <= 8 * _PIECE:
+    if size <= _MAX_BUFFERED_BYTES:
         return b"".join(pieces)
     with _READERS[compression](io.BytesIO(data)) as reader:
         return bytes(reader.read(size))
 
 
-def unpack_file(source: Path, target: Path) -> None:
-    """What came out before any damage is kept, and shows itself to be truncated."""
+def decompress_file(source: Path, target: Path) -> None:
+    """Decompress a zstd file. A damaged one gives the part before the damage, which then reads as a truncated bag."""
     limit = max(MAX_BYTES, MAX_FILE_RATIO * source.stat().st_size)
     with source.open("rb") as packed, target.open("wb") as plain, suppress(zstandard.ZstdError):
         reader = _READERS["zstd"](packed)

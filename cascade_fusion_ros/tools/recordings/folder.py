@@ -1,4 +1,4 @@
-"""A folder of pairs, or of one camera's images, as a recording."""
+"""A folder of image pairs, or of one camera's images, read as a recording with a fixed frame rate."""
 
 import logging
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Message definitions that a bag stores, among them those that a ROS 1 bag brings."""
+"""Deserialising a bag's messages, and converting ROS 1 messages and their definitions to ROS 2."""
 
 from functools import cache
 from typing import Any
@@ -33,14 +33,15 @@ def as_cdr(record: Record) -> bytes | memoryview:
     return _ros1_types(topic).ros1_to_cdr(record.data, topic.type) if topic.ros1 else record.data
 
 
-def read(record: Record, kind: str) -> Any:
-    """The message, as this type. ROS 1's FFMPEGPacket has other fields than ROS 2's."""
-    own = record.topic.ros1 and kind in VIDEO_DEFINITIONS
-    return (_ros1_types(record.topic) if own else standard_types()).deserialize_cdr(as_cdr(record), kind)
+def deserialize(record: Record, message_type: str) -> Any:
+    """Video packets of ROS 1 need the bag's own definition, because their fields differ from those in ROS 2."""
+    is_ros1_video = record.topic.ros1 and message_type in VIDEO_DEFINITIONS
+    store = _ros1_types(record.topic) if is_ros1_video else standard_types()
+    return store.deserialize_cdr(as_cdr(record), message_type)
 
 
-def describe(topic: Topic) -> tuple[str, str]:
-    """The definition and type hash to store for a topic."""
+def definition_and_hash(topic: Topic) -> tuple[str, str]:
+    """What a ROS 2 bag must store about the type of a topic."""
     if not (topic.readable and topic.type):
         what = f"is encoded as {topic.encoding}" if topic.type else "has no type"
         raise InputError(f"{topic.name} {what}, so a ROS 2 bag cannot carry it; convert without --keep-topics")

@@ -1,8 +1,8 @@
-"""Who was seen in a recording, and how near they came."""
+"""The tracks of a recording: when each was detected, and how near it came."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cascade_fusion_ros.base.boxes import class_key
@@ -11,67 +11,73 @@ from cascade_fusion_ros.tools.recordings.replay import Replay, Replayed
 from cascade_fusion_ros.tracking.track import Track
 
 
-class Encounter(NamedTuple):
-    """One track, over the frames in which it was sighted. Times are seconds from the recording's first frame."""
+class TrackSummary(NamedTuple):
+    """One track, over the frames in which it was detected. Times are in seconds from the recording's first frame."""
 
     id: int
     name: str
     first_s: float
     last_s: float
-    nearest_s: float  # without metres, when it stood tallest in the picture
+    nearest_s: float  # without a distance, the time at which its box was tallest
     distance_m: float = math.inf  # at that time
-    height: float = 0.0  # likewise, as a share of the picture's
+    height: float = 0.0  # of its box at that time, as a fraction of the image's height
     time_to_collision_s: float = math.inf  # the least
-    most_urgent_s: float = math.inf  # when that was
+    most_urgent_s: float = math.inf  # the time of that least value
 
     @property
     def is_person(self) -> bool:
         return class_key(self.name) == "person"
 
 
+def metric_values(track: Track, result: Result) -> tuple[float, float]:
+    """The track's distance and time to collision. Both are infinite unless its position in the base frame is known."""
+    if not result.in_base_frame or track.distance is None:
+        return math.inf, math.inf
+    return track.distance, track.time_to_collision_s
+
+
 class People:
+    """Collects a `TrackSummary` of every track. Predictions are left out, since nobody was seen where they lie."""
+
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
-        self.encounters: dict[int, Encounter] = {}
+        self.tracks: dict[int, TrackSummary] = {}
+        self._lidar_tracks: set[int] = set()
 
-    def watching(self, results: Iterable[Replayed]) -> Iterator[Replayed]:
-        for replayed in results:
-            self.add(replayed)
-            yield replayed
-
-    def add(self, replayed: Replayed) -> list[Track]:
-        """The tracks that are nearer now than ever before."""
+    def add(self, replayed: Replayed) -> None:
         result, time_s = replayed.result, self._replay.seconds_at(replayed.log_ns)
-        return [track for track in result.tracks or () if track.sighted and self._meet(track, result, time_s)]
-
-    def _meet(self, track: Track, result: Result, time_s: float) -> bool:
-        assert result.fused is not None
-        known = self.encounters.get(track.id) or Encounter(track.id, track.name, time_s, time_s, time_s)
-        distance_m = track.distance if result.placed and track.distance is not None else math.inf
-        height = (track.bottom - track.top) / result.fused.shape[0]
-        is_nearer = track.id not in self.encounters or (distance_m, -height) < (known.distance_m, -known.height)
-        if is_nearer:
-            known = known._replace(nearest_s=time_s, distance_m=distance_m, height=height)
-        if track.time_to_collision_s < known.time_to_collision_s:
-            known = known._replace(time_to_collision_s=track.time_to_collision_s, most_urgent_s=time_s)
-        self.encounters[track.id] = known._replace(last_s=time_s)
-        return is_nearer
+        if result.fused is None or not result.for_planner:
+            return
+        for track in (track for track in result.tracks or () if track.sighted):
+            known = self.tracks.get(track.id) or TrackSummary(track.id, track.name, time_s, time_s, time_s)
+            distance_m, time_to_collision_s = metric_values(track, result)
+            height = (track.bottom - track.top) / result.fused.shape[0]
+            if (distance_m, -height) < (known.distance_m, -known.height):
+                known = known._replace(nearest_s=time_s, distance_m=distance_m, height=height)
+            if time_to_collision_s < known.time_to_collision_s:
+                known = known._replace(time_to_collision_s=time_to_collision_s, most_urgent_s=time_s)
+            self.tracks[track.id] = known._replace(last_s=time_s)
+            if track.range_source == "lidar":
+                self._lidar_tracks.add(track.id)
 
     @property
-    def persons(self) -> list[Encounter]:
-        return [x for x in self.encounters.values() if x.is_person]
+    def persons(self) -> list[TrackSummary]:
+        return [track for track in self.tracks.values() if track.is_person]
 
     def rows(self) -> Iterator[tuple[str, str]]:
-        """For the summary. A detector that does not look for people has not shown that there are none."""
+        """Lines for the summary. It counts people only if the detector has searched for them."""
         if not (perception := self._replay.stages.perception):
             return
+        if topic := self._replay.source.points_topic:
+            ranged = f"{len(self._lidar_tracks)} of {len(self.tracks)} tracks"
+            yield "lidar", f"{self._replay.stages.lidar.scans} scans from {topic} gave the range of {ranged}"
         if "person" in map(class_key, perception.detector.classes):
             yield "people", f"{len(self.persons)} tracked"
-        if others := Counter(x.name for x in self.encounters.values() if not x.is_person):
+        if others := Counter(track.name for track in self.tracks.values() if not track.is_person):
             yield "others", ", ".join(f"{count} {name}" for name, count in others.items())
-        for x in sorted(self.persons, key=lambda x: x.distance_m)[:1]:
-            if math.isfinite(x.distance_m):
-                yield "closest", f"{x.distance_m:.1f} m: #{x.id} at {x.nearest_s:.1f} s"
-        for x in sorted(self.persons, key=lambda x: x.time_to_collision_s)[:1]:
-            if math.isfinite(x.time_to_collision_s):
-                yield "urgent", f"{x.time_to_collision_s:.1f} s to collision: #{x.id} at {x.most_urgent_s:.1f} s"
+        closest = min(self.persons, key=lambda track: track.distance_m, default=None)
+        if closest and math.isfinite(closest.distance_m):
+            yield "closest", f"{closest.distance_m:.1f} m: #{closest.id} at {closest.nearest_s:.1f} s"
+        urgent = min(self.persons, key=lambda track: track.time_to_collision_s, default=None)
+        if urgent and math.isfinite(least_s := urgent.time_to_collision_s):
+            yield "urgent", f"{least_s:.1f} s to collision: #{urgent.id} at {urgent.most_urgent_s:.1f} s"

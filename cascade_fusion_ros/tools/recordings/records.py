@@ -1,4 +1,4 @@
-"""A bag's topics and messages, whatever file holds them."""
+"""A bag's topics and serialised messages, independent of the file format."""
 
 import re
 from typing import NamedTuple
@@ -24,10 +24,10 @@ class Topic(NamedTuple):
         return self.encoding in ("cdr", "ros1")
 
     @classmethod
-    def named(cls, name: str, kind: str, encoding: str) -> "Topic":
-        """With ROS 2's spelling of both names. Writers differ in the leading slash and in the type's `/msg/`."""
-        topic = cls("/" + name.lstrip("/"), kind, encoding=encoding.lower() or "cdr")
-        parts = re.fullmatch(r"(\w+)(?:/|::|\.)(?:msg(?:/|::|\.))?(\w+)", kind)
+    def named(cls, name: str, message_type: str, encoding: str) -> "Topic":
+        """Normalise the name and the type as ROS 2 spells them. Some writers leave out the first slash or `/msg/`."""
+        topic = cls("/" + name.lstrip("/"), message_type, encoding=encoding.lower() or "cdr")
+        parts = re.fullmatch(r"(\w+)(?:/|::|\.)(?:msg(?:/|::|\.))?(\w+)", message_type)
         return topic._replace(type=f"{parts[1]}/msg/{parts[2]}") if parts and topic.readable else topic
 
     @classmethod
@@ -41,6 +41,8 @@ class Topic(NamedTuple):
 
 
 class Record(NamedTuple):
+    """One serialised message, with its log time: the time at which the recorder received it."""
+
     topic: Topic
     time_ns: int
     data: bytes

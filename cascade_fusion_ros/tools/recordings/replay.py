@@ -1,38 +1,47 @@
-"""Running the vehicle's pipeline over a recording: on the recording's clock, and dropping no pair."""
+"""Running the vehicle's pipeline over a recording, on the recording's own clock and without dropping frames."""
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from tqdm import tqdm
 
-from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import FrameError, InputError
-from cascade_fusion_ros.base.monitor import SILENCE_S, Fault, Level, Monitor
+from cascade_fusion_ros.base.monitor import Fault, Monitor
 from cascade_fusion_ros.base.parameters import Parameters
-from cascade_fusion_ros.cameras.frames import SECOND, Frame, FrameSet
+from cascade_fusion_ros.cameras.frames import SECOND, Frame, FrameSet, stamp_of
 from cascade_fusion_ros.inference.detector import Detector
+from cascade_fusion_ros.messages.point_cloud import read_points
 from cascade_fusion_ros.pipeline.faults import cannot_fuse, no_output_reason
 from cascade_fusion_ros.pipeline.pipeline import Stages
 from cascade_fusion_ros.pipeline.result import Result
-from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, Source
+from cascade_fusion_ros.rig.lidar import LidarBuffer
+from cascade_fusion_ros.rig.rig import Rig
+from cascade_fusion_ros.tools.recordings.encoder_delay import EncoderDelay, measure_delay, read_sample, remove_delay
+from cascade_fusion_ros.tools.recordings.gaps import GapFinder
+from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, ScanMessage, Source
+
+Items = Iterable[Frame | RigMessage]
+FrameFilter = Callable[[FrameSet], bool]
 
 
 class Replayed(NamedTuple):
-    """A result that has a picture, with what it was made from."""
+    """A result, with the frames that it was made from."""
 
     result: Result
     frames: FrameSet
 
     @property
     def log_ns(self) -> int:
-        """The log time of the frame whose header it has."""
-        return self.frames.frames[0].arrival_ns
+        """The log time of the frame whose header the result has."""
+        return self.frames.arrival_ns
 
 
 class FaultInterval(NamedTuple):
-    """A time for which a fault lasted, in seconds from the first frame. `fault` is it at its worst."""
+    """A fault at its worst level, and the time for which it lasted, in seconds from the first frame."""
 
     fault: Fault
     start_s: float
@@ -40,7 +49,7 @@ class FaultInterval(NamedTuple):
 
 
 class Replay:
-    """The rig has the cameras that the source holds."""
+    """One run over a source. The rig is taken to have the cameras that the source holds."""
 
     def __init__(self, source: Source, parameters: Parameters, detector: Detector | None = None) -> None:
         if (policy := parameters.fusion.sync.policy) in ("approximate", "exact"):
@@ -52,96 +61,134 @@ class Replay:
             parameters = parameters.changed({"cameras": next(iter(source.names))})
         self.source, self.monitor = source, Monitor(lambda: self._now_ns / SECOND)
         self.stages = Stages(parameters, names=source.names, monitor=self.monitor, detector=detector)
-        self.spells: list[FaultInterval] = []
-        self.worked_s = 0.0
-        self._lasting: dict[str, int] = {}  # the places in `spells` of the faults that still last
-        self._first_ns: int | None = None
+        if source.points_topic:
+            self.stages.lidar = LidarBuffer(source.points_topic, expected=True)
+        self.fault_intervals: list[FaultInterval] = []
+        self.encoder_delay: EncoderDelay | None = None
+        self.result_count = 0  # of the results that `results` yields
+        self.clouds: Counter[str | None] = Counter()  # by the reason why they were withheld; None if they were not
+        self.ranging_rig: Rig | None = None  # the last rig that gave the tracks positions in the base frame
+        self.wall_time_s = 0.0
+        self.first_ns: int | None = None  # the log time of the first frame
         self._now_ns = 0
+        self._open_intervals: dict[str, int] = {}  # each active fault's index in `fault_intervals`
 
     @property
     def elapsed_s(self) -> float:
-        """Of the recording, so far."""
+        """How much of the recording has been read."""
         return self.seconds_at(self._now_ns)
 
     def seconds_at(self, log_ns: int) -> float:
-        """From the first frame."""
-        return (log_ns - (self._first_ns or 0)) / SECOND
+        """Convert a log time to seconds from the first frame."""
+        return (log_ns - (self.first_ns or 0)) / SECOND
 
-    def results(
-        self, items: Iterable[Frame | RigMessage] | None = None, wanted: Callable[[FrameSet], bool] = lambda _: True
-    ) -> Iterator[Replayed]:
-        """Of the source's items, unless others are given. Raises if there is none."""
-        started, stages = time.monotonic(), self.stages
+    def results(self, items: Items | None = None, wanted: FrameFilter = lambda _: True) -> Iterator[Replayed]:
+        """The results that the detector would read: `outputs` without held frames and those that have no image."""
+        outputs = self.outputs(items, lambda frames: bool(frames.frames) and not frames.held and wanted(frames))
+        return (replayed for replayed in outputs if replayed.result.fused is not None)
+
+    def outputs(self, items: Items | None = None, wanted: FrameFilter = lambda _: True) -> Iterator[Replayed]:
+        """Every result that the nodes would publish, for the wanted frames. Raises if no image could be fused.
+
+        `items` replaces `source.items()`.
+        """
+        started = time.monotonic()
         for frames in self.frame_sets(items):
             if not wanted(frames):
-                self.monitor.record("output")
-                continue
-            rig = stages.rig.at(frames.header.stamp_ns)
-            capture = stages.cameras.receive(frames, rig.pose, rig.quarter_turns)
-            try:
-                result = capture and stages.run(capture, rig)
-            except FrameError as error:
-                self.monitor.drop(cannot_fuse(error, stages.cameras, rig))
-                continue
-            if result and result.fused is not None:
-                self.monitor.record("output")
-                used = list(result.capture.images)
-                self.monitor.record("paired" if len(used) > 1 else f"{used[0]} alone")
+                self.monitor.record("output")  # so that the pause is not reported as a fault
+            elif (result := self._process(frames)) and result.has_output:
+                self._count(result)
                 yield Replayed(result, frames)
-        self.worked_s = time.monotonic() - started
+            elif result and self.stages.perception:
+                self.clouds[result.cloud_withheld] += 1
+        self.wall_time_s = time.monotonic() - started
         if not self.monitor.count("output"):
-            raise InputError(f"no pair was fused: {self.explain_nothing()}")
+            raise InputError(f"no pair was fused: {self.no_output_error()}")
 
-    def frame_sets(self, items: Iterable[Frame | RigMessage] | None = None) -> Iterator[FrameSet]:
-        """As the node would make them."""
-        intake = self.stages.cameras.intake
+    def _process(self, frames: FrameSet) -> Result | None:
+        try:
+            return self.stages.process(frames)
+        except FrameError as error:
+            self.monitor.drop(cannot_fuse(error, self.stages.cameras, self.stages.rig.latest))
+            return None
+
+    def _count(self, result: Result) -> None:
+        if result.for_planner:
+            self.clouds[result.cloud_withheld] += 1
+            self.ranging_rig = result.rig if result.in_base_frame else self.ranging_rig
+        if result.fused is None:
+            return
+        self.monitor.record("output")
+        if result.capture.held:
+            self.monitor.record("held")
+        else:
+            self.result_count += 1
+            cameras = list(result.capture.images)
+            self.monitor.record("paired" if len(cameras) > 1 else f"{cameras[0]} alone")
+
+    def frame_sets(self, items: Items | None = None) -> Iterator[FrameSet]:
+        """Pair the frames as the node would."""
+        intake, gaps = self.stages.cameras.intake, GapFinder(self.stages.parameters.fusion.faults)
         for message in self.source.rig_messages():
-            self._tell_rig(message)
+            self._add_rig_message(message)
         with tqdm(total=self.source.frames or None, unit="frame", mininterval=0.5, leave=False) as progress:
-            for item in self.source.items() if items is None else items:
+            for item in self._without_encoder_delay(iter(self.source.items() if items is None else items)):
                 if not isinstance(item, Frame):
-                    self._tell_rig(item)
+                    self._add_rig_message(item)
                     continue
-                self._advance(item.arrival_ns)
+                self._now_ns = item.arrival_ns
+                self.first_ns = self._now_ns if self.first_ns is None else self.first_ns
+                gaps.add(item.camera, self.elapsed_s)
                 self.stages.rig.add_image(item.camera, self.source.names[item.camera], item.frame_id)
                 yield from intake.add(item)
-                self._note_faults()
+                self._update_faults()
                 progress.update()
         yield from intake.poll(math.inf)
-        self._note_faults()
+        self._update_faults()
+        self.fault_intervals += map(FaultInterval._make, gaps.faults())
+        self.fault_intervals.sort(key=lambda interval: interval.start_s)
 
     def worst_faults(self) -> dict[str, Fault]:
-        """By their names, in the order of their first appearance."""
+        """Each fault at its worst level, by name, in the order of first appearance."""
         worst: dict[str, Fault] = {}
-        for fault, _, _ in self.spells:
+        for fault, _, _ in self.fault_intervals:
             worst[fault.name] = max(fault, worst.get(fault.name, fault), key=lambda x: x.level)
         return worst
 
-    def explain_nothing(self) -> InputError:
+    def no_output_error(self) -> InputError:
+        """The error that says why nothing came out."""
         faults = sorted(self.worst_faults().values(), key=lambda fault: -fault.level)[:3]
         causes = [fault.message for fault in no_output_reason(faults, self.stages.cameras)]
         return InputError("; ".join(filter(None, [self.source.damage, *causes])) or "it holds no usable frame")
 
-    def _tell_rig(self, item: RigMessage) -> None:
+    explain_nothing = no_output_error
+
+    def _without_encoder_delay(self, items: Iterator[Frame | RigMessage]) -> Items:
+        sync = self.stages.parameters.fusion.sync
+        if not self.source.pairs_by_stamp or len(self.source.names) == 1 or sync.policy == "arrival":
+            return items
+        sample = read_sample(items)
+        self.encoder_delay = measure_delay(sample, sync.thermal_offset_s)
+        return remove_delay(chain(sample, items), self.encoder_delay) if self.encoder_delay else chain(sample, items)
+
+    def _add_rig_message(self, item: RigMessage) -> None:
         if isinstance(item, InfoMessage):
             self.stages.rig.add_info(item.camera, item.message)
-        else:
+        elif not isinstance(item, ScanMessage):
             self.stages.rig.add_transforms(item.message, static=item.static)
+        elif self.stages.perception:
+            try:
+                self.stages.lidar.add(read_points(item.message), stamp_of(item.message), item.message.header.frame_id)
+            except FrameError as error:
+                self.monitor.drop_frame(error, "lidar", self.stages.lidar.topic)
 
-    def _advance(self, now_ns: int) -> None:
-        if self._first_ns is None:
-            self._first_ns = self._now_ns = now_ns
-        before_s, self._now_ns = self.elapsed_s, now_ns
-        if (gap_s := self.elapsed_s - before_s) > SILENCE_S:
-            fault = Fault(Cause.GAP, Level.ERROR, f"no frames from any camera for {gap_s:.1f} s")
-            self.spells.append(FaultInterval(fault, before_s, self.elapsed_s))
-
-    def _note_faults(self) -> None:
-        lasting, now_s = dict[str, int](), self.elapsed_s
-        for fault in self.stages.faults():
-            place = lasting.setdefault(fault.name, self._lasting.get(fault.name, len(self.spells)))
-            if place == len(self.spells):
-                self.spells.append(FaultInterval(fault, now_s, now_s))
-            known, start_s, _ = self.spells[place]
-            self.spells[place] = FaultInterval(max(fault, known, key=lambda x: x.level), start_s, now_s)
-        self._lasting = lasting
+    def _update_faults(self) -> None:
+        """Extend the interval of each fault that goes on, and open one for each new fault."""
+        intervals, now_s, still_open = self.fault_intervals, self.elapsed_s, dict[str, int]()
+        for fault in (*self.source.warnings, *self.stages.faults()):
+            index = still_open.setdefault(fault.name, self._open_intervals.get(fault.name, len(intervals)))
+            if index == len(intervals):
+                intervals.append(FaultInterval(fault, now_s, now_s))
+            worst, start_s, _ = intervals[index]
+            intervals[index] = FaultInterval(max(fault, worst, key=lambda x: x.level), start_s, now_s)
+        self._open_intervals = still_open

@@ -1,4 +1,4 @@
-"""Reading a sqlite3 or ROS 1 bag from its start, for when its index, which is written last, is missing."""
+"""Scanning a sqlite3 or ROS 1 bag that was not closed, and so lacks the index that a recorder writes last."""
 
 import io
 import sqlite3
@@ -10,12 +10,12 @@ from typing import BinaryIO
 from rosbags.rosbag1.reader import Header, RecordType, read_bytes, read_uint32
 from rosbags.rosbag2.metadata import parse_qos
 
-from cascade_fusion_ros.tools.recordings.decompression import unpack
+from cascade_fusion_ros.tools.recordings.decompression import decompress
 from cascade_fusion_ros.tools.recordings.records import Record, Topic
 
 
 def scan(path: Path) -> Iterator[Record]:
-    """Yields until the damage, and raises there."""
+    """Yield the messages in file order, and raise where the damage begins."""
     if path.suffix == ".db3":
         yield from _scan_sqlite(path)
         return
@@ -35,7 +35,7 @@ def _scan_sqlite(path: Path) -> Iterator[Record]:
                 "SELECT id, name, type, serialization_format, offered_qos_profiles FROM topics"
             )
         }
-        # One row at a time: a scan begins to read the next row, and fails, before it hands this one over.
+        # A cursor over all rows reads ahead, and would fail before it returns the last intact row.
         number = 1
         while row := database.execute(
             "SELECT topic_id, timestamp, data FROM messages WHERE id = ?", [number]
@@ -60,6 +60,6 @@ def _scan_ros1(file: BinaryIO, topics: dict[int, Topic]) -> Iterator[Record]:
         else:
             data = read_bytes(file, read_uint32(file))
             if kind == RecordType.CHUNK:
-                yield from _scan_ros1(io.BytesIO(unpack(header.get_string("compression"), data)), topics)
+                yield from _scan_ros1(io.BytesIO(decompress(header.get_string("compression"), data)), topics)
             elif kind == RecordType.MSGDATA:
                 yield Record(topics[header.get_uint32("conn")], header.get_time("time"), data)

@@ -1,8 +1,9 @@
-"""A recording as one stream of frames, in the order in which they came."""
+"""The interface of a recording: one stream of camera frames and other messages, in the order of their arrival."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from cascade_fusion_ros.base.monitor import Fault
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame
 
 
@@ -22,23 +23,33 @@ class TransformMessage(NamedTuple):
     static: bool
 
 
-RigMessage = InfoMessage | TransformMessage
+class ScanMessage(NamedTuple):
+    """A PointCloud2 from a lidar or a depth camera, as rosbags reads it."""
+
+    message: Any
+    arrival_ns: int
+
+
+RigMessage = InfoMessage | TransformMessage | ScanMessage
 
 
 class Source:
-    names: dict[Camera, str]  # of the one or two cameras that it holds
-    frames: int | None = None  # of all cameras, if known
-    period_ns = SECOND // 30  # the pause between the last frame and a repeat of the first
-    stamped = False  # whether its stamps are a camera's own
+    names: dict[Camera, str]  # the topic or the path of each camera; there may be only one
+    points_topic: str | None = None  # the lidar's topic, if `items` yields scans
+    frames: int | None = None  # the number of frames of all cameras together, if it is known
+    period_ns = SECOND // 30  # the pause before the first frame is played again in a loop
+    stamped = False  # whether the stamps come from real cameras
+    pairs_by_stamp = False  # whether a replay removes the delay of a video encoder before it pairs the frames
+    warnings: Sequence[Fault] = ()  # doubts about the topics that were selected
     damage: str | None = None  # after reading: what could not be read
 
     def items(self) -> Iterator[Frame | RigMessage]:
-        """From the start, each time that it is called."""
+        """Read the recording. Each call starts from the beginning."""
         raise NotImplementedError
 
     def rig_messages(self) -> list[RigMessage]:
-        """What a running vehicle would know before the first frame, though a recorder may log it later."""
+        """The CameraInfo and TF that a running vehicle would have before the first frame, even if logged later."""
         return []
 
     def close(self) -> None:
-        """Release what reading holds."""
+        """Release the files that reading needs."""

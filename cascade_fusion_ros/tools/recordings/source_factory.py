@@ -1,4 +1,4 @@
-"""Telling from paths what kind of recording they are."""
+"""Opening a bag, videos or folders of images as a `Source`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, cameras_of
 from cascade_fusion_ros.cameras.topics import THERMAL_TOPIC
-from cascade_fusion_ros.tools.datasets.addresses import THERMAL_NAMES, VISIBLE_NAMES
 from cascade_fusion_ros.tools.datasets.folders import PairFiles, SampleFiles, check_distinct, find_frames, match_folders
+from cascade_fusion_ros.tools.datasets.layouts import THERMAL_NAMES, VISIBLE_NAMES
 from cascade_fusion_ros.tools.recordings import video
 from cascade_fusion_ros.tools.recordings.bag_files import is_bag
 from cascade_fusion_ros.tools.recordings.bag_source import BagSource
@@ -20,7 +20,7 @@ def is_video(path: Path) -> bool:
 
 
 def still_pairs(visible: Path, thermal: Path) -> list[PairFiles]:
-    """From two images or two folders."""
+    """The pairs in two image files, or in two folders."""
     for path in (visible, thermal):
         if not path.exists():
             raise InputError(f"{path} does not exist")
@@ -30,11 +30,15 @@ def still_pairs(visible: Path, thermal: Path) -> list[PairFiles]:
 
 
 def open_source(
-    paths: Sequence[Path], fps: float = 30, topics: tuple[str | None, str | None] = (None, None), cameras: str = "both"
+    paths: Sequence[Path],
+    fps: float = 30,
+    topics: tuple[str | None, str | None] = (None, None),
+    cameras: str = "both",
+    points: str = "none",
 ) -> Source:
-    """One path is a bag, a video, or a folder with one camera or both. Two are the visible and the thermal one.
+    """One path is a bag, a video, or a folder. Two paths are the visible and the thermal recording.
 
-    `cameras` is the setting. A recording that holds only one needs none, if its name says which.
+    `cameras` is the parameter of that name. `topics` and `points` select the topics of a bag, as in `BagSource`.
     """
     rig = cameras_of(cameras)
     if len(paths) > 2:
@@ -48,11 +52,11 @@ def open_source(
     if is_video(path):
         return video.VideoSource({_only_camera(path, rig): path})
     if not path.is_dir() or is_bag(path):
-        return BagSource(path, *topics, cameras)
+        return BagSource(path, *topics, cameras, points)
     videos = {camera: x for camera in rig for x in path.iterdir() if is_video(x) and _named_camera(x) == camera}
     if videos:
         return video.VideoSource(videos)
-    return FolderSource(_frames(path, rig), fps, rig)
+    return FolderSource(_frame_files(path, rig), fps, rig)
 
 
 def _named_camera(path: Path) -> Camera | None:
@@ -68,8 +72,8 @@ def _only_camera(path: Path, rig: Sequence[Camera]) -> Camera:
     raise InputError(f"cannot tell which camera {path} is from; set cameras to thermal or visible")
 
 
-def _frames(folder: Path, rig: Sequence[Camera]) -> Sequence[SampleFiles]:
-    """Images whose names tell no camera are those of a rig's only one."""
+def _frame_files(folder: Path, rig: Sequence[Camera]) -> Sequence[SampleFiles]:
+    """If the rig has one camera, images whose paths name no camera are that camera's."""
     sets = find_frames(folder)
     if len(rig) == 1 and len(sets) == 1 and not any(path.is_dir() for path in folder.iterdir()):
         paths = [(x.name, getattr(x, rig[0]) or x.visible or x.thermal) for x in sets[0]]
@@ -77,5 +81,5 @@ def _frames(folder: Path, rig: Sequence[Camera]) -> Sequence[SampleFiles]:
     samples = [x for each in sets for x in each if any(getattr(x, camera) for camera in rig)]
     if not samples:
         raise InputError(f"{folder} holds no {rig[0]} images")
-    fullest = max(samples, key=lambda x: bool(x.visible) + bool(x.thermal))
-    return [x for x in samples if all(getattr(x, camera) for camera in rig if getattr(fullest, camera))]
+    most_complete = max(samples, key=lambda x: bool(x.visible) + bool(x.thermal))
+    return [x for x in samples if all(getattr(x, camera) for camera in rig if getattr(most_complete, camera))]

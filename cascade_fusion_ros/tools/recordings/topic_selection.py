@@ -1,20 +1,27 @@
-"""Telling which of a bag's or a running system's image topics are the two cameras."""
+"""Selecting the cameras and the lidar among the topics of a bag or of a running system."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.monitor import Fault, Level
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, cameras_of, other_camera
-from cascade_fusion_ros.cameras.topics import DEPTH_TOPIC, HEAT_TOPIC, is_infrared, may_be_thermal, without_transport
+from cascade_fusion_ros.cameras.topics import (
+    DEPTH_TOPIC,
+    SURELY_THERMAL_TOPIC,
+    is_infrared,
+    may_be_thermal,
+    without_transport,
+)
 
 _NOT_A_CAMERA = re.compile(rf"{DEPTH_TOPIC.pattern}|/(fused|enhanced|detections|preview)/")
-_COLOUR = re.compile(r"bgr|rgb|bayer|yu|uy|nv|jp")
-_DEEP = re.compile(r"mono16|(16[us]|32f)c1")
+_COLOUR_ENCODING = re.compile(r"bgr|rgb|bayer|yu|uy|nv|jp")
 
 
 def absolute(given: Mapping[Camera, str | None]) -> dict[Camera, str]:
-    """The topics that the user named."""
+    """The topics that the user named, each with a leading slash."""
     return {camera: "/" + name.lstrip("/") for camera, name in given.items() if name}
 
 
@@ -25,64 +32,94 @@ def choose_cameras(
     listing: str,
     wanted: str = "both",
 ) -> dict[Camera, str]:
-    """The given topics, and for each other camera the only one that fits. Errors end with `listing`.
+    """Return the given topics and, for each other camera, the only topic that fits.
 
-    `wanted` is the setting `cameras`. Where there is only one camera, that is the rig.
+    `wanted` is the parameter `cameras`; topics of only one camera give a rig of one camera. `listing` describes the
+    topics in an error. A thermal camera is recognised by its name alone, because nothing in the messages tells it
+    from a monochrome or near-infrared camera.
     """
-    chosen = dict(given)
-    # The compressed twins of a topic are the same camera.
-    cameras: dict[str, str] = {}
-    for name in sorted(topics, key=_loss):
-        if not _NOT_A_CAMERA.search(name.lower()):
-            cameras.setdefault(without_transport(name), name)
-    rig = cameras_of(wanted)
-    if len({*cameras, *map(without_transport, given.values())}) == 1 and len(given) < len(CAMERAS):
-        (only,) = given.values() or cameras.values()
-        kinds = rig if len(rig) == 1 else list(given) or _kind_of(only, topics, first_message)
-        if not kinds:
+    chosen, rig, candidates = dict(given), cameras_of(wanted), _candidates(topics)
+    if len({*candidates, *map(without_transport, given.values())}) == 1 and len(given) < len(CAMERAS):
+        (only,) = given.values() or candidates.values()
+        cameras = rig if len(rig) == 1 else list(given) or _identify_lone_camera(only, first_message)
+        if not cameras:
             raise InputError(f"cannot tell which camera {only} is. Name it with --thermal-topic or --visible-topic")
-        return {kinds[0]: only}
+        return {cameras[0]: only}
     for camera in rig[::-1]:
         if camera in chosen:
             continue
         taken = without_transport(chosen.get(other_camera(camera), ""))
-        free = [name for base, name in cameras.items() if base != taken]
-        if camera == "visible":
-            fitting = [name for name in free if not is_infrared(name)]
-        else:
-            possible = [name for name in free if may_be_thermal(name, topics)]
-            named = [x for x in possible if HEAT_TOPIC.search(x.lower())] or [x for x in possible if is_infrared(x)]
-            unnamed = possible if named or taken else _deep_beside_colour(free, first_message)
-            fitting = named or [name for name in unnamed if name in possible]
+        fitting = _named_like(camera, [name for base, name in candidates.items() if base != taken], topics)
         if len(fitting) != 1:
-            trouble = f"cannot tell which topic is the {camera} camera" if len(cameras) > 1 else f"no {camera} camera"
+            problem = f"cannot tell which topic is the {camera} camera" if candidates else f"no {camera} camera"
             alone = f", or go without it with --cameras {other_camera(camera)}" if len(rig) > 1 and not fitting else ""
-            raise InputError(f"{trouble}; {listing}. Name it with --{camera}-topic{alone}")
+            raise InputError(f"{problem}; {listing}. Name it with --{camera}-topic{alone}")
         chosen[camera] = fitting[0]
     if chosen.get("visible") == chosen.get("thermal"):
         raise InputError(f"{chosen['visible']} cannot be both cameras; {listing}")
     return {camera: chosen[camera] for camera in rig}
 
 
-def _loss(name: str) -> tuple[bool, ...]:
-    """Raw is best, zstd loses nothing, and video loses most."""
-    return name != without_transport(name), not name.endswith("/zstd"), not name.endswith("/compressed")
+def with_silent_camera(chosen: Mapping[Camera, str], empty_topics: Collection[str]) -> dict[Camera, str]:
+    """Complete a rig of one camera by a recorded topic without messages, which is a camera that never sent a frame."""
+    taken = set(map(without_transport, chosen.values()))
+    free = [name for base, name in _candidates(empty_topics).items() if base not in taken]
+    options = {x: [chosen[x]] if x in chosen else _named_like(x, free, [*empty_topics, *taken]) for x in CAMERAS}
+    return {camera: names[0] for camera, names in options.items() if names}
 
 
-def _encoding(message: Any) -> str:
-    return str(getattr(message, "encoding", "") or getattr(message, "format", "")).lower()
+def thermal_name_warnings(chosen: Mapping[Camera, str], given: Mapping[Camera, str]) -> list[Fault]:
+    """Warn if a topic was selected as thermal only because its name says infrared, which may mean near infrared."""
+    if "thermal" in given or len(chosen) == 1 or SURELY_THERMAL_TOPIC.search(chosen["thermal"].lower()):
+        return []
+    message = (
+        f"{chosen['thermal']} is taken for the thermal camera, but it may be near infrared. If it is thermal, name it "
+        "with --thermal-topic; if not, give --cameras visible"
+    )
+    return [Fault(Cause.SOURCE, Level.WARN, message, "thermal")]
 
 
-def _kind_of(name: str, topics: Collection[str], first_message: Callable[[str], Any]) -> list[Camera]:
-    """Of a lone camera. Grey of 8 bits under a plain name may be either, and "ir" may be near infrared."""
+def choose_points(topics: Collection[str], given: str) -> tuple[str | None, list[Fault]]:
+    """Return the lidar's topic, if any, and a warning if there are several. `given` is a topic, 'auto' or 'none'."""
+    candidates = sorted(name for name in topics if not name.endswith("/tracks/points"))
+    listing = f"the PointCloud2 topics are {', '.join(candidates) or 'none'}"
+    if given == "none":
+        return None, []
+    if given != "auto":
+        if (name := "/" + given.lstrip("/")) not in topics:
+            raise InputError(f"there are no scans on {name}; {listing}. Name one with --points-topic")
+        return name, []
+    if len(candidates) > 1:
+        message = f"ranges come from the camera alone: {listing}. Name one with --points-topic, or give it none"
+        return None, [Fault(Cause.SOURCE, Level.WARN, message, "lidar")]
+    return next(iter(candidates), None), []
+
+
+def _candidates(topics: Collection[str]) -> dict[str, str]:
+    """Each camera's best topic, by its base name. Raw is best, zstd is lossless, and video loses the most."""
+
+    def loss(name: str) -> tuple[bool, ...]:
+        return name != without_transport(name), not name.endswith("/zstd"), not name.endswith("/compressed")
+
+    best: dict[str, str] = {}
+    for name in sorted(topics, key=loss):
+        if not _NOT_A_CAMERA.search(name.lower()):
+            best.setdefault(without_transport(name), name)
+    return best
+
+
+def _named_like(camera: Camera, names: Collection[str], all_topics: Collection[str]) -> list[str]:
+    if camera == "visible":
+        return [name for name in names if not is_infrared(name)]
+    infrared = [name for name in names if is_infrared(name) and may_be_thermal(name, all_topics)]
+    return [name for name in infrared if SURELY_THERMAL_TOPIC.search(name.lower())] or infrared
+
+
+def _identify_lone_camera(name: str, first_message: Callable[[str], Any]) -> list[Camera]:
+    """Empty if it cannot be told: a grey image under a plain name may come from either kind of camera."""
     if is_infrared(name):
-        return ["thermal"] if HEAT_TOPIC.search(name.lower()) else []
-    if _DEEP.match(encoding := _encoding(first_message(name))):
-        return ["thermal"] if may_be_thermal(name, topics) else []
-    return ["visible"] if _COLOUR.search(encoding) or "visible" in name.lower() else []
-
-
-def _deep_beside_colour(names: list[str], first_message: Callable[[str], Any]) -> list[str]:
-    encodings = {name: _encoding(first_message(name)) for name in names if len(names) == 2}
-    deep = [name for name, encoding in encodings.items() if _DEEP.match(encoding)]
-    return deep if any(_COLOUR.search(x) for name, x in encodings.items() if name not in deep) else []
+        return ["thermal"] if SURELY_THERMAL_TOPIC.search(name.lower()) else []
+    message = first_message(name)
+    encoding = str(getattr(message, "encoding", "") or getattr(message, "format", "")).lower()
+    is_colour = _COLOUR_ENCODING.search(encoding) and not encoding.startswith("mono")
+    return ["visible"] if is_colour or "visible" in name.lower() else []

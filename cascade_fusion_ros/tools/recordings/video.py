@@ -15,7 +15,6 @@ from av.video.reformatter import VideoReformatter
 
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array, check_size, turned
-from cascade_fusion_ros.base.ownership import mark
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame
 from cascade_fusion_ros.cameras.video_topics import pixels_of
@@ -29,7 +28,7 @@ SUFFIXES = (
     *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".m2v", ".ivf"),
     *(".mjpeg", ".mjpg", ".h264", ".264", ".h265", ".265", ".hevc"),
 )
-_BARE = ("h264", "hevc", "mjpeg", "jpeg_pipe")  # streams without a container, whose stamps FFmpeg makes up
+_RAW_STREAMS = ("h264", "hevc", "mjpeg", "jpeg_pipe")  # streams without a container, whose stamps FFmpeg makes up
 _TICKS_PER_SECOND = 90_000
 _BT601 = 6
 
@@ -46,15 +45,15 @@ def _open(path: Path) -> Any:
     return container
 
 
-def _rate(container: Any) -> Fraction | None:
-    """Frames a second, if the file says so. FFmpeg makes up 25 for a bare stream."""
+def _frame_rate(container: Any) -> Fraction | None:
+    """The frame rate in Hz, if the file states one. For a raw stream, FFmpeg reports a default of 25."""
     stream = container.streams.video[0]
     if container.format.name in ("h264", "hevc"):
         return stream.codec_context.framerate or None
-    return None if container.format.name in _BARE else stream.average_rate or stream.guessed_rate
+    return None if container.format.name in _RAW_STREAMS else stream.average_rate or stream.guessed_rate
 
 
-def _states_more(container: Any, packets: int, end_ns: int) -> bool:
+def _header_promises_more(container: Any, packets: int, end_ns: int) -> bool:
     """Whether the file's header promises more than was read."""
     stream = container.streams.video[0]
     if container.format.name.startswith("matroska") and (
@@ -65,16 +64,16 @@ def _states_more(container: Any, packets: int, end_ns: int) -> bool:
     return packets < stream.frames and container.format.name not in ("avi", "ivf")
 
 
-def _turn(picture: Any) -> dict[str, bool]:
-    """How a player turns and mirrors it. The point (x, y) is shown at (a x + c y, b x + d y)."""
-    matrix = picture.side_data.get("DISPLAYMATRIX")
+def _orientation(video_frame: Any) -> dict[str, bool]:
+    """How a player rotates and mirrors the frame. The point (x, y) is shown at (a x + c y, b x + d y)."""
+    matrix = video_frame.side_data.get("DISPLAYMATRIX")
     a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5].tolist()
     transpose = abs(b) > abs(a)
     return {"transpose": transpose, "flip_x": (c if transpose else a) < 0, "flip_y": (b if transpose else d) < 0}
 
 
 class VideoSource(Source):
-    """The two videos are taken to start at the same moment."""
+    """One video file for each camera. Two files are assumed to start at the same moment."""
 
     def __init__(self, paths: Mapping[Camera, Path]) -> None:
         self._paths = paths
@@ -86,7 +85,7 @@ class VideoSource(Source):
                 if not (stream.codec_context and stream.codec_context.width):
                     raise InputError(f"cannot read the video {path}: it is damaged, or FFmpeg lacks its codec")
                 check_size(stream.width, stream.height)
-                rates[camera] = _rate(container)
+                rates[camera] = _frame_rate(container)
                 counts.append(stream.frames)
         self.frames = sum(counts) if all(counts) else None
         common = rates.get("thermal") or rates.get("visible") or 30
@@ -94,7 +93,7 @@ class VideoSource(Source):
         self._periods = {camera: round(SECOND / (rate or common)) for camera, rate in rates.items()}
         for camera, rate in rates.items():
             if not rate:
-                log.warning("%s states no frame rate; taking it to be %.4g a second", self.names[camera], common)
+                log.warning("%s states no frame rate; taking it to be %.4g Hz", self.names[camera], common)
 
     def items(self) -> Iterator[Frame]:
         return iter(heapq.merge(*map(self._frames, self._paths), key=lambda frame: frame.arrival_ns))
@@ -102,32 +101,33 @@ class VideoSource(Source):
     def _frames(self, camera: Camera) -> Iterator[Frame]:
         clock, reformatter, name = VideoClock(self._periods[camera]), VideoReformatter(), self.names[camera]
         packets, broken_ns, ends_early = 0, None, False
-        turn: dict[str, bool] = {}
+        orientation: dict[str, bool] = {}
         with _open(self._paths[camera]) as container:
             stream = container.streams.video[0]
-            if stream.codec_context.name == "mjpeg":  # it would paint over a hole
+            if stream.codec_context.name == "mjpeg":  # by default, this decoder conceals missing data
                 stream.codec_context.options = {"err_detect": "explode"}
             try:
                 for packet in container.demux(stream):
                     if packet.size:
                         packets, ends_early = packets + 1, packet.is_corrupt  # as the last is, if it was cut
-                    if container.format.name not in _BARE:
+                    if container.format.name not in _RAW_STREAMS:
                         clock.add(packet)
-                    if packet.is_corrupt:  # also where two sound streams were joined
+                    if packet.is_corrupt:  # also where two intact streams were joined
                         log.warning("%s may have lost data near %.2f s", name, max(clock.time_ns, 0) / SECOND)
                     try:
-                        pictures = packet.decode()
+                        video_frames = packet.decode()
                     except av.InvalidDataError:  # as a player does, go on with the next
-                        pictures, broken_ns = [], broken_ns or max(clock.time_ns, 1)
+                        video_frames, broken_ns = [], broken_ns or max(clock.time_ns, 1)
                         clock.skip()
-                    for picture in pictures:
-                        time_ns = clock.tick(picture, stream.time_base)
-                        turn = turn or _turn(picture)  # once, as PyAV frees a frame late after a look at its side data
-                        payload = encode(turned(pixels_of(picture, reformatter), **turn))
+                    for video_frame in video_frames:
+                        time_ns = clock.tick(video_frame, stream.time_base)
+                        # Read once, because PyAV frees a frame late after its side data has been accessed.
+                        orientation = orientation or _orientation(video_frame)
+                        payload = encode(turned(pixels_of(video_frame, reformatter), **orientation))
                         yield Frame(camera, payload, time_ns, time_ns, camera, from_video=True)
             except av.FFmpegError:
                 ends_early = True
-            ends_early |= _states_more(container, packets, clock.latest_ns + 3 * self._periods[camera])
+            ends_early |= _header_promises_more(container, packets, clock.latest_ns + 3 * self._periods[camera])
         if ends_early:
             self.damage = f"{name} is truncated or damaged: it ends at {max(clock.time_ns, 0) / SECOND:.2f} s"
         elif broken_ns:
@@ -138,7 +138,6 @@ class VideoWriter:
     """H.264 that browsers play, with each frame at its own time. All frames have one size."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
         self._container: Any = av.open(str(path.resolve()), "w", format="mp4", options={"movflags": "+faststart"})
         self._stream: Any = None
         self._first_ns, self._tick = 0, -1
@@ -155,10 +154,10 @@ class VideoWriter:
             codec = self._stream.codec_context
             codec.pix_fmt, codec.colorspace, codec.time_base = "yuv420p", _BT601, Fraction(1, _TICKS_PER_SECOND)
             self._first_ns = time_ns
-        picture = av.VideoFrame.from_ndarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420), format="yuv420p")
+        video_frame = av.VideoFrame.from_ndarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420), format="yuv420p")
         self._tick = max(self._tick + 1, round((time_ns - self._first_ns) * _TICKS_PER_SECOND / SECOND))
-        picture.pts, picture.time_base = self._tick, Fraction(1, _TICKS_PER_SECOND)
-        self._container.mux(self._stream.encode(picture))
+        video_frame.pts, video_frame.time_base = self._tick, Fraction(1, _TICKS_PER_SECOND)
+        self._container.mux(self._stream.encode(video_frame))
 
     def __enter__(self) -> "VideoWriter":
         return self
@@ -167,5 +166,3 @@ class VideoWriter:
         with self._container:
             if self._stream and not error:
                 self._container.mux(self._stream.encode())
-        if self._stream and not error:
-            mark(self._path)

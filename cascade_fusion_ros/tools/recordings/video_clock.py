@@ -1,4 +1,4 @@
-"""When each frame of a video is shown."""
+"""The presentation times of a video file's frames."""
 
 import heapq
 from fractions import Fraction
@@ -8,10 +8,10 @@ from cascade_fusion_ros.cameras.frames import SECOND
 
 
 class VideoClock:
-    """The times of a video's frames, which the decoder gives in the right order whatever their stamps say.
+    """Gives each decoded frame an increasing time, in nanoseconds from the first frame.
 
-    AVI stamps frames in the order of decoding, so each frame takes the earliest stamp that has gone in and is unused.
-    A frame whose stamp is missing, or not after the last, comes one period later.
+    The decoder returns frames in display order, but AVI stamps them in decoding order. Each frame therefore takes the
+    earliest unused stamp of the packets so far. If that is missing or goes back, the frame comes one period later.
     """
 
     def __init__(self, period_ns: int) -> None:
@@ -27,9 +27,9 @@ class VideoClock:
             heapq.heappush(self._stamps, round(stamp * packet.time_base * SECOND))
             self.latest_ns = max(self.latest_ns, round((stamp + (packet.duration or 0)) * packet.time_base * SECOND))
 
-    def tick(self, picture: Any, time_base: Fraction) -> int:
-        if picture.key_frame and picture.pts is not None:  # earlier packets may have given no picture
-            while self._stamps and self._stamps[0] < round(picture.pts * time_base * SECOND):
+    def tick(self, frame: Any, time_base: Fraction) -> int:
+        if frame.key_frame and frame.pts is not None:  # earlier packets may have given no frame
+            while self._stamps and self._stamps[0] < round(frame.pts * time_base * SECOND):
                 heapq.heappop(self._stamps)
         stamp_ns = heapq.heappop(self._stamps) if self._stamps else None
         if self._first_ns is None and stamp_ns is not None:
@@ -39,6 +39,6 @@ class VideoClock:
         return self.time_ns
 
     def skip(self) -> None:
-        """A packet has given no picture. Without stamps, nothing else would keep its place."""
+        """A packet has given no frame. A stream without stamps must still advance by one period."""
         if not self._stamps:
             self.time_ns += self._period_ns

@@ -1,1 +1,1 @@
-"""Running the vehicle's pipeline over a shelf of bags."""
+"""Running the pipeline over many bags, and reviewing the people that it found."""

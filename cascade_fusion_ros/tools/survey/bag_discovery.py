@@ -1,4 +1,4 @@
-"""Finding the bags under some paths, and naming the folder of each."""
+"""Finding the bags under the given paths, and naming the folder for the results of each."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from cascade_fusion_ros.tools.recordings.bag_files import is_bag
 
 
 def bag_files(bag: Path) -> list[Path]:
-    """Those that hold its messages."""
+    """The files that hold the bag's messages."""
     if not bag.is_dir():
         return [bag]
     return sorted(x for x in bag.iterdir() if x.name[0] != "." and x.name != "metadata.yaml" and _is_bag_file(x))
@@ -24,7 +24,7 @@ def _is_bag_file(path: Path) -> bool:
 
 
 def _is_one_bag(folder: Path) -> bool:
-    """A recorder that was killed leaves its numbered files, and no metadata."""
+    """Whether the folder is a ROS 2 bag. A recorder that was killed leaves numbered files, but no metadata."""
     with suppress(InputError):
         if "rosbag2_bagfile_information" in read_yaml(folder / "metadata.yaml"):
             return True
@@ -33,7 +33,7 @@ def _is_one_bag(folder: Path) -> bool:
 
 
 def _bags(path: Path, seen: set[str]) -> Iterator[Path]:
-    """What cannot be looked into counts as a bag, so that it is named as a broken one."""
+    """A folder that cannot be read counts as a bag, so that it is reported as broken."""
     if (real := os.path.realpath(path)) in seen:  # links may lead to it twice, or in a circle
         return
     seen.add(real)
@@ -50,13 +50,13 @@ def _bags(path: Path, seen: set[str]) -> Iterator[Path]:
 
 
 def find_bags(paths: Sequence[Path]) -> dict[str, Path]:
-    """By name, which is the way to the bag from the folder that holds all the paths."""
+    """The bags by name. A name is the bag's path from the common parent of `paths`, with `__` for each slash."""
     given = [Path(os.path.abspath(x.parent if x.name == "metadata.yaml" else x)) for x in paths]  # noqa: PTH100
     for path in given:
         if not path.exists():
             raise InputError(f"{path} does not exist")
     seen: set[str] = set()
-    # A pattern such as shelf/* brings the notes too.
+    # A shell pattern such as bags/* also matches files that are not bags.
     bags = [bag for path in given if path.is_dir() or is_bag(path) for bag in _bags(path, seen)]
     if not bags:
         raise InputError(f"found no bag in {', '.join(map(str, paths))}")

@@ -1,70 +1,92 @@
-"""One page that needs no network: the moments worth a look, and each bag's timeline."""
+"""The survey's page, which needs no server or network: each bag's timeline, and a card for each encounter."""
 
-import heapq
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timezone
 from itertools import groupby
 from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
 
-from cascade_fusion_ros.tools.survey.provenance import Summary, read_summary
+from cascade_fusion_ros.tools.survey import review
+from cascade_fusion_ros.tools.survey.encounters import URGENT_S, track_urgency
+from cascade_fusion_ros.tools.survey.results import TIMELINE_CELLS, Summary, read_summary, timeline_cell
 
-_MOST_MOMENTS = 24
-_URGENT_S = 4.0  # with more time than this to a collision, distance says more
-_CELLS = 120  # of a timeline, so that a long bag makes the page no larger
-
-
-def _urgency(track: Summary) -> tuple[float, float, float]:
-    time_s, distance_m = (math.inf if x is None else x for x in (track["time_to_collision_s"], track["distance_m"]))
-    return time_s if time_s < _URGENT_S else math.inf, distance_m, -track["height"]
+PAGE = "index.html"
+_MIN_WALL_CLOCK_S = 365 * 86400  # an earlier time counts from the start of a simulation or a computer
 
 
-def _tracks(name: str, summary: Summary) -> Iterator[Summary]:
-    for track in summary["people"] + summary["others"]:
-        yield track | {"bag": name, "urgent": math.isfinite(_urgency(track)[0])}
-
-
-def _cells(spans: Iterable[tuple[float, float, Summary]], seconds: float) -> list[tuple[Summary | None, int]]:
-    """From left to right: what to show, and over how many cells. A later span lies over an earlier one."""
-    cells: list[Summary | None] = [None] * _CELLS
-    for start_s, end_s, item in spans:
-        first, last = (min(max(int(_CELLS * x / (seconds or 1)), 0), _CELLS - 1) for x in (start_s, end_s))
-        cells[first : last + 1] = [item] * (last + 1 - first)
-    return [(item, len(list(same))) for item, same in groupby(cells)]
-
-
-def _with_timeline(name: str, summary: Summary) -> Summary:
-    tracks = sorted(_tracks(name, summary), key=_urgency, reverse=True)
-    faults = sorted(summary["faults"], key=lambda x: x["level"] == "ERROR")
-    return summary | {
-        "name": name,
-        "track_cells": _cells(((x["first_s"], x["last_s"], x) for x in tracks), summary["seconds"]),
-        "fault_cells": _cells(((x["start_s"], x["end_s"], x) for x in faults), summary["seconds"]),
-    }
-
-
-def write_page(path: Path, top: Path, names: Sequence[str], broken: Mapping[str, str], settings: Summary) -> None:
-    """`names` are the bags that have results in `top`. One summary is held at a time."""
-
-    def moments(*, in_metres: bool) -> list[Summary]:
-        tracks = (track for name in names for track in _tracks(name, read_summary(top / name)))
-        return heapq.nsmallest(
-            _MOST_MOMENTS, (x for x in tracks if (x["distance_m"] is not None) == in_metres), _urgency
-        )
-
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+def write_page(path: Path, survey: Path, names: Sequence[str], broken: Mapping[str, str]) -> None:
+    """`names` are the bags that have results in the folder `survey`, and `broken` says what is wrong with others."""
+    bags: list[Summary] = [
+        read_summary(survey / name) | {"name": name, "index": index} for index, name in enumerate(names)
+    ]
+    encounters = [encounter for bag in bags for encounter in _encounters(bag)]
+    encounters.sort(key=lambda encounter: track_urgency(encounter["tracks"][0]))
+    for number, encounter in enumerate(encounters, 1):
+        encounter["number"] = number
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters["link"] = lambda name: quote(os.fsencode(name))
-    page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).generate(
-        names=names,
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    page = environment.get_template("page.html").generate(
+        bags=[bag | _timeline(bag) for bag in bags],
+        encounters=encounters,
         broken=broken,
-        settings=settings,
-        urgent_s=_URGENT_S,
-        in_metres=moments(in_metres=True),
-        in_pixels=moments(in_metres=False),
-        bags=(_with_timeline(name, read_summary(top / name)) for name in names),
+        urgent_s=URGENT_S,
+        most_people=max((max(bag["people_timeline"]) for bag in bags), default=0),
+        review=review.page_data(survey, bags),
     )
     with path.open("w", encoding="utf-8", errors="replace") as file:
         file.writelines(page)
+
+
+def _encounters(bag: Summary) -> list[Summary]:
+    """Describe the bag's encounters for their cards. The bag keeps them, the most urgent first, as `cards`."""
+    by_id = {track["id"]: track for track in bag["people"] + bag["others"]}
+    people, start_s = {track["id"] for track in bag["people"]}, bag["start_time_s"] or 0
+    cards = bag["cards"] = []
+    for track_ids in bag["encounters"]:
+        tracks = [by_id[x] | {"is_person": x in people} for x in track_ids]
+        moment = tracks[0]["moment"]
+        time_of_day = datetime.fromtimestamp(start_s + moment["time_s"], timezone.utc)
+        cards.append(
+            {
+                "bag": bag,
+                "tracks": tracks,
+                "moment": moment,
+                "time_of_day": time_of_day if start_s >= _MIN_WALL_CLOCK_S else None,
+                "first_s": min(track["first_s"] for track in tracks),
+                "last_s": max(track["last_s"] for track in tracks),
+                "closest_m": _least(tracks, "distance_m"),
+                "least_time_to_collision_s": _least(tracks, "time_to_collision_s"),
+            }
+        )
+    return list(cards)
+
+
+def _least(tracks: Sequence[Summary], key: str) -> float | None:
+    return min((track[key] for track in tracks if track[key] is not None), default=None)
+
+
+def _timeline(bag: Summary) -> Summary:
+    """The runs of equal cells in the bag's two lanes, each with its length."""
+
+    def paint(lane: list[int | None], index: int, start_s: float, end_s: float) -> None:
+        first, last = (timeline_cell(x, bag["seconds"]) for x in (start_s, end_s))
+        lane[first : last + 1] = [index] * (last + 1 - first)
+
+    cards: list[int | None] = [None] * TIMELINE_CELLS
+    faults: list[int | None] = [None] * TIMELINE_CELLS
+    # What is painted later lies on top: the more urgent encounter, and an error over a warning.
+    for index, card in reversed(list(enumerate(bag["cards"]))):
+        paint(cards, index, card["first_s"], card["last_s"])
+    for index, fault in sorted(enumerate(bag["faults"]), key=lambda x: x[1]["level"] == "ERROR"):
+        paint(faults, index, fault["start_s"], fault["end_s"])
+    people = zip(bag["people_timeline"], cards, strict=True)
+    return {
+        "people_runs": [(count, card, len(list(run))) for (count, card), run in groupby(people)],
+        "fault_runs": [(fault, len(list(run))) for fault, run in groupby(faults)],
+    }

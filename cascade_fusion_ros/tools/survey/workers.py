@@ -22,21 +22,21 @@ Submit = Callable[[Job], Future[str | None]]
 
 
 def _start_worker(lifeline: Connection) -> None:
-    """It ends as soon as the survey does, even if that was killed."""
+    """Make the worker end as soon as the survey does, even if the survey is killed."""
 
     def end_with_survey() -> None:
         lifeline.poll(None)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which such an end would leave behind
+    tqdm.set_lock(threading.RLock())  # its default lock is a semaphore, which that exit would leave behind
     logging.basicConfig(format="warning: %(message)s")
     threading.Thread(target=end_with_survey, daemon=True).start()
 
 
 @contextmanager
 def processes(count: int) -> Iterator[Submit]:
-    """Each is a pool of its own, since a process that dies takes its pool's other jobs along."""
+    """Start local workers. Each has a pool of its own, because a process that dies fails all the jobs of its pool."""
     context = multiprocessing.get_context("spawn")
     lifeline, held_end = context.Pipe(duplex=False)
     new_pool = partial(ProcessPoolExecutor, 1, context, _start_worker, (lifeline,))
@@ -65,9 +65,13 @@ def processes(count: int) -> Iterator[Submit]:
 
 @contextmanager
 def cluster(address: str, cores: int, gpus: int) -> Iterator[Submit]:
-    """A running one. Ray gives the job of a worker that died to another."""
-    if address in ("", "local"):  # Ray would start a cluster, whose head contacts the clouds' metadata services
-        raise InputError("--ray takes the address of a running cluster; for this machine alone, use --jobs")
+    """Join a running Ray cluster, and never start one. Ray gives the job of a worker that died to another."""
+    source = "--ray"
+    if address == "auto" and os.environ.get("RAY_ADDRESS"):  # as in Ray, the variable then decides
+        address, source = os.environ["RAY_ADDRESS"], "RAY_ADDRESS"
+    # For these addresses Ray would start a cluster, whose head node contacts the clouds' metadata services.
+    if address in ("", "local"):
+        raise InputError(f"{source} must be the address of a running cluster; for this machine alone, use --jobs")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         import ray
