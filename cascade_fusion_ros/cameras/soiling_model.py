@@ -53,7 +53,7 @@ def features(grey: Array, white: float | None) -> Array:
     scaled = centred / (high - low + 0.02 * centred.std() + 1e-12)
     high_pass = scaled - cv2.blur(scaled, (3, 3))
     contrast = cv2.blur(np.abs(high_pass), (5, 5)) + 2e-4
-    brightness = np.zeros_like(grey) if white is None else 0.5 + np.sqrt(grey / white)
+    brightness = np.zeros_like(grey) if white is None else 0.5 + np.sqrt(np.minimum(grey / white, 1))
     planes = [scaled / np.sqrt(0.25 + np.abs(scaled)), 0.5 * high_pass / contrast, 0.6 * np.log(contrast) + 3]
     return np.stack([*planes, brightness], dtype=np.float32)
 

@@ -21,12 +21,13 @@ from cascade_fusion_ros.base.files import read_yaml
 from cascade_fusion_ros.base.images import Array, fit, read_image, resize, size_of, to_grey
 from cascade_fusion_ros.base.settings import Settings, ThermalSettings, build
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
-from cascade_fusion_ros.cameras.preprocessing import in_eight_bits
+from cascade_fusion_ros.cameras.preprocessing import to_uint8
 from cascade_fusion_ros.cameras.soiling_model import FORMAT_VERSION, GRID_SIZE, THUMBNAIL_SIZE, VERSION_KEY
 from cascade_fusion_ros.tools.datasets.folders import SampleFiles, find_sets
 from cascade_fusion_ros.tools.outputs import Outputs
 from cascade_fusion_ros.tools.training.data import split_sets
 from cascade_fusion_ros.tools.training.loop import has_bfloat16
+from cascade_fusion_ros.tools.training.optimiser import Optimiser
 from cascade_fusion_ros.tools.training.soiling_examples import STORED_WIDTH, ExampleMaker
 
 NAME, RESULT, HISTORY = "soiling", "soiling.onnx", "history.json"
@@ -47,6 +48,9 @@ class SoilingConfig(Settings):
     batch_size: int = Field(ge=2, le=4096)
     learning_rate: float = Field(gt=0)
     weight_decay: float = Field(ge=0)
+    second_moment: float = Field(ge=0, lt=1)
+    orthogonal_steps: bool
+    orthogonal_gain: float = Field(gt=0)
     validation_share: float = Field(gt=0, le=0.5)
     visible_fraction: float = Field(ge=0, le=1)
     covered_fraction: float = Field(gt=0, lt=1)
@@ -65,9 +69,11 @@ class SoilingNetwork(nn.Module):
     The inside of a cover looks like a bare road, so each cell also gets a summary of the whole image.
     """
 
-    def __init__(self, width: int = 48) -> None:
+    def __init__(self, width: int = 64) -> None:
         super().__init__()
-        self.encoder = nn.Sequential(_layer(4, 16, 2), _layer(16, 32, 2), _layer(32, 32), _layer(32, width, 2))
+        self.encoder = nn.Sequential(
+            _layer(4, 16, 2), _layer(16, 16), _layer(16, 32, 2), _layer(32, 32), _layer(32, width, 2)
+        )
         self.row_bias = nn.Parameter(torch.zeros(1, width, GRID_SIZE[1], 1))
         self.blocks = nn.ModuleList(_layer(width, width, dilation=dilation) for dilation in (1, 2, 3, 1))
         self.summary = nn.Sequential(nn.Conv2d(2 * width, width, 1), nn.ReLU(), nn.Conv2d(width, width, 1))
@@ -107,7 +113,7 @@ def _read_frames(files: Sequence[SampleFiles], camera: Camera) -> list[Array]:
     paths = [path for sample in files if (path := getattr(sample, camera))]
     frames = []
     for path in paths[:: 1 + len(paths) // _MOST_FRAMES]:
-        image = to_grey(in_eight_bits(camera, read_image(path), ThermalSettings()))
+        image = to_grey(to_uint8(camera, read_image(path), ThermalSettings()))
         frames.append(resize(image, fit(size_of(image), STORED_WIDTH)))
     return frames
 
@@ -138,7 +144,7 @@ def _train(
     torch.manual_seed(config.seed)
     rng, steps = np.random.default_rng(config.seed), config.epochs * config.steps_per_epoch
     network = SoilingNetwork().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=config.weight_decay, fused=True)
+    optimiser = Optimiser(list(network.parameters()), config)
     held_out = [_stack(validation.draw(rng, config.batch_size)) for _ in range(_VALIDATION_BATCHES)]
     recent: deque[Example] = deque(maxlen=_KEPT_EXAMPLES)
     mined: deque[Example] = deque(maxlen=_KEPT_EXAMPLES)
@@ -160,8 +166,7 @@ def _train(
             if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
                 raise ModelError(f"training diverged at step {step}; lower learning_rate")
             # A short warm-up, a plateau, and a linear decay over the last 60% of the steps.
-            optimiser.param_groups[0]["lr"] = config.learning_rate * min((step + 1) / 50, 1, (1 - step / steps) / 0.6)
-            optimiser.step()
+            optimiser.update(config.learning_rate * min((step + 1) / 50, 1, (1 - step / steps) / 0.6))
             if clean[: len(fresh)].any():
                 mined.append(fresh[int((losses * clean)[: len(fresh)].argmax())])
             if (step + 1) % config.steps_per_epoch == 0:

@@ -125,16 +125,16 @@ class ExampleMaker:
             knee = self._log_uniform(0.3, 1.5) * (1 if self._chance(0.5) else -1)
             image = np.exp(knee * image.clip(-2.5, 2.5)) + 0.1 * knee * image
             image = (image - image.mean()) / (image.std() + 1e-3) * (1 if knee > 0 else -1)
-        if self._chance(0.25):
-            image = self._bare_ground(image)
         if self._chance(0.15):
+            image = self._bare_ground(image)
+        if self._chance(0.1):
             image = self._plain_object(image)
-        if self._chance(0.3):
+        if self._chance(0.25):
             image = self._sky(image, visible=visible)
         if visible and self._chance(0.2):
             image = self._smoke(image)
-        if self._chance(0.5):
-            image = _blur(image, self._log_uniform(0.5, 2.0))
+        if self._chance(0.4):
+            image = _blur(image, self._log_uniform(0.5, 1.6))
         if self._chance(0.15):  # motion blur in a turn
             image = cv2.blur(image, (int(self._uniform(3, 11)), 1))
         return -image if not visible and self._chance(0.12) else image
@@ -151,7 +151,7 @@ class ExampleMaker:
         row = self._uniform(0.4, 0.8) * HEIGHT
         level = float(image[int(row) :].mean()) + self._normal(0.4)
         texture = image if self._chance(0.7) else cv2.resize(self._noise((24, 48), 0.6), SIZE)
-        ground = level + self._log_uniform(0.02, 0.3) * texture + self._slope() * self._uniform(0, 0.5)
+        ground = level + self._log_uniform(0.04, 0.4) * texture + self._slope() * self._uniform(0, 0.5)
         return _mix(image, ground, self._outline(row).clip(0, 1))
 
     def _sky(self, image: Array, *, visible: bool) -> Array:
@@ -191,14 +191,14 @@ class ExampleMaker:
     def _cover(self, image: Array, black: float | None) -> tuple[Array, Array]:
         """The covered image, and how far each pixel is blocked. `black` is a visible camera's level of no light."""
         kind, everywhere = self._rng.random(), np.ones_like(image)
-        if kind < 0.14:
+        if kind < 0.15:
             return self._defocus(image), everywhere
         if kind < 0.17:  # rolling bars, from a broken link
             phase = _Y[:, :1] / self._log_uniform(1.2, 12) + self._uniform(0, 7)
             bars = np.sin(phase) if self._chance(0.7) else np.sign(np.sin(phase))
             return everywhere * bars * self._uniform(0.3, 2), everywhere
         surface = self._surface(image, black)
-        if kind < 0.36:
+        if kind < 0.3:
             return surface, everywhere
         opacity = self._cover_shape()
         if self._chance(0.15):  # water or grease, which passes the light but not the detail
@@ -208,37 +208,37 @@ class ExampleMaker:
         return _mix(image, surface, opacity), (2.5 * opacity - 1).clip(0, 1)
 
     def _defocus(self, image: Array) -> Array:
-        sigma = self._log_uniform(2.9, 12)
+        sigma = self._log_uniform(2.5, 10)
         if self._chance(0.75) or sigma > 5:
             return _blur(image, sigma)
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(2 * sigma) + 1,) * 2).astype(np.float32)
         return cv2.filter2D(image, -1, disc / disc.sum())
 
     def _surface(self, image: Array, black: float | None) -> Array:
-        level = float(image[HEIGHT // 3 :].mean()) + self._normal(0.3 if self._chance(0.35) else 1.3)
-        unevenness = self._log_uniform(0.01, 1) if self._chance(0.65) else 0.0
+        level = float(image[HEIGHT // 3 :].mean()) + self._normal(0.3 if self._chance(0.35) else 1.2)
+        unevenness = self._log_uniform(0.01, 1) if self._chance(0.6) else 0.0
         if black is None:
             level += self._normal(8) if self._chance(0.12) else 0
         elif self._chance(0.4):
             level, unevenness = black * self._uniform(0.75, 1), 0.1 * unevenness
-        return level + unevenness * self._field(self._log_uniform(2, 16))
+        return level + unevenness * self._field(self._log_uniform(2, 14))
 
     def _cover_shape(self) -> Array:
         """An opacity from 0 to 1, with a soft edge."""
-        kind, softness = self._rng.random(), self._log_uniform(4, 30)
-        if kind < 0.35:  # a straight edge, most often from below
+        kind, softness = self._rng.random(), self._log_uniform(2.5, 24)
+        if kind < 0.33:  # a straight edge, most often from below
             angle = self._rng.choice([0, 0, 0, 1, 2, 3]) * np.pi / 2 + (self._normal(0.4) if self._chance(0.5) else 0)
             along = (_X - WIDTH / 2) * float(np.sin(angle)) + (_Y - HEIGHT / 2) * float(np.cos(angle))
             distance = along + self._uniform(-0.15, 0.45) * HEIGHT
-            softness = self._log_uniform(1.5, 25)
-        elif kind < 0.7:  # a splash
+            softness = self._log_uniform(1.5, 20)
+        elif kind < 0.78:  # a splash
             x, y = WIDTH * (0.5 + self._normal(0.17)), HEIGHT * (0.52 + self._normal(0.15))
             stretch = self._log_uniform(0.7, 1.4)
-            distance = self._uniform(22, 80) - cv2.magnitude((_X - x) / stretch, (_Y - y) * stretch)
+            distance = self._log_uniform(24, 80) - cv2.magnitude((_X - x) / stretch, (_Y - y) * stretch)
         else:  # patches
             columns = self._uniform(3, 8)
             distance = (self._field(columns) + self._uniform(-0.5, 1.3)) * (WIDTH / columns / 1.5)
-        if kind < 0.7 and self._chance(0.5):
+        if kind < 0.78 and self._chance(0.5):
             distance = distance + self._field(self._uniform(4, 10)) * self._uniform(0, 9)
         ramp = (0.5 + distance / (2 * softness)).clip(0, 1)
         return ramp * ramp * (3 - 2 * ramp)
@@ -253,7 +253,7 @@ class ExampleMaker:
             width = int(self._uniform(80, 170))
             image = cv2.resize(_blur(image, 60 / width), (width, width * 3 // 4))
         size = size_of(image)
-        noise = self._log_uniform(0.004, 0.15) if self._chance(0.8) else self._log_uniform(0.15, 0.6)
+        noise = self._log_uniform(0.004, 0.15) if self._chance(0.88) else self._log_uniform(0.15, 0.6)
         image = image + noise * self._noise(size, self._rng.choice([0, 0, 0.6, 1.0]))
         for stripes in (size[0], 1), (1, size[1]):
             if self._chance(0.45):
