@@ -1,194 +1,169 @@
-"""The one owner of the verdict that a camera has failed: by what it sends, and by what it shows.
+"""Decides whether each camera has failed, from what it sends and from what its images show.
 
-Time is read off the cameras' stamps. So a paused or slowed bag is no fault, and a bag gives the same verdicts offline
-as live.
+Facts decide at once: no frames, undecodable frames, repeated bytes and a constant image. The checks that take time
+are in `health_checks`. One camera's image is never evidence against the other. Time is read from the cameras' stamps,
+so a paused or slowed bag is no fault, and a bag gets the same verdicts offline as live.
 """
 
 import math
-import zlib
-from collections import deque
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from statistics import median
-
-import numpy as np
 
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.monitor import SILENCE_S
 from cascade_fusion_ros.base.settings import FaultSettings
-from cascade_fusion_ros.cameras.blindness import blindness
-from cascade_fusion_ros.cameras.blockage import Blockage
-from cascade_fusion_ros.cameras.frames import (
-    CAMERAS,
-    FROZEN,
-    OK,
-    SECOND,
-    SILENT,
-    UNREADABLE,
-    Camera,
-    States,
-    other_camera,
-)
-from cascade_fusion_ros.cameras.watch import FrameContext as FrameContext
-from cascade_fusion_ros.cameras.watch import Watch
+from cascade_fusion_ros.cameras.clock import SECOND, StreamClock
+from cascade_fusion_ros.cameras.frames import CAMERAS, FROZEN, OK, SILENT, UNREADABLE, Camera, States, other_camera
+from cascade_fusion_ros.cameras.freeze import RepeatDetector
+from cascade_fusion_ros.cameras.health_checks import FrameContext as FrameContext
+from cascade_fusion_ros.cameras.health_checks import ImageChecks, constant_state
+from cascade_fusion_ros.cameras.soiling import Blockage
+from cascade_fusion_ros.cameras.soiling_model import load_soiling_model
 
-_PERIODS = 2.2  # one lost frame is not a failure, and an 8.7 Hz core is still missed within 0.3 s
-_FASTEST_PLAYBACK = 5
-_BUFFERS = 32  # a hung driver may go round this many
-_SAMPLED_BYTES = 16384
+_SILENT_PERIODS = 2.2  # one lost frame is no failure, and an 8.7 Hz core is still missed within 0.3 s
+_FROZEN_PERIODS = 1.5  # nor is one repeated frame
+_FASTEST_PLAYBACK = 5  # times real time; frames that arrive faster are a backlog
+_SLOWDOWN = 2.5  # a camera is slow if its period is this many times its own shortest, or the other camera's
+_FALLEN_BELOW_HZ, _HOLDS_BACK_BELOW_HZ = 8, 5  # and if its rate is under these, for the two cases
+_SETTLED_FRAMES = 16  # after which a camera's period is known well
 
 
-class Period:
-    def __init__(self) -> None:
-        self._times: deque[int] = deque(maxlen=16)
-        self.ns = self.least_ns = math.inf
-
-    def add(self, time_ns: int) -> None:
-        self._times.append(time_ns)
-        if gaps := [b - a for a, b in pairwise(self._times) if b > a]:
-            self.ns = median(gaps)
-            if len(self._times) == self._times.maxlen:
-                self.least_ns = min(self.least_ns, self.ns)
-
-
-class _Pictures:
-    """The last few pictures' checksums. Noise changes every row, so most frames are read only in part."""
+class _Stream:
+    """What is known about one camera. Times are in nanoseconds."""
 
     def __init__(self) -> None:
-        self._seen: deque[list[int | None]] = deque(maxlen=_BUFFERS)
-
-    def is_new(self, pixels: Array) -> bool:
-        margin = len(pixels) // 8  # where a counter, a clock or telemetry may run on in a frozen picture
-        pixels = pixels[margin : len(pixels) - margin]
-        part = zlib.crc32(np.ascontiguousarray(pixels[:: 1 + pixels.nbytes // _SAMPLED_BYTES]).data)
-        alike = [entry for entry in self._seen if entry[0] == part]
-        whole = zlib.crc32(np.ascontiguousarray(pixels).data) if alike else None
-        for entry in alike:
-            if entry[1] in (None, whole):
-                entry[1] = whole
-                return False
-        self._seen.append([part, whole])
-        return True
-
-
-class _Record:
-    def __init__(self) -> None:
-        self.period, self.pictures = Period(), _Pictures()
-        self.time_ns = self.arrival_ns = 0
-        self.silent_ns = 0.0  # how far the other camera ran since this one's last frame
-        self.frozen_ns = 0.0  # how far this one ran since its last new picture
+        self.clock, self.repeats, self.frames = StreamClock(), RepeatDetector(), 0
+        self.period_ns = self.shortest_period_ns = math.inf
+        self.time_ns = self.arrival_ns = 0  # of the latest frame
+        self.silent_ns = 0.0  # for how long the other camera has run since then
+        self.repeating_ns = 0.0  # for how long this one has run since its last new image
+        self.healthy_ns = -math.inf  # the time of its last good image
         self.unreadable_since_ns: int | None = None
-        self.shows = OK
-        self.healthy_ns = -math.inf
+        self.image_state = OK  # of the latest frame that was decoded
 
 
 class Health:
-    """`add` may be called on one thread while `judge`, `watch` and `unreadable` are called on another."""
+    """`add` and `restart` may be called on one thread while the other methods are called on another."""
 
     def __init__(self, cameras: Sequence[Camera], settings: FaultSettings) -> None:
-        self._cameras = cameras
-        self.change(settings)
+        self._cameras, self._settings = cameras, settings
+        self._model = load_soiling_model(settings.soiling_model) if settings.detect_blocked else None
         self.reset()
 
     def change(self, settings: FaultSettings) -> None:
-        self._settings, self._timeout_ns = settings, settings.timeout_s * SECOND
+        """Go on with other settings, or raise and change nothing."""
+        model = load_soiling_model(settings.soiling_model) if settings.detect_blocked else None
+        checks_differ = model is not self._model or settings.detect_frozen != self._settings.detect_frozen
+        self._settings, self._model = settings, model
+        if checks_differ:
+            self._checks = {camera: self._new_checks(camera) for camera in CAMERAS}
 
     def reset(self) -> None:
-        self._records = {camera: _Record() for camera in CAMERAS}
-        self._watch = Watch()
-
-    def add(self, camera: Camera, time_ns: int, arrival_ns: int, pixels: Array | None) -> None:
-        """Take note of every frame that comes, whether or not it is fused. Without `pixels`, it is taken to be new."""
-        own, partner = self._records[camera], self._records[other_camera(camera)]
-        if time_ns < own.time_ns:  # a loop shows its pictures again
-            own.pictures = _Pictures()
-        # At most one usual period, so that a seek or a gap in both streams counts for little.
-        step = min(max(time_ns - own.time_ns, 0), own.period.ns) if own.period.ns < math.inf else 0
-        # A backlog comes in a burst, and a slow camera's step began before the partner's last frame.
-        waited = min(step, _FASTEST_PLAYBACK * max(arrival_ns - own.arrival_ns, 0))
-        partner.silent_ns += waited if partner.silent_ns else min(waited, self._timeout_ns / 2)
-        own.silent_ns = 0
-        own.frozen_ns = 0 if pixels is None or own.pictures.is_new(pixels) else own.frozen_ns + step
-        own.period.add(time_ns)
-        own.time_ns, own.arrival_ns = time_ns, arrival_ns
+        self._streams = {camera: _Stream() for camera in CAMERAS}
+        self._checks = {camera: self._new_checks(camera) for camera in CAMERAS}
+        self._watched_ns = -math.inf
 
     def restart(self, camera: Camera) -> None:
-        """The camera's clock has started a new epoch."""
-        self._records[camera].pictures = _Pictures()
+        """The camera's clock has started a new epoch, as when a bag loops and shows its images again."""
+        stream = self._streams[camera]
+        stream.clock, stream.repeats, stream.healthy_ns = StreamClock(), RepeatDetector(), -math.inf
+        self._checks[camera] = self._new_checks(camera)
 
-    def outage_s(self, camera: Camera) -> float:
-        """For how long a failed camera has given no good image."""
-        record = self._records[camera]
-        if self.states()[camera] == OK:
-            return 0.0
-        return (record.time_ns + record.silent_ns - record.healthy_ns) / SECOND
+    def add(self, camera: Camera, time_ns: int, arrival_ns: int, pixels: Array | None) -> None:
+        """Take note of every frame that arrives, whether or not it is fused. Without `pixels`, it counts as new."""
+        own, other = self._streams[camera], self._streams[other_camera(camera)]
+        # At most one period counts, so that a seek or a gap in both streams counts for little.
+        step_ns = min(max(time_ns - own.time_ns, 0), own.period_ns) if own.period_ns < math.inf else 0
+        waited_ns = min(step_ns, _FASTEST_PLAYBACK * max(arrival_ns - own.arrival_ns, 0))
+        # A slow camera's first step began before the other camera's last frame, so it counts only in part.
+        other.silent_ns += waited_ns if other.silent_ns else min(waited_ns, self._timeout_ns / 2)
+        own.repeating_ns = 0 if pixels is None or own.repeats.is_new(pixels) else own.repeating_ns + step_ns
+        own.clock.tick(time_ns)
+        own.time_ns, own.arrival_ns, own.silent_ns, own.period_ns = time_ns, arrival_ns, 0, own.clock.period_ns
+        own.frames += 1
+        if own.frames >= _SETTLED_FRAMES:
+            own.shortest_period_ns = min(own.shortest_period_ns, own.period_ns)
 
     def delivery(self) -> States:
         """Each camera's state, as far as it can be told without decoding."""
         states = dict.fromkeys(self._cameras, OK)
         for camera in self._cameras:
-            record = self._records[camera]
-            period = record.period.ns
-            if record.silent_ns > max(
-                SILENCE_S * SECOND if period == math.inf else _PERIODS * period, self._timeout_ns
-            ):
+            stream = self._streams[camera]
+            silent_ns = SILENCE_S * SECOND if stream.period_ns == math.inf else _SILENT_PERIODS * stream.period_ns
+            frozen_ns = _FROZEN_PERIODS * stream.period_ns
+            if stream.silent_ns > max(silent_ns, self._timeout_ns):
                 states[camera] = SILENT
-            elif self._settings.detect_frozen and record.frozen_ns > max(1.5 * period, self._timeout_ns - 1.5 * period):
-                states[camera] = FROZEN if record.shows == OK else record.shows  # black repeats itself too
+            elif self._settings.detect_frozen and stream.repeating_ns > max(frozen_ns, self._timeout_ns - frozen_ns):
+                # A black image repeats itself too, and that is the better description.
+                states[camera] = FROZEN if stream.image_state == OK else stream.image_state
+        return states
+
+    def unreadable(self, camera: Camera, arrival_ns: int) -> bool:
+        """Take note of a frame that cannot be decoded, and return whether the camera has failed by sending no other."""
+        stream = self._streams[camera]
+        if stream.unreadable_since_ns is None:
+            stream.unreadable_since_ns = arrival_ns
+        if arrival_ns - stream.unreadable_since_ns >= self._timeout_ns / 2:
+            stream.image_state = UNREADABLE
+        return stream.image_state == UNREADABLE
+
+    def judge(self, images: Mapping[Camera, Array | None], delivery: States) -> States:
+        """The states from `delivery`, with the facts that one frame set's decoded images add."""
+        states = dict(delivery)
+        for camera, image in images.items():
+            stream = self._streams[camera]
+            if delivery[camera] == OK and image is None:
+                states[camera] = UNREADABLE if stream.image_state == UNREADABLE else SILENT
+            elif delivery[camera] == OK and image is not None:
+                stream.unreadable_since_ns = None
+                states[camera] = stream.image_state = constant_state(image) or OK
+        return states
+
+    def watch(self, images: Mapping[Camera, Array], judged: States, context: FrameContext) -> States:
+        """The states from `judge`, with the failures that show only over time."""
+        states, self._watched_ns = dict(judged), context.time_s * SECOND
+        for camera in [camera for camera in images if judged[camera] == OK]:
+            stream, checks = self._streams[camera], self._checks[camera]
+            # Stills come without a time, and so without a period. They may be given again and again.
+            checks.update(images[camera], context, can_freeze=self._settings.detect_frozen and stream.frames > 0)
+            if checks.failure:
+                states[camera] = checks.failure
+                stream.healthy_ns = min(stream.healthy_ns, checks.failed_since_s * SECOND)
+            elif not (stream.repeating_ns and self._settings.detect_frozen):
+                stream.healthy_ns = self._watched_ns
+        return states
+
+    def states(self) -> States:
+        """Each camera's state right now."""
+        states = self.delivery()
+        for camera in [camera for camera, state in states.items() if state == OK]:
+            image_state = self._streams[camera].image_state
+            states[camera] = image_state if image_state != OK else self._checks[camera].failure or OK
         return states
 
     def usable(self, states: States) -> list[Camera]:
         """The cameras that the output goes on from. With none, it stops."""
-        sound = [camera for camera, state in states.items() if state == OK]
-        return sound if len(sound) == len(states) or self._settings.policy == "continue" else []
+        healthy = [camera for camera, state in states.items() if state == OK]
+        return healthy if len(healthy) == len(states) or self._settings.policy == "continue" else []
 
-    def unreadable(self, camera: Camera, arrival_ns: int) -> bool:
-        """Take note of a frame that cannot be decoded. A camera that sends nothing else has failed."""
-        record = self._records[camera]
-        if record.unreadable_since_ns is None:
-            record.unreadable_since_ns = arrival_ns
-        if arrival_ns - record.unreadable_since_ns >= self._timeout_ns / 2:
-            record.shows = UNREADABLE
-        return record.shows == UNREADABLE
-
-    def judge(self, images: Mapping[Camera, Array | None], delivery: States) -> States:
-        """The verdict that travels with one frame."""
-        states = dict(delivery)
-        for camera, image in images.items():
-            record = self._records[camera]
-            if delivery[camera] == OK and image is None:
-                states[camera] = UNREADABLE if record.shows == UNREADABLE else SILENT
-            elif delivery[camera] == OK and image is not None:
-                record.unreadable_since_ns = None
-                states[camera] = record.shows = blindness(image) or OK
-        return states
-
-    def watch(self, images: Mapping[Camera, Array], judged: States, circumstances: FrameContext) -> States:
-        """The verdict of `judge`, with what shows only over time."""
-        self._watch.add(images, circumstances)
-        states = self._with_blockages(judged)
-        for camera in images:
-            if states[camera] == OK and not self._records[camera].frozen_ns:
-                self._records[camera].healthy_ns = circumstances.time_s * SECOND
-        return states
+    def outage_s(self, camera: Camera) -> float:
+        """The time since a camera's last good image. It is infinite if there has been none."""
+        stream = self._streams[camera]
+        return abs(max(stream.time_ns + stream.silent_ns, self._watched_ns) - stream.healthy_ns) / SECOND
 
     def blockage(self, camera: Camera) -> Blockage | None:
-        blockage = self._watch.blockage(camera)
-        # Frames that came without a time may be given again and again.
-        can_freeze = self._settings.detect_frozen and self._records[camera].period.ns < math.inf
-        return None if blockage and blockage.failure == FROZEN and not can_freeze else blockage
-
-    def _with_blockages(self, states: States) -> States:
-        blockages = {camera: self.blockage(camera) for camera, state in states.items() if state == OK}
-        return states | {camera: x.failure for camera, x in blockages.items() if x and x.failure}
-
-    def states(self) -> States:
-        """The verdict right now."""
-        shown = {camera: self._records[camera].shows if x == OK else x for camera, x in self.delivery().items()}
-        return self._with_blockages(shown)
+        """What seems to be hidden on a camera's lens."""
+        return self._checks[camera].blockage
 
     def slow(self, camera: Camera) -> float | None:
         """The rate in Hz of a camera that has become slow, or that holds a much faster one back."""
-        own, partner = self._records[camera].period, self._records[other_camera(camera)].period
-        fallen = own.ns > max(SECOND / 8, 2.5 * own.least_ns)
-        return SECOND / own.ns if own.ns < math.inf and (fallen or own.ns > max(SECOND / 5, 2.5 * partner.ns)) else None
+        own, other = self._streams[camera], self._streams[other_camera(camera)]
+        fallen = own.period_ns > max(SECOND / _FALLEN_BELOW_HZ, _SLOWDOWN * own.shortest_period_ns)
+        holds_back = own.period_ns > max(SECOND / _HOLDS_BACK_BELOW_HZ, _SLOWDOWN * other.period_ns)
+        return SECOND / own.period_ns if own.period_ns < math.inf and (fallen or holds_back) else None
+
+    @property
+    def _timeout_ns(self) -> float:
+        return self._settings.timeout_s * SECOND
+
+    def _new_checks(self, camera: Camera) -> ImageChecks:
+        return ImageChecks(camera, self._model, alone=len(self._cameras) == 1)

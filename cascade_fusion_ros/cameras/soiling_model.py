@@ -81,5 +81,6 @@ class SoilingModel:
 
 
 @cache
-def shipped_model() -> SoilingModel:
-    return SoilingModel(SHIPPED_MODEL)
+def load_soiling_model(setting: str = "") -> SoilingModel:
+    """The file that `faults.soiling_model` names, or else the shipped model."""
+    return SoilingModel(Path(setting).expanduser() if setting else SHIPPED_MODEL)
