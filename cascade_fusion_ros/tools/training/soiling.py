@@ -26,8 +26,7 @@ from cascade_fusion_ros.cameras.soiling_model import FORMAT_VERSION, GRID_SIZE, 
 from cascade_fusion_ros.tools.datasets.folders import SampleFiles, find_sets
 from cascade_fusion_ros.tools.outputs import Outputs
 from cascade_fusion_ros.tools.training.data import split_sets
-from cascade_fusion_ros.tools.training.loop import has_bfloat16
-from cascade_fusion_ros.tools.training.optimiser import Optimiser
+from cascade_fusion_ros.tools.training.optimiser import Optimiser, has_bfloat16
 from cascade_fusion_ros.tools.training.soiling_examples import STORED_WIDTH, ExampleMaker
 
 NAME, RESULT, HISTORY = "soiling", "soiling.onnx", "history.json"

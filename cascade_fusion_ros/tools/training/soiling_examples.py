@@ -256,7 +256,7 @@ class ExampleMaker:
         noise = self._log_uniform(0.004, 0.15) if self._chance(0.88) else self._log_uniform(0.15, 0.6)
         image = image + noise * self._noise(size, self._rng.choice([0, 0, 0.6, 1.0]))
         for stripes in (size[0], 1), (1, size[1]):
-            if self._chance(0.45):
+            if self._chance(0.5):
                 image += noise * self._log_uniform(0.1, 1.5) * self._noise(stripes)
         if self._chance(0.35):  # raw counts
             return self._shrink(self._overlay(image, -self._log_uniform(3, 300), self._log_uniform(3, 30)))
