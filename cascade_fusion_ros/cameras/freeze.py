@@ -50,7 +50,7 @@ class RepeatDetector:
 
 
 class MotionCheck:
-    """Tells whether the image has stayed the same while the vehicle moved. The verdict holds until the image changes."""
+    """Tells whether the image stayed the same while the vehicle moved. The verdict holds until the image changes."""
 
     def __init__(self) -> None:
         self.frozen = False

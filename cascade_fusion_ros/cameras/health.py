@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.base.monitor import SILENCE_S
+from cascade_fusion_ros.base.monitor import SILENCE_S, SILENT_PERIODS
 from cascade_fusion_ros.base.settings import FaultSettings
 from cascade_fusion_ros.cameras.clock import SECOND, StreamClock
 from cascade_fusion_ros.cameras.frames import CAMERAS, FROZEN, OK, SILENT, UNREADABLE, Camera, States, other_camera
@@ -19,8 +19,7 @@ from cascade_fusion_ros.cameras.health_checks import ImageChecks, constant_state
 from cascade_fusion_ros.cameras.soiling import Blockage
 from cascade_fusion_ros.cameras.soiling_model import load_soiling_model
 
-_SILENT_PERIODS = 2.2  # one lost frame is no failure, and an 8.7 Hz core is still missed within 0.3 s
-_FROZEN_PERIODS = 1.5  # nor is one repeated frame
+_FROZEN_PERIODS = 1.5  # one repeated frame is no failure
 _FASTEST_PLAYBACK = 5  # times real time; frames that arrive faster are a backlog
 _SLOWDOWN = 2.5  # a camera is slow if its period is this many times its own shortest, or the other camera's
 _FALLEN_BELOW_HZ, _HOLDS_BACK_BELOW_HZ = 8, 5  # and if its rate is under these, for the two cases
@@ -88,7 +87,7 @@ class Health:
         states = dict.fromkeys(self._cameras, OK)
         for camera in self._cameras:
             stream = self._streams[camera]
-            silent_ns = SILENCE_S * SECOND if stream.period_ns == math.inf else _SILENT_PERIODS * stream.period_ns
+            silent_ns = SILENCE_S * SECOND if stream.period_ns == math.inf else SILENT_PERIODS * stream.period_ns
             frozen_ns = _FROZEN_PERIODS * stream.period_ns
             if stream.silent_ns > max(silent_ns, self._timeout_ns):
                 states[camera] = SILENT
@@ -139,11 +138,6 @@ class Health:
             image_state = self._streams[camera].image_state
             states[camera] = image_state if image_state != OK else self._checks[camera].failure or OK
         return states
-
-    def usable(self, states: States) -> list[Camera]:
-        """The cameras that the output goes on from. With none, it stops."""
-        healthy = [camera for camera, state in states.items() if state == OK]
-        return healthy if len(healthy) == len(states) or self._settings.policy == "continue" else []
 
     def outage_s(self, camera: Camera) -> float:
         """The time since a camera's last good image. It is infinite if there has been none."""

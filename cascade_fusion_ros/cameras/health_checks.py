@@ -109,5 +109,6 @@ class ImageChecks:
         if blockage and white and np.quantile(grey, 0.8) < _NIGHT_BRIGHTNESS * white:
             # Darkness looks like a cover. It is a failure only if the rig is then left with nothing to see by.
             blind = self._alone and blockage.fraction > _WHOLE_VIEW
-            blockage = blockage._replace(failure="black" if blind else None) if blockage.failure == MOSTLY_BLOCKED else None
+            mostly = blockage.failure == MOSTLY_BLOCKED
+            blockage = blockage._replace(failure="black" if blind else None) if mostly else None
         self.blockage = blockage

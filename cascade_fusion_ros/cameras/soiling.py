@@ -17,7 +17,7 @@ MOSTLY_BLOCKED = "mostly blocked, or far out of focus"
 PATH_BLOCKED = "blocked where the vehicle drives"
 
 _WINDOW_S = 0.95  # a cover must last this long
-_BLOCKED_ABOVE, _CLEAR_BELOW = 0.8, 0.55  # a cell's mean probability over the window
+_BLOCKED_ABOVE, _CLEAR_BELOW = 0.65, 0.45  # a cell's mean probability over the window
 _WARNING_FRACTION = 0.07  # of the view
 _FAILURE_FRACTION = 0.6  # of the view, or of the path
 

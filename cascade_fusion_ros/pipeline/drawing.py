@@ -11,7 +11,7 @@ from cascade_fusion_ros.base.images import Array, Size, resize, size_of, to_bgr,
 from cascade_fusion_ros.pipeline.annotator import HIGHLIGHT, Annotator, Colour
 from cascade_fusion_ros.tracking.track import Track
 
-_WHITE, _GREY, _RED = (255, 255, 255), (210, 210, 210), (30, 30, 200)
+_WHITE, _GREY, _RED, _AMBER = (255, 255, 255), (210, 210, 210), (30, 30, 200), (0, 120, 210)
 _COVERAGE_COLOUR = (255, 200, 120)
 ALARM = (70, 70, 255)
 
@@ -111,21 +111,26 @@ def operator_view(
     coverage: Array | None,
     failed: Mapping[str, str],
     blocked: Array | None = None,
+    *,
+    in_grace: bool = False,
 ) -> Array:
     """A BGR copy with the tracks, the edge of the thermal camera's view, and a banner for each failed camera.
 
     The detections are drawn only if `tracks` is None. `failed` maps a camera's name to its state, and `blocked` is a
-    mask of what seems to be hidden by dirt on a lens.
+    mask of what seems to be hidden by dirt on a lens. `in_grace` makes the banner a warning of a short outage.
     """
     annotator = Annotator(to_bgr(to_uint8(image)).copy())
     if coverage is not None and "thermal" not in failed:
         outline = _coverage_outline(coverage, size_of(image))
         cv2.polylines(annotator.canvas, outline, True, _COVERAGE_COLOUR, annotator.thickness)
-    banners = [f"{camera.upper()} CAMERA FAILED: {state.replace('_', ' ')}" for camera, state in failed.items()]
+    banners = [
+        f"{camera.upper()} CAMERA {'INTERRUPTED' if in_grace and camera == 'thermal' else 'FAILED'}: {state}"
+        for camera, state in failed.items()
+    ]
     if blocked is not None and blocked.any():
         annotator.hatch(blocked, _RED)
-        banners.append("A CAMERA IS BLOCKED WHERE STRIPED")
-    annotator.banners(banners, _WHITE, _RED)
+        banners.append("A LENS SEEMS BLOCKED WHERE STRIPED")
+    annotator.banners(banners, _WHITE, _AMBER if in_grace and "visible" not in failed else _RED)
     if tracks is None:
         _draw_detections(annotator, detections or ())
     else:

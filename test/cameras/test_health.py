@@ -133,7 +133,9 @@ def test_a_freeze_is_found_behind_a_video_codec():
     encoder.width, encoder.height, encoder.pix_fmt = WIDTH, HEIGHT, "yuv420p"
     encoder.options = {"crf": "26", "g": "4", "tune": "zerolatency", "threads": "1"}
     frames = (av.VideoFrame.from_ndarray(noisy(drive()[0]), "gray").reformat(format="yuv420p") for _ in range(30))
-    images = [x.to_ndarray(format="gray") for y in frames for packet in encoder.encode(y) for x in decoder.decode(packet)]
+    images = [
+        x.to_ndarray(format="gray") for y in frames for packet in encoder.encode(y) for x in decoder.decode(packet)
+    ]
     assert Stream().play(images, pose)[-1] == "frozen"
 
 

@@ -113,6 +113,11 @@ def test_the_blocked_part_is_striped_and_named():
     assert marked[30].all()
 
 
+def test_a_short_outage_gets_an_amber_banner():
+    failure, outage = (operator_view(GREY, None, None, None, {"thermal": "silent"}, in_grace=x) for x in (False, True))
+    assert (tuple(failure[30, 0]), tuple(outage[30, 0])) == ((30, 30, 200), (0, 120, 210))
+
+
 def test_a_missing_view_says_so_in_letters_that_span_its_panel():
     row = side_by_side({"visible": GREY, "thermal": None}, (320, 240))
     assert (row[30:, :320] == 90).all()
