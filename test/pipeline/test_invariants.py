@@ -14,7 +14,8 @@ from rosbags import rosbag2
 from cascade_fusion_ros.base.monitor import Level
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND
 from cascade_fusion_ros.messages.outputs import outputs
-from cascade_fusion_ros.messages.wire import POINTS, read_message, standard_types
+from cascade_fusion_ros.messages.point_cloud import POINT_CLOUD
+from cascade_fusion_ros.messages.wire import read_message, standard_types
 from cascade_fusion_ros.tools.recordings.bag_source import BagSource
 from cascade_fusion_ros.tools.recordings.replay import Replay
 from cascade_fusion_ros.tools.recordings.summary import summary
@@ -77,7 +78,7 @@ class Drive:
 def cloud_of(result):
     """The ids in the cloud that would be published, or None."""
     for _, data in outputs(result, ["tracks/points"]):
-        assert bool(read_message(data, POINTS).width) == bool(result.tracks)
+        assert bool(read_message(data, POINT_CLOUD).width) == bool(result.tracks)
         return [track.id for track in result.tracks]
     return None
 
