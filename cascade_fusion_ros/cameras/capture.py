@@ -148,17 +148,6 @@ class CaptureStage:
         """Each camera's state right now."""
         return self.intake.with_silence(self.health.states())
 
-    def capture(self, visible, thermal, time_s=None, pose=None, header=None, quarter_turns=0):  # type: ignore  # noqa
-        capture = self.process(FrameSet.of_arrays(visible, thermal, time_s), pose, quarter_turns)
-        return replace(capture, header=header) if header and capture else capture
-
-    def still(self, visible, thermal, time_s=None):  # type: ignore  # noqa
-        self.health.reset()
-        capture = self.capture(visible, thermal, time_s)
-        return replace(capture, images=capture.images or dict(list(capture.received.items())[:1]))
-
-    receive = process
-
     def blocked_fraction(self, camera: Camera) -> float:
         """How much of a working camera's view is blocked."""
         blockage = self.health.blockage(camera)

@@ -76,8 +76,6 @@ class Pairer:
     def epoch(self) -> int:
         return self._current.number
 
-    jumps = epoch
-
     def tick(self, frame: Frame) -> Tick:
         """Give a frame to its camera's clock. Raises if its stamp cannot be used."""
         clock = self.clocks[frame.camera]

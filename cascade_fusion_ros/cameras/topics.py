@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 # Not "flir": FLIR makes colour cameras too.
 SURELY_THERMAL_TOPIC = re.compile(r"therm|[lm]wir|boson|lepton|temperature|radiometric")
-HEAT_TOPIC = SURELY_THERMAL_TOPIC
 _INFRARED = re.compile(r"infrared|(?<![a-z])ir(?![a-z])")
 THERMAL_TOPIC = re.compile(f"{SURELY_THERMAL_TOPIC.pattern}|{_INFRARED.pattern}")
 # As depth cameras and lidars name their images of reflected light.

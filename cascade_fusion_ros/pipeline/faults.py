@@ -45,7 +45,6 @@ class MonitoredParts(NamedTuple):
     fusion: FusionStage | None = None
     perception: PerceptionStage | None = None
     tracking: TrackingStage | None = None
-    following: TrackingStage | None = None
     lidar: LidarBuffer | None = None
     live: bool = False  # the frames come from cameras, and not from a recording
     busy_s: float = 0.0  # for how long the present frame has been worked on
@@ -124,7 +123,7 @@ def _stream_faults(parts: MonitoredParts) -> Iterator[Fault]:
     yield from stamp_faults(parts.monitor)
     if parts.fusion and (verdict := parts.fusion.alignment.verdict):
         yield Fault(Cause.MISALIGNED, Level.WARN, f"the two views do not line up: {verdict}")
-    if (tracking := parts.tracking or parts.following) and (fault := parts.rig.latest.range_fault(tracking.size)):
+    if parts.tracking and (fault := parts.rig.latest.range_fault(parts.tracking.size)):
         yield fault
     if parts.fusion and (fault := parts.rig.latest.registration_fault):
         yield fault
@@ -145,7 +144,7 @@ def _camera_fault(cameras: CaptureStage, camera: Camera) -> Fault | None:
         )
         degradation = cameras.policy.degradation(states, cameras.intake.time_s)
         if camera == "thermal" and degradation is Degradation.GRACE:
-            what = "has paused, as for a shutter or a dropout"
+            what = f"has paused, as for a shutter or a dropout: it is {state}"
             return Fault(cause, Level.WARN, f"{name} {what}; {WITHOUT_THERMAL[degradation]}", camera)
         if not (usable := cameras.policy.usable(states, cameras.intake.time_s)):
             effect = "output is stopped (faults.policy)" if OK in states.values() else "output is stopped"

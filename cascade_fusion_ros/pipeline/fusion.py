@@ -38,10 +38,6 @@ class Fused:
     warp: Warp | None = field(default=None, repr=False)
     motion_px: tuple[float, float] = (0.0, 0.0)  # of a held frame: how far the view has moved since the last pair
 
-    @classmethod
-    def of_one_image(cls, capture: Capture, rig: Rig) -> "Fused":
-        return bypass_fusion(capture, rig)
-
     @property
     def pictures(self) -> FusionImages:
         return self.images
@@ -104,7 +100,7 @@ def _open_engine(settings: FusionSettings, device: str) -> Engine:
 class FusionStage:
     """Serves one rig, from one thread."""
 
-    def __init__(self, settings: FusionSettings, *, enhanced: bool = True) -> None:
+    def __init__(self, settings: FusionSettings) -> None:
         self._settings, self.device = settings, choose_device(settings.device)
         self.engine = _open_engine(settings, self.device)
         self.alignment = Alignment(settings.rig.correct_shift)

@@ -49,10 +49,8 @@ class Stages:
     def process(self, frames: FrameSet, rig: Rig | None = None, points: Array | None = None) -> Result | None:
         """Returns None if the set is dropped, and the monitor then says why. Raises if it cannot be fused."""
         rig = rig or self.rig.at(frames.header.stamp_ns)
-        capture = capture_frames(self.cameras, frames, rig)
-        return capture and self.run(capture, rig, points)
-
-    def run(self, capture: Capture, rig: Rig, points: Array | None = None) -> Result:
+        if (capture := capture_frames(self.cameras, frames, rig)) is None:
+            return None
         fused = self.fusion.fuse(capture, rig)
         if points is None and self.perception and not capture.held:
             points = self.lidar.points_at(self.rig, capture.header.stamp_ns)

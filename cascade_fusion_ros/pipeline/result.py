@@ -7,7 +7,7 @@ from typing import Any
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.cameras.frames import States
+from cascade_fusion_ros.cameras.frames import Degradation, States
 from cascade_fusion_ros.pipeline.cloud import why_no_cloud
 from cascade_fusion_ros.pipeline.drawing import operator_view
 from cascade_fusion_ros.pipeline.fusion import Fused
@@ -28,10 +28,6 @@ class Result(Fused):
     def of(cls, fused: Fused, **found: Any) -> "Result":
         found = {key.replace("placed", "in_base_frame"): value for key, value in found.items()}
         return cls(fused.capture, fused.rig, fused.fused, fused.images, fused.warp, fused.motion_px, **found)
-
-    @property
-    def placed(self) -> bool:
-        return self.in_base_frame
 
     @property
     def cameras(self) -> States:
@@ -62,8 +58,10 @@ class Result(Fused):
         if self.fused is None:
             raise InputError(f"there is no image to draw on: {self.capture.failures}")
         failed = {str(camera): state for camera, state in self.capture.failed.items()}
-        coverage = self.images.coverage
-        return operator_view(self.fused, self.detections, self.tracks, coverage, failed, blocked=self.blocked)
+        coverage, in_grace = self.images.coverage, self.capture.degradation is Degradation.GRACE
+        return operator_view(
+            self.fused, self.detections, self.tracks, coverage, failed, blocked=self.blocked, in_grace=in_grace
+        )
 
     def inputs(self) -> dict[str, Array | None]:
         """What each camera of the rig gave, in 8 bits."""

@@ -148,7 +148,7 @@ def simulate():
     for frame in sorted(truth, key=lambda frame: frame.arrival_ns):
         now[0] = frame.arrival_ns / SECOND
         for frames in stages.cameras.intake.add(frame):
-            capture = stages.cameras.receive(frames)
+            capture = stages.cameras.process(frames)
             if capture and stages.fusion.fuse(capture, stages.rig.latest).fused is not None:
                 monitor.record("output")
                 used = [sent[x.camera, x.arrival_ns] for x in frames.frames if x.camera in capture.images]
