@@ -89,7 +89,7 @@ class FusionNode(StageNode):
         self.slot.put(self._cameras.intake.add(frame))
 
     def poll(self) -> None:
-        self.slot.put(self._cameras.intake.poll(time.monotonic_ns()))
+        self.slot.put(self._cameras.intake.poll(time.monotonic_ns(), self.get_clock().now().nanoseconds))
 
     def _fuse(self, frames: FrameSet) -> None:
         with self.stage_lock:

@@ -188,6 +188,7 @@ class InputSubscription:
         if reliable and {info.qos_profile.reliability for info in matching} == {ReliabilityPolicy.BEST_EFFORT}:
             remedy = f"set {self._group}.reliability to auto"
             return Cause.INCOMPATIBLE_QOS, f"incompatible QoS: {topic} is published best effort; {remedy}"
-        advice = large_message_advice(get_rmw_implementation_identifier())
-        remedy = "check that node" if self._type_name else f"check the camera, and {advice}"
+        remedy = "check that node" if self._type_name else "check the camera"
+        if not (self._type_name or self.best_effort):  # `active_faults` adds this advice for a best-effort camera
+            remedy += f", and {large_message_advice(get_rmw_implementation_identifier())}"
         return Cause.NO_FRAMES, f"no frames on {topic}, though it has a publisher; {remedy}"

@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 from rclpy.clock import Clock, ClockType
 from rclpy.publisher import Publisher
+from rclpy.utilities import get_rmw_implementation_identifier
 
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import DeviceLostError, one_line
@@ -19,6 +20,7 @@ from cascade_fusion_ros.messages.definitions import DETECTED_OBJECTS
 from cascade_fusion_ros.messages.outputs import Output, TrackReport, outputs
 from cascade_fusion_ros.messages.wire import image_bytes
 from cascade_fusion_ros.nodes.diagnostics import DiagnosticsReporter
+from cascade_fusion_ros.nodes.environment import large_message_advice
 from cascade_fusion_ros.nodes.inputs import InputSubscription
 from cascade_fusion_ros.nodes.lifecycle import ManagedNode
 from cascade_fusion_ros.nodes.messages import installed_type
@@ -112,7 +114,8 @@ class StageNode(ManagedNode):
 
     def monitored_parts(self) -> MonitoredParts:
         best_effort = [name for name, source in self.inputs.items() if source and source.best_effort]
-        return MonitoredParts(self.monitor, list(self.inputs), self.rig_source, live=True, best_effort=best_effort)
+        parts = MonitoredParts(self.monitor, list(self.inputs), self.rig_source, live=True, best_effort=best_effort)
+        return parts._replace(transport_advice=large_message_advice(get_rmw_implementation_identifier()))
 
     def faults(self) -> list[Fault]:
         assert self._worker
@@ -195,4 +198,4 @@ class StageNode(ManagedNode):
 
     def _is_silent(self, name: str) -> bool:
         age_s = self.monitor.age_s(name)
-        return time.monotonic() - self._started > SILENCE_S and (age_s is None or age_s > SILENCE_S)
+        return time.monotonic() - self._started > SILENCE_S and (age_s is None or self.monitor.is_silence(name, age_s))

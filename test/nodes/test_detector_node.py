@@ -35,21 +35,29 @@ def test_detections(rig, weights):
     assert (detection.header, detection.results[0].hypothesis.class_id) == (message.header, "person")
     assert detection.bbox.center.position.x == pytest.approx((box.left + box.right) / 2, abs=0.5)
     assert detection.bbox.size_y == pytest.approx(box.bottom - box.top, abs=0.5)
-    rig.wait(lambda: drawn and "no metres: the camera's intrinsics" in rig.log)
+    rig.wait(lambda: drawn and "no tracks in metres: no CameraInfo" in rig.log)
     assert 0 < np.mean(pixels(drawn[0]) != image) < 0.1
-    twelve_bits = rig.round_trip(found, EPOCH + 6, fused=image.astype(np.uint16) * 16).detections
+    twelve_bits = rig.round_trip(found, EPOCH + SECOND // 10, fused=image.astype(np.uint16) * 16).detections
     assert twelve_bits[0].results[0].hypothesis.score == pytest.approx(box.score, abs=0.02)
 
     assert "range" in rig.set("detector_node", score_threshold=1.5)
     assert "no class 'unicorn'" in rig.set("detector_node", classes=["unicorn"])
     assert rig.set("detector_node", classes=["all"], score_threshold=0.1) is None
-    assert len({x.results[0].hypothesis.class_id for x in rig.round_trip(found, EPOCH + 5, fused=image).detections}) > 1
+    assert (
+        len(
+            {
+                x.results[0].hypothesis.class_id
+                for x in rig.round_trip(found, EPOCH + 2 * SECOND // 10, fused=image).detections
+            }
+        )
+        > 1
+    )
     assert rig.set("detector_node", score_threshold=0.99) is None
-    assert rig.round_trip(found, EPOCH + 2, fused=image).detections == []
+    assert rig.round_trip(found, EPOCH + 3 * SECOND // 10, fused=image).detections == []
 
-    rig.send("fused", encode(image)._replace(encoding="nonsense"), EPOCH + 3)
+    rig.send("fused", encode(image)._replace(encoding="nonsense"), EPOCH + 4 * SECOND // 10)
     rig.wait(lambda: "unknown encoding 'nonsense'" in rig.log)
-    rig.round_trip(found, EPOCH + 4, fused=image)
+    rig.round_trip(found, EPOCH + 5 * SECOND // 10, fused=image)
 
 
 def test_alone_it_makes_no_claim_from_a_black_or_frozen_camera(rig, weights):
@@ -57,21 +65,21 @@ def test_alone_it_makes_no_claim_from_a_black_or_frozen_camera(rig, weights):
     rig.camera("fused", "fused/image")
     found, ticks = rig.connect("detections", Detection2DArray), count()
 
-    def send_until(condition, picture):
+    def send_until(condition, make_image):
         def sent():
             tick = next(ticks)
-            rig.send("fused", picture(tick), EPOCH + tick * SECOND // 30)
+            rig.send("fused", make_image(tick), EPOCH + tick * SECOND // 30)
             time.sleep(1 / 30)
             return condition()
 
         rig.wait(sent)
 
-    for word, picture in (("black", lambda _: scene()[0] * 0), ("frozen", lambda _: scene()[0])):
+    for word, make_image in (("black", lambda _: scene()[0] * 0), ("frozen", lambda _: scene()[0])):
         send_until(rig.says(OK, name="detector_node"), lambda tick: scene(tick)[0])
-        send_until(rig.says(ERROR, word, "detector_node"), picture)
+        send_until(rig.says(ERROR, word, "detector_node"), make_image)
         time.sleep(0.3)
         found.clear()
-        send_until(rig.more(rig.diagnostics, 1), picture)
+        send_until(rig.more(rig.diagnostics, 1), make_image)
         assert found == []
 
 
@@ -89,7 +97,7 @@ def test_both_nodes_in_one_process_without_pytorch(rig, weights, day_pair):
     rig.wait(lambda: rig.status("detector_node") and rig.values("detector_node")["published"] == "1")
 
 
-def test_a_slow_detector_skips_frames_and_holds_no_picture_back(rig, weights):
+def test_a_slow_detector_skips_frames_and_holds_no_image_back(rig, weights):
     fused = rig.fusion(
         command=node_command("fusion_detector_nodes", weights=str(weights), input_size=2560, device="cpu")
     )

@@ -1,4 +1,4 @@
-"""A vehicle that our nodes and docs/nav2.md's collision monitor drive, in steps of simulated time.
+"""A vehicle that is driven by our nodes and the collision monitor of docs/nav2.md, in steps of simulated time.
 
 The real monitor is used where it is installed. Its rules, as Nav2 1.3's source has them, are used everywhere.
 """
@@ -36,7 +36,7 @@ from cascade_fusion_ros.tools.recordings.synthetic.people import Pedestrian
 
 from support import EPOCH, ROOT, shared
 
-JAZZY, HUMBLE, COSTMAP = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/nav2.md").read_text(), re.S)
+JAZZY, CRAWL, HUMBLE, COSTMAP = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/nav2.md").read_text(), re.S)
 SPEED, ACCELERATION, FRONT_M = 3.0, 3.0, 1.0
 
 
@@ -64,13 +64,16 @@ def by_the_rules(clouds, now_ns, odometry):
 
 
 class RealMonitor:
-    def __init__(self, rig, folder):
+    def __init__(self, rig, folder, *snippets):
         packages = get_packages_with_prefixes() if os.environ.get("AMENT_PREFIX_PATH") else {}
         if not (prefix := packages.get("nav2_collision_monitor")):
             pytest.skip("Nav2's collision monitor is not installed")
-        (folder / "nav2.yaml").write_text(JAZZY)
+        options = []
+        for number, snippet in enumerate([JAZZY, *snippets]):
+            (folder / f"nav2_{number}.yaml").write_text(snippet)
+            options += ["--params-file", folder / f"nav2_{number}.yaml"]
         # It would stop answering a second after the vehicle stands.
-        options = ["--params-file", folder / "nav2.yaml", "-p", "use_sim_time:=true", "-p", "stop_pub_timeout:=1000.0"]
+        options += ["-p", "use_sim_time:=true", "-p", "stop_pub_timeout:=1000.0"]
         options += ["-p", "enable_stamped_cmd_vel:=false"]
         rig.run([f"{prefix}/lib/nav2_collision_monitor/collision_monitor", "--ros-args", *options])
         for step in (Transition.TRANSITION_CONFIGURE, Transition.TRANSITION_ACTIVATE):
@@ -137,6 +140,15 @@ class Vehicle:
             canvas.figure(person.feet(0), person.strokes(0, 0, 0.3))
         return dict(zip(("visible", "thermal"), photograph(canvas, self.now_ns), strict=True))
 
+    def step_without_thermal(self):
+        return self.step(1, visible=self.sees()["visible"])
+
+    def through_a_shutter(self, person_at=None):
+        """The allowed speeds while the thermal image stands still for a second, and for 0.3 s afterwards."""
+        frozen, steps = self.sees(person_at)["thermal"], SECOND // self._period_ns
+        allowed = [self.step(1, **self.sees(person_at) | {"thermal": frozen}) for _ in range(steps)]
+        return allowed + [self.step(1, **self.sees(person_at)) for _ in range(steps * 3 // 10)]
+
     def until(self, allowed, step):
         """The simulated seconds until the monitor allows this speed."""
         start_ns = self.now_ns
@@ -145,7 +157,9 @@ class Vehicle:
 
 
 @pytest.mark.parametrize("monitor", ["rules", "real"])
-def test_it_stops_for_a_dead_thermal_camera_for_a_person_and_for_a_dead_node(rig, tmp_path, weights, monitor):
+def test_it_drives_through_a_shutter_and_stops_for_a_dead_camera_a_person_and_a_dead_node(
+    rig, tmp_path, weights, monitor
+):
     monitor = RealMonitor(rig, tmp_path) if monitor == "real" else by_the_rules
     vehicle = Vehicle(rig, monitor, weights, 10, camera_pitch_deg=1.4)
 
@@ -154,7 +168,8 @@ def test_it_stops_for_a_dead_thermal_camera_for_a_person_and_for_a_dead_node(rig
 
     vehicle.until(SPEED, drive)
     assert [drive() for _ in range(8)] == [SPEED] * 8
-    blind_s = vehicle.until(0, lambda: vehicle.step(0.5, visible=vehicle.sees()["visible"]))
+    assert vehicle.through_a_shutter() == [SPEED] * 13
+    failed_s = vehicle.until(0, vehicle.step_without_thermal)
     vehicle.until(SPEED, drive)
 
     person_at = vehicle.along + 10
@@ -163,13 +178,26 @@ def test_it_stops_for_a_dead_thermal_camera_for_a_person_and_for_a_dead_node(rig
     gap_m = person_at - vehicle.along - FRONT_M
     assert vehicle.speed == pytest.approx(0)
     assert len(in_the_zone(vehicle.clouds[-1]))
+    ids = set(in_the_zone(vehicle.clouds[-1])["id"])
+    assert vehicle.through_a_shutter(person_at) == [0] * 13
+    assert set(in_the_zone(vehicle.clouds[-1])["id"]) == ids
     vehicle.until(SPEED, drive)
 
     vehicle.nodes.kill()
     dead_s = vehicle.until(0, partial(vehicle.step, 0))
-    print(f"stands {gap_m:.1f} m short; brakes {blind_s} s after thermal fails, and {dead_s} s after the node dies")
+    print(f"stands {gap_m:.1f} m short; brakes {failed_s} s after thermal fails, and {dead_s} s after the node dies")
     assert gap_m > 1.5
-    assert max(blind_s, dead_s) <= 0.8
+    assert 1.5 < failed_s <= 1.5 + 0.8
+    assert dead_s <= 0.8
+
+
+def test_an_operator_brings_a_stranded_vehicle_home_slowly(rig, tmp_path, weights):
+    vehicle = Vehicle(rig, RealMonitor(rig, tmp_path, CRAWL), weights, 10, camera_pitch_deg=1.4, input_size=128)
+    vehicle.until(SPEED, lambda: vehicle.step(**vehicle.sees()))
+    vehicle.until(0, vehicle.step_without_thermal)
+    assert rig.set("collision_monitor", **{"crawl.enabled": True}) is None
+    assert rig.set("fusion_node", **{"faults.without_thermal": "continue"}) is None
+    vehicle.until(parameters(CRAWL)["crawl"]["linear_limit"], vehicle.step_without_thermal)
 
 
 def frames_of(video, pixels):
@@ -209,5 +237,6 @@ def test_humbles_snippet_has_the_same_zone_in_its_own_spelling_and_outlasts_the_
     jazzy, humble = parameters(JAZZY), parameters(HUMBLE)
     assert humble["people_ahead"]["points"] == np.ravel(json.loads(jazzy["people_ahead"]["points"])).tolist()
     assert humble["people_ahead"]["max_points"] + 1 == jazzy["people_ahead"]["min_points"]
-    layer = yaml.safe_load(COSTMAP)["local_costmap"]["local_costmap"]["ros__parameters"]["obstacle_layer"]
-    assert 0 < layer["people"]["expected_update_rate"] < humble["source_timeout"] - 1
+    for name in ("local_costmap", "global_costmap"):
+        layer = yaml.safe_load(COSTMAP)[name][name]["ros__parameters"]["obstacle_layer"]
+        assert 0 < layer["people"]["expected_update_rate"] < humble["source_timeout"] - 1
