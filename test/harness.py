@@ -1,4 +1,4 @@
-"""Cameras and listeners on real DDS, around nodes that run as separate processes."""
+"""Simulated cameras and subscribers on real DDS, around nodes that run as separate processes."""
 
 import gc
 import subprocess
@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from itertools import count
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import TransformStamped
 from rcl_interfaces.srv import SetParametersAtomically
@@ -20,7 +21,7 @@ from cascade_fusion_ros.nodes.context import ros_context, spinning
 from cascade_fusion_ros.nodes.messages import make_header, payload_message
 from cascade_fusion_ros.tools.demo.processes import node_command, running
 
-from support import EPOCH, scene
+from support import EPOCH, street
 
 OK, WARN, ERROR = b"\x00", b"\x01", b"\x02"
 PATIENCE_S = 60  # generous, because no test is about speed
@@ -28,6 +29,18 @@ PATIENCE_S = 60  # generous, because no test is about speed
 
 def pixels(message):
     return decode(payload_of(message))
+
+
+def streamed_pair(tick):
+    """A small street with sensor noise, which the camera checks take for healthy."""
+    noise = np.random.default_rng(tick).integers(0, 4, (64, 96, 3), np.uint8)
+    visible, thermal = street((96, 64))
+    return np.minimum(visible, 250) + noise, thermal + noise[..., 0]
+
+
+def tick_of(message):
+    """Which of `Rig.stream`'s pairs a message belongs to."""
+    return round((stamp_of(message) - EPOCH) * 30 / SECOND)
 
 
 def qos(reliable):
@@ -119,7 +132,7 @@ class Rig:
             assert time.monotonic() < deadline, f"{self.status()}\n{self.log[-3000:]}"
             tick = next(self._ticks)
             self.stamp_ns = EPOCH + tick * SECOND // 30
-            pair = scene(tick)
+            pair = streamed_pair(tick)
             for name, image, late_ns in (("visible", visible(pair[0]), 0), ("thermal", thermal(pair[1]), offset_ns)):
                 if image is not None:
                     self.send(name, image, self.stamp_ns + late_ns)

@@ -1,4 +1,4 @@
-"""One recording and one parameter file, through every door: the results agree wherever the inputs do."""
+"""One recording and one parameter file, through every interface: the results agree wherever the inputs do."""
 
 import time
 from itertools import count
@@ -42,8 +42,8 @@ def recording():
     for index in range(FRAMES):
         stamp_ns = EPOCH + index * SECOND // 10
         moved = (cv2.resize(np.roll(image, 2 * index, 1), (320, 240), interpolation=cv2.INTER_AREA) for image in pair)
-        place = link("odom", "car", (0.02 * index, 0.0, 0.3), (0.0, 0.0, 0.0, 1.0), stamp_ns)
-        frames.append(Frame(stamp_ns, dict(zip(CAMERAS, moved, strict=True)), TFMessage(transforms=[place])))
+        odometry = link("odom", "car", (0.02 * index, 0.0, 0.3), (0.0, 0.0, 0.0, 1.0), stamp_ns)
+        frames.append(Frame(stamp_ns, dict(zip(CAMERAS, moved, strict=True)), TFMessage(transforms=[odometry])))
     return frames
 
 
@@ -58,13 +58,13 @@ def camera_info(camera):
 MOUNTS = TFMessage(transforms=[link("car", x, (-1.0, n / 1000, 0.6), REARWARDS) for n, x in enumerate(CAMERAS)])
 
 
-def outcome(pictures, detections, tracks):
+def outcome(images, detections, tracks):
     """Of the messages for each frame."""
-    places = [{x.id: x.results[0].pose.pose.position for x in message.detections} for message in tracks]
+    positions = [{x.id: x.results[0].pose.pose.position for x in message.detections} for message in tracks]
     return {
-        "pictures": [pixels(message).tobytes() for message in pictures],
+        "images": [pixels(message).tobytes() for message in images],
         "boxes": [[box[1:6] for box in read_boxes(message)] for message in detections],
-        "places": [{int(name): (at.x, at.y, at.z) for name, at in frame.items()} for frame in places],
+        "positions": [{int(name): (at.x, at.y, at.z) for name, at in frame.items()} for frame in positions],
     }
 
 
@@ -85,9 +85,9 @@ def through_python(parameters, frames, cameras):
         )
     assert all(track.ground_velocity is not None for track in results[-1].tracks)
     return {
-        "pictures": [result.fused.tobytes() for result in results],
+        "images": [result.fused.tobytes() for result in results],
         "boxes": [[box[1:6] for box in result.detections] for result in results],
-        "places": [{track.id: tuple(track.position) for track in result.tracks} for result in results],
+        "positions": [{track.id: tuple(track.position) for track in result.tracks} for result in results],
     }
 
 
@@ -133,34 +133,34 @@ def through_nodes(rig, programs, file, frames, cameras):
     kinds = {"detections": Detection2DArray, "tracks": Detection3DArray, "tracks/points": PointCloud2}
     if "tracker_node" in programs:
         kinds["their/tracks"] = Detection3DArray
-    heard = {"fused/image": rig.connect("fused/image")} | {x: rig.connect(x, kind) for x, kind in kinds.items()}
+    received = {"fused/image": rig.connect("fused/image")} | {x: rig.connect(x, kind) for x, kind in kinds.items()}
     rig.wait(lambda: odometry.get_subscription_count() == len(programs) and "known from car" in rig.values()["rig"])
-    # A node behind another learns of the lens with its first picture.
+    # A node behind another gets the intrinsics with its first image.
     for camera in cameras:
         rig.send(camera, scene(0, (320, 240))[camera == "thermal"], EPOCH - 5 * SECOND)
-    rig.wait(lambda: heard["detections"] and rig.log.count("tracks are in metres") == max(1, len(programs) - 1))
+    rig.wait(lambda: received["detections"] and rig.log.count("tracks are in metres") == max(1, len(programs) - 1))
     for frame in frames:
         odometry.publish(frame.odometry)
         odometry.wait_for_all_acked()
         time.sleep(0.1)
         for camera in cameras:
             rig.send(camera, frame.images[camera], frame.stamp_ns)
-        rig.wait(lambda frame=frame: all(x and stamp_of(x[-1]) == frame.stamp_ns for x in heard.values()))
-    heard = {topic: [x for x in messages if stamp_of(x) >= EPOCH] for topic, messages in heard.items()}
-    assert {message.header.frame_id for message in heard["tracks"]} == {"car"}
-    return heard
+        rig.wait(lambda frame=frame: all(x and stamp_of(x[-1]) == frame.stamp_ns for x in received.values()))
+    received = {topic: [x for x in messages if stamp_of(x) >= EPOCH] for topic, messages in received.items()}
+    assert {message.header.frame_id for message in received["tracks"]} == {"car"}
+    return received
 
 
 def assert_agree(ours, theirs, metres=1e-3):
-    assert ours["pictures"] == theirs["pictures"]
+    assert ours["images"] == theirs["images"]
     for a, b in zip(ours["boxes"], theirs["boxes"], strict=True):
         np.testing.assert_allclose(a, b, atol=1e-3)
-    for a, b in zip(ours["places"], theirs["places"], strict=True):
+    for a, b in zip(ours["positions"], theirs["positions"], strict=True):
         assert a.keys() == b.keys()
         np.testing.assert_allclose([a[x] for x in a], [b[x] for x in a], atol=metres)
 
 
-# A detector in a process of its own gets no heat, so only without an adapter is its input the same.
+# A detector in a process of its own gets no thermal image, so only without an adapter is its input the same.
 @pytest.mark.parametrize(
     ("programs", "adapter", "cameras"),
     [
@@ -182,11 +182,11 @@ def test_python_the_bag_command_and_the_nodes_agree(rig, weights, tmp_path, prog
 
     expected = through_python(parameters, frames, cameras)
     # The nearest person is 94 px tall under a focal length of 350 px, and behind the car.
-    x, _, z = max(expected["places"][-1].values())
+    x, _, z = max(expected["positions"][-1].values())
     assert (x, z) == (pytest.approx(-1 - 6.4, abs=0.8), pytest.approx(-0.3, abs=0.05))
     assert_agree(through_bag(file, frames, cameras, tmp_path), expected)
-    heard = through_nodes(rig, programs, file, frames, cameras)
-    assert_agree(outcome(heard["fused/image"], heard["detections"], heard["tracks"]), expected, metres=0.02)
-    if "tracker_node" in programs:  # it has neither the picture nor the weak boxes
-        places = outcome([], [], heard["their/tracks"])["places"]
-        assert max(places[-1].values()) == pytest.approx(max(expected["places"][-1].values()), abs=0.15)
+    received = through_nodes(rig, programs, file, frames, cameras)
+    assert_agree(outcome(received["fused/image"], received["detections"], received["tracks"]), expected, metres=0.02)
+    if "tracker_node" in programs:  # it has neither the image nor the weak boxes
+        positions = outcome([], [], received["their/tracks"])["positions"]
+        assert max(positions[-1].values()) == pytest.approx(max(expected["positions"][-1].values()), abs=0.15)

@@ -17,8 +17,8 @@ from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.tools.demo.processes import node_command
 
-from harness import ERROR, OK, pixels, refusal
-from support import EPOCH, TYPE_HASH, read_pair, scene
+from harness import ERROR, OK, pixels, refusal, streamed_pair, tick_of
+from support import EPOCH, TYPE_HASH, read_pair
 
 
 def test_detections(rig, weights):
@@ -74,8 +74,8 @@ def test_alone_it_makes_no_claim_from_a_black_or_frozen_camera(rig, weights):
 
         rig.wait(sent)
 
-    for word, make_image in (("black", lambda _: scene()[0] * 0), ("frozen", lambda _: scene()[0])):
-        send_until(rig.says(OK, name="detector_node"), lambda tick: scene(tick)[0])
+    for word, make_image in (("black", lambda _: streamed_pair(0)[0] * 0), ("frozen", lambda _: streamed_pair(0)[0])):
+        send_until(rig.says(OK, name="detector_node"), lambda tick: streamed_pair(tick)[0])
         send_until(rig.says(ERROR, word, "detector_node"), make_image)
         time.sleep(0.3)
         found.clear()
@@ -104,6 +104,18 @@ def test_a_slow_detector_skips_frames_and_holds_no_image_back(rig, weights):
     found = rig.connect("detections", Detection2DArray)
     rig.stream(lambda: len(found) >= 2 and "dropped_busy" in rig.values("detector_node"))
     assert len(fused) > 2 * len(found)
+
+
+def test_with_a_held_thermal_frame_images_keep_the_visible_rate_and_detections_the_thermal_one(rig, weights):
+    parameters = {"weights": str(weights), "input_size": 64, "threads": 1, "sync.hold_thermal": True}
+    fused = rig.fusion(command=node_command("fusion_detector_nodes", **parameters))
+    found, drawn, ticks = rig.connect("detections", Detection2DArray), rig.connect("detections/image"), count()
+    rig.stream(rig.more(found, 20), thermal=lambda image: None if next(ticks) % 3 else image)
+    assert {tick_of(message) % 3 for message in found} == {0}
+    for images in (fused, drawn):
+        shown = [tick_of(message) for message in images]
+        assert shown == sorted(set(shown))
+        assert {tick % 3 for tick in shown} == {0, 1, 2}
 
 
 def test_no_weights_is_one_line():

@@ -21,7 +21,7 @@ from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.nodes.fusion import READ_ONLY
 from cascade_fusion_ros.tools.demo.processes import node_command
 
-from harness import OK, pixels, refusal
+from harness import OK, pixels, refusal, streamed_pair, tick_of
 from support import EPOCH, K, cli_command, difference, read_pairs, scene, write_pairs
 
 
@@ -66,7 +66,7 @@ def test_side_outputs(rig):
     assert info[0].header in [message.header for message in fused]
     assert (info[0].width, info[0].height, info[0].k[0], info[0].k[2]) == (96, 64, 250, 159.5)
     assert pixels(enhanced[0]).shape == (64, 96, 3)
-    assert np.array_equal(pixels(thermal[0]), scene(round((stamp_of(thermal[0]) - EPOCH) * 30 / SECOND))[1])
+    assert np.array_equal(pixels(thermal[0]), streamed_pair(tick_of(thermal[0]))[1])
     assert pixels(mosaic[0]).shape == (213, 960, 3)
 
     rig.stream(lambda: rig.says(OK)() and float(rig.values()["output_rate_hz"]) > 0)
@@ -107,7 +107,7 @@ def test_message_filters_policies_survive_a_loop(rig, policy):
     late_ns = -37 * SECOND + (5_000_000 if policy == "approximate" else 0)
     for _ in range(3):
         for index in range(12):
-            visible, thermal = scene(index)
+            visible, thermal = streamed_pair(index)
             stamp_ns, count = EPOCH + index * SECOND // 20, len(fused)
             rig.send("visible", visible, stamp_ns)
             time.sleep(0.02)

@@ -17,8 +17,8 @@ from vision_msgs.msg import Detection2DArray
 
 from cascade_fusion_ros.cameras.frames import stamp_of
 
-from harness import PATIENCE_S
-from support import ROOT, drive_messages, scene, write_bag
+from harness import PATIENCE_S, streamed_pair
+from support import ROOT, drive_messages, write_bag
 
 if not shutil.which("ros2") or "cascade_fusion_ros" not in get_packages_with_prefixes():
     pytest.skip("needs the ros2 command, and this package built and sourced", allow_module_level=True)
@@ -60,7 +60,7 @@ def vehicle(launch, tmp_path):
 
 @pytest.fixture
 def bag(tmp_path):
-    return write_bag(tmp_path / "a $(drive)", drive_messages([scene(seed) for seed in range(20)], 1.0))
+    return write_bag(tmp_path / "a $(drive)", drive_messages([streamed_pair(tick) for tick in range(20)], 1.0))
 
 
 def include(name="fusion", **arguments):
@@ -90,6 +90,7 @@ def test_both_nodes_share_a_process_and_the_arguments_win_over_the_file(rig, lau
     process = launch(
         PACKAGE, "fusion.launch.py", "visible:=/a/image", "thermal:=/b/image", "namespace:=car", "device:=cpu",
         f"params_file:={parameters}", "detect:=true", f"weights:={weights}", "adapter:=none", "autostart:=True",
+        "points:=/lidar/points",
     )  # fmt: skip
     rig.wait(lambda: rig.status() and rig.status("detector_node"))
     rig.camera("visible", "/a/image")
@@ -98,6 +99,7 @@ def test_both_nodes_share_a_process_and_the_arguments_win_over_the_file(rig, lau
     rig.stream(rig.more(rig.connect("/car/detections", Detection2DArray)))
     assert (rig.status().name, rig.values()["model"]) == ("car/fusion_node", "paper")
     assert rig.status("detector_node").name == "car/detector_node"
+    assert rig.node.count_subscribers("/lidar/points") == 1
     (nodes,) = children(process, "--ros-args")
     assert "thermal/camera_info:=/b/camera_info" in nodes.cmdline()
     process.send_signal(signal.SIGINT)
@@ -155,7 +157,9 @@ def test_replay_feeds_the_nodes_and_keeps_off_the_vehicles_tf(rig, launch, bag, 
     arguments = [f"bag:={bag}", "rviz:=false", "loop:=true", "detect:=true", f"weights:={weights}", "adapter:=none"]
     process = launch(PACKAGE, "replay.launch.py", *arguments)
     rig.wait(lambda: len(found) >= 5)
-    assert {stamp_of(message) for message in found} <= {time_ns for time_ns, *_ in drive_messages([scene()], 1.0)}
+    assert {stamp_of(message) for message in found} <= {
+        time_ns for time_ns, *_ in drive_messages([streamed_pair(0)], 1.0)
+    }
     commands = [set(child.cmdline()) for child in children(process, "--ros-args")]
     assert [{"/tf:=replay/tf", "/tf_static:=replay/tf_static"} <= command for command in commands] == [True, True]
 

@@ -19,8 +19,8 @@ from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.nodes.messages import make_header
 
-from harness import ERROR, OK, WARN, pixels
-from support import cli, cli_command, difference, drive_messages, read_bag, read_pairs, scene, write_bag
+from harness import ERROR, OK, WARN, pixels, streamed_pair
+from support import cli, cli_command, difference, drive_messages, read_bag, read_pairs, write_bag
 
 
 def dead(_):
@@ -41,12 +41,12 @@ def test_each_camera_dies_and_returns(rig):
     assert "recovered" in rig.log
 
 
-def test_frozen_heat_is_not_fused(rig):
-    fused, frozen = rig.fusion(), scene(99)[1]
+def test_a_frozen_thermal_image_is_not_fused(rig):
+    fused, frozen = rig.fusion(), streamed_pair(99)[1]
     rig.stream(rig.says(OK))
     rig.stream(rig.says(ERROR, "/thermal/image_raw is frozen"), thermal=lambda _: frozen)
     rig.stream(rig.more(fused), thermal=lambda _: frozen)
-    visible = scene(500)[0]
+    visible = streamed_pair(500)[0]
     message = rig.round_trip(fused, rig.stamp_ns + 1, visible=visible)
     assert difference(pixels(message), Pipeline().process(visible, None).fused).max() <= 2
     rig.stream(rig.says(OK))
@@ -134,7 +134,7 @@ def test_a_model_that_returns_nan_publishes_nothing(rig, tmp_path):
     rig.stream(rig.more(fused))
 
 
-def test_a_stalled_subscriber_holds_nobody_up(rig):
+def test_a_stalled_subscriber_delays_no_other(rig):
     fused = rig.fusion()
     viewer = (
         "import rclpy, sensor_msgs.msg as m; rclpy.init(); n = rclpy.create_node('viewer'); "

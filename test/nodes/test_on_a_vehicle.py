@@ -18,17 +18,18 @@ pytest.importorskip("vision_msgs", reason="the ROS package vision_msgs is not in
 from diagnostic_msgs.msg import DiagnosticArray
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState, GetState
+from rcl_interfaces.srv import GetParameters
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, PointCloud2
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
-from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
+from cascade_fusion_ros.cameras.frames import SECOND
 from cascade_fusion_ros.tools.demo.processes import node_command
 
-from harness import ERROR, OK, WARN, camera_info, link, pixels, refusal
-from support import EPOCH, difference, narrow_rig, scene
+from harness import ERROR, OK, WARN, camera_info, link, pixels, refusal, streamed_pair, tick_of
+from support import EPOCH, difference, narrow_rig
 
 NODES = ("fusion_node", "detector_node")
 
@@ -78,6 +79,22 @@ def test_bad_requests_and_values_are_refused_at_once_in_any_state(rig, weights):
     assert process.poll() is None
 
 
+def test_two_nodes_in_one_process_keep_the_vehicles_parameters_equal(rig, weights):
+    mask, names = "0,0.9 1,0.9 1,1 0,1", ["camera_height_m", "mask", "faults.without_thermal"]
+    command = node_command("fusion_detector_nodes", weights=str(weights), autostart=False)
+    rig.start(command=[*command, "-p", "detector_node:camera_height_m:=1.5", "-p", f"fusion_node:mask:={mask}"])
+
+    def values(node):
+        height, *texts = rig.call(GetParameters, f"{node}/get_parameters", names=names).values
+        return [height.double_value, *(text.string_value for text in texts)]
+
+    assert [values(node) for node in NODES] == [[1.5, mask, "stop"]] * 2
+    assert rig.set("detector_node", **{"faults.without_thermal": "continue"}) is None
+    assert rig.set("fusion_node", camera_height_m=2.0) is None
+    assert "/no/such.yaml" in rig.set("detector_node", camera_height_m=3.0, calibration="/no/such.yaml")
+    assert [values(node) for node in NODES] == [[2.0, mask, "continue"]] * 2
+
+
 def test_what_the_log_advises_can_be_changed_while_running(rig, tmp_path):
     fused, thermal, cameras = (
         rig.fusion(),
@@ -99,16 +116,18 @@ def test_what_the_log_advises_can_be_changed_while_running(rig, tmp_path):
     ]:
         assert cause in rig.set(**values)
     rig.stream(rig.more(thermal, 10))
-    assert np.array_equal(pixels(thermal[-1]), 255 - scene(round((stamp_of(thermal[-1]) - EPOCH) * 30 / SECOND))[1])
+    assert np.array_equal(pixels(thermal[-1]), 255 - streamed_pair(tick_of(thermal[-1]))[1])
 
     narrow_rig((96, 64), (96, 64)).save(tmp_path / "rig.yaml")
     assert rig.set(calibration=str(tmp_path / "rig.yaml")) is None
     rig.stream(lambda: not pixels(thermal[-1])[:, :4].any())
     (tmp_path / "rig.yaml").unlink()  # a later change touches only itself
 
-    # A subscriber can tell which cameras each picture rests on.
+    # A subscriber can tell which cameras each image rests on.
     rig.stream(lambda: cameras[-1].status[1].message == "silent", thermal=lambda _: None)
+    rig.stream(lambda: cameras[-1].status[1].level == ERROR, thermal=lambda _: None)
     assert [(x.name, x.level) for x in cameras[-1].status] == [("visible", OK), ("thermal", ERROR)]
+    assert WARN in [message.status[1].level for message in cameras]  # during the grace period
     assert [(x.level, x.message) for x in cameras[0].status] == [(OK, "ok")] * 2
     rig.wait(lambda: [x.header for x in cameras] == [x.header for x in fused])
     assert rig.set(**{"faults.policy": "stop"}) is None
