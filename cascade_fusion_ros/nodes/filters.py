@@ -3,11 +3,12 @@
 from types import SimpleNamespace
 from typing import Any
 
+from rclpy.time import Time
+
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.settings import SyncSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Frame, FrameSet
 from cascade_fusion_ros.cameras.matching import QUEUE_FRAMES, Matcher, NearestMatcher
-from cascade_fusion_ros.nodes.messages import make_header
 
 
 class FilterMatcher:
@@ -33,7 +34,8 @@ class FilterMatcher:
         self._pairs.append(FrameSet(visible.frame, thermal.frame))
 
     def add(self, frame: Frame, time_ns: int) -> None:
-        self._filters[frame.camera].signalMessage(SimpleNamespace(header=make_header(max(0, time_ns), ""), frame=frame))
+        header = SimpleNamespace(stamp=Time(nanoseconds=max(0, time_ns)).to_msg())
+        self._filters[frame.camera].signalMessage(SimpleNamespace(header=header, frame=frame))
 
     def take(self, now_ns: float) -> list[FrameSet]:
         pairs, self._pairs = self._pairs, []

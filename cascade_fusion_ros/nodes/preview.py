@@ -11,9 +11,9 @@ from rclpy.publisher import Publisher
 from sensor_msgs.msg import CompressedImage, Image
 
 from cascade_fusion_ros.base.images import Array, compress, fit, size_of
-from cascade_fusion_ros.cameras import frames
 from cascade_fusion_ros.cameras.encodings import decode
-from cascade_fusion_ros.nodes.messages import make_header, payload_message
+from cascade_fusion_ros.cameras.frames import payload_of
+from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, message_bytes, stored_header
 from cascade_fusion_ros.nodes.qos import subscription_options
 from cascade_fusion_ros.pipeline.drawing import side_by_side
 from cascade_fusion_ros.pipeline.result import Result
@@ -45,7 +45,7 @@ class Mosaic:
             self._subscription = self._detections = None
 
     def _on_detections(self, message: Image) -> None:
-        self._detections = time.monotonic(), decode(frames.payload_of(message))
+        self._detections = time.monotonic(), decode(payload_of(message))
 
     def publish(self, result: Result) -> None:
         if result.fused is None or not result.for_display or not self._publisher.get_subscription_count():
@@ -55,5 +55,5 @@ class Mosaic:
             panels["detections"] = latest[1] if time.monotonic() - latest[0] < _MAX_AGE_S else None
         mosaic = side_by_side(panels, fit(size_of(result.fused), _PANEL_SIDE_PX))
         data = np.frombuffer(compress(mosaic, ".jpg", cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY), np.uint8)
-        payload, header = frames.CompressedImage("bgr8; jpeg compressed bgr8", data), result.capture.header
-        self._publisher.publish(payload_message(payload, make_header(header.stamp_ns, header.frame_id)))
+        header = stored_header(result.capture.header.stamp_ns, result.capture.header.frame_id)
+        self._publisher.publish(message_bytes(COMPRESSED_IMAGE, header, "bgr8; jpeg compressed bgr8", data))
