@@ -91,7 +91,8 @@ def run(arguments: Namespace) -> None:
     spacing = f"{unit}, at least {arguments.every or _DEFAULT_EVERY_S:g} s apart"
     sampled = f"{'the most doubtful ' if arguments.doubtful else ''}{spacing}"
     print(
-        "sampled  ", f"the {unit} that show {marks} marked tracks, which are left as background" if marks else sampled
+        "sampled  ",
+        f"the {unit} that show a marked track, which is left as background; marks: {marks}" if marks else sampled,
     )
     print(
         f"kept      {writer.examples} {unit}; {unchanged} were like the last or in the set, and "

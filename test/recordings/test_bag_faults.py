@@ -93,7 +93,7 @@ def test_an_empty_thermal_topic_is_a_dead_camera(tmp_path, capsys, weights):
     bag = write_serialised(tmp_path / "in", images("/cam/image_raw", 0, range(30), 10), ["/thermal/image_raw"])
     _, printed = convert(bag, capsys, "--weights", weights, "--set", "input_size=64")
     assert re.search("error .*the thermal camera /thermal/image_raw", printed)
-    assert re.search("cloud .*withheld .*no camera that can find people at night", printed)
+    assert re.search("cloud .*withheld .*no camera that can find people at night", printed), printed
     code, printed = convert(bag, capsys, "--cameras", "visible")
     assert (code, "error" in printed) == (0, False)
 

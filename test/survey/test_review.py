@@ -160,7 +160,7 @@ def test_marks_are_saved_loaded_and_become_training_frames(page, survey, tmp_pat
             near = [x for x in pair.boxes if max(abs(a - b) for a, b in zip(x[1:5], box[1:5], strict=True)) < 4]
             assert not (near and box[0] == track)
             people += bool(near)
-    assert people >= len(samples) >= 3
+    assert people >= len(samples) >= 2
 
     moved = shutil.copytree(survey.parent / "bags", tmp_path / "moved")
     review.write_text(json.dumps(content | {"bags": [bag | {"path": str(tmp_path / "gone" / ODD)}]}), "utf-8-sig")

@@ -37,5 +37,5 @@ class GapFinder:
         period_s = min((median(x.elements()) / 1000 for x in self._intervals_ms.values()), default=0)
         for start_s, end_s in self._pauses:
             if (gap_s := end_s - start_s) > _MIN_GAP_PERIODS * period_s:
-                level = Level.ERROR if gap_s > self._settings.grace_s else Level.WARN
+                level = Level.ERROR if gap_s - period_s > self._settings.grace_s else Level.WARN
                 yield Fault(Cause.GAP, level, f"no frames from any camera for {gap_s:.1f} s"), start_s, end_s

@@ -136,6 +136,7 @@ class Replay:
                 if not isinstance(item, Frame):
                     self._add_rig_message(item)
                     continue
+                yield from intake.bridge_gap(item)
                 self._now_ns = item.arrival_ns
                 self.first_ns = self._now_ns if self.first_ns is None else self.first_ns
                 gaps.add(item.camera, self.elapsed_s)

@@ -8,15 +8,15 @@ from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.monitor import Fault, Level
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, cameras_of, other_camera
-from cascade_fusion_ros.cameras.topics import (
-    DEPTH_TOPIC,
-    SURELY_THERMAL_TOPIC,
-    is_infrared,
-    may_be_thermal,
-    without_transport,
-)
+from cascade_fusion_ros.cameras.topics import SURELY_THERMAL_TOPIC, THERMAL_TOPIC, without_transport
 
-_NOT_A_CAMERA = re.compile(rf"{DEPTH_TOPIC.pattern}|/(fused|enhanced|detections|preview)/")
+_DEPTH = re.compile(r"depth|disparity|/stereo/image")
+# How depth cameras and lidars name their images of reflected light.
+_NEAR_INFRARED = re.compile(
+    r"infra_?\d|(?<![a-z])(n|sw|near_?)(ir|infrared)(?![a-z])|(left|right)_ir|ir_(left|right)"
+    r"|amplitude|intensity|confidence|(reflec|signal|range)_image"
+)
+_NOT_A_CAMERA = re.compile(rf"{_DEPTH.pattern}|/(fused|enhanced|detections|preview)/")
 _COLOUR_ENCODING = re.compile(r"bgr|rgb|bayer|yu|uy|nv|jp")
 
 
@@ -110,14 +110,34 @@ def _candidates(topics: Collection[str]) -> dict[str, str]:
 
 def _named_like(camera: Camera, names: Collection[str], all_topics: Collection[str]) -> list[str]:
     if camera == "visible":
-        return [name for name in names if not is_infrared(name)]
-    infrared = [name for name in names if is_infrared(name) and may_be_thermal(name, all_topics)]
-    return [name for name in infrared if SURELY_THERMAL_TOPIC.search(name.lower())] or infrared
+        return [name for name in names if not _is_infrared(name)]
+    thermal = [name for name in names if SURELY_THERMAL_TOPIC.search(name.lower())]
+    return thermal or [name for name in names if _is_infrared(name) and not _is_near_infrared(name, all_topics)]
+
+
+def _is_infrared(name: str) -> bool:
+    return bool(THERMAL_TOPIC.search(name.lower()) or _NEAR_INFRARED.search(name.lower()))
+
+
+def _is_near_infrared(name: str, all_topics: Collection[str]) -> bool:
+    """Whether an infrared topic says so, or belongs to a device that also has a depth or a colour topic."""
+    name, others = name.lower(), [other.lower() for other in all_topics]
+    if _NEAR_INFRARED.search(name) or not (word := THERMAL_TOPIC.search(name)):
+        return True
+    depth_devices = tuple(_namespace(other, depth) for other in others if (depth := _DEPTH.search(other)))
+    device = _namespace(name, word)
+    has_colour = device != "/" and any(other.startswith((f"{device}color", f"{device}rgb")) for other in others)
+    return has_colour or name.startswith(depth_devices)
+
+
+def _namespace(name: str, word: re.Match[str]) -> str:
+    """The topic's name up to the last slash before a word in it."""
+    return name[: name.rfind("/", 0, word.start() + 1) + 1]
 
 
 def _identify_lone_camera(name: str, first_message: Callable[[str], Any]) -> list[Camera]:
     """Empty if it cannot be told: a grey image under a plain name may come from either kind of camera."""
-    if is_infrared(name):
+    if _is_infrared(name):
         return ["thermal"] if SURELY_THERMAL_TOPIC.search(name.lower()) else []
     message = first_message(name)
     encoding = str(getattr(message, "encoding", "") or getattr(message, "format", "")).lower()
