@@ -58,7 +58,9 @@ def run(arguments: Namespace) -> None:
 
     output = Outputs(arguments).file(arguments.output)
     parameters = {name: value for name in ("model", "device", "calibration") if (value := getattr(arguments, name))}
-    source = open_source([arguments.data], arguments.fps) if arguments.data else DemoDrive(arguments.seconds)
+    source = (
+        open_source([arguments.data], arguments.fps, points="auto") if arguments.data else DemoDrive(arguments.seconds)
+    )
     with closing(source), tempfile.TemporaryDirectory() as scratch:
         if isinstance(source, DemoDrive) and not arguments.calibration:
             parameters["calibration"] = str(Path(scratch, "rig.yaml"))

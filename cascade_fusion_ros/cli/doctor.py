@@ -14,6 +14,7 @@ from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera
 from cascade_fusion_ros.cli import options
+from cascade_fusion_ros.cli.bag import add_points
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.pipeline.faults import with_transport
 from cascade_fusion_ros.pipeline.perception import PerceptionStage
@@ -24,7 +25,7 @@ from cascade_fusion_ros.tools.doctor.trial import trials
 from cascade_fusion_ros.tools.recordings.bag_source import BagSource
 
 
-class _Seen(NamedTuple):
+class _Observed(NamedTuple):
     excerpt: Excerpt
     qos: dict[Camera, str]
     errors: list[Fault]
@@ -32,15 +33,18 @@ class _Seen(NamedTuple):
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("bag", type=Path, nargs="?", help="a bag (default: listen to the running system)")
-    parser.add_argument("--seconds", type=options.positive, default=5.0, help="how much to look at (default: 5)")
+    parser.add_argument(
+        "--seconds", type=options.positive, default=5.0, help="how much of the cameras to read (default: 5)"
+    )
     parser.add_argument("--weights", metavar="FILE", help="YOLOv5 weights (default: the downloaded ones)")
     options.add_topics(parser)
+    add_points(parser)
     options.add_pipeline(parser)
 
 
-def _read(arguments: Namespace, parameters: Parameters) -> _Seen:
+def _read(arguments: Namespace, parameters: Parameters) -> _Observed:
     topics = arguments.visible_topic, arguments.thermal_topic
-    with closing(BagSource(arguments.bag, *topics, parameters.fusion.cameras)) as source:
+    with closing(BagSource(arguments.bag, *topics, parameters.fusion.cameras, arguments.points)) as source:
         excerpt = Excerpt(source, arguments.seconds)
         offers = {
             camera: {x.reliability.name for topic in source.files.counts if topic.name == name for x in topic.qos}
@@ -48,16 +52,16 @@ def _read(arguments: Namespace, parameters: Parameters) -> _Seen:
         }
         qos = {camera: " and ".join(sorted(names)).lower() for camera, names in offers.items()}
         damage = excerpt.damage or "; ".join(source.files.problems)
-        return _Seen(excerpt, qos, [Fault(Cause.SOURCE, Level.ERROR, damage)] if damage else [])
+        return _Observed(excerpt, qos, [Fault(Cause.SOURCE, Level.ERROR, damage)] if damage else [])
 
 
-def _listen(arguments: Namespace, parameters: Parameters) -> _Seen:
+def _listen(arguments: Namespace, parameters: Parameters) -> _Observed:
     from cascade_fusion_ros.nodes.context import ros_context
     from cascade_fusion_ros.tools.doctor.live_source import LiveSource
 
     topics = {camera: getattr(arguments, f"{camera}_topic") for camera in CAMERAS}
-    with ros_context(), closing(LiveSource(topics, parameters, arguments.seconds)) as source:
-        return _Seen(Excerpt(source, arguments.seconds), source.qos(), source.errors())
+    with ros_context(), closing(LiveSource(topics, arguments.points, parameters, arguments.seconds)) as source:
+        return _Observed(Excerpt(source, arguments.seconds), source.qos(), source.errors())
 
 
 def _detector(parameters: Parameters) -> tuple[DetectorSettings | None, str, list[Fault]]:
@@ -82,18 +86,22 @@ def run(arguments: Namespace) -> int:
     rows, faults = findings.dds(os.environ)
     for row in rows:
         _show(*row)
-    seen = _read(arguments, parameters) if arguments.bag else _listen(arguments, parameters)
-    if len(seen.excerpt.names) == 1:
-        parameters = parameters.changed({"cameras": next(iter(seen.excerpt.names))})
-    faults += seen.errors
-    for row in findings.cameras(seen.excerpt, seen.qos):
+    observed = _read(arguments, parameters) if arguments.bag else _listen(arguments, parameters)
+    if len(observed.excerpt.names) == 1:
+        parameters = parameters.changed({"cameras": next(iter(observed.excerpt.names))})
+    faults += [*observed.errors, *observed.excerpt.warnings]
+    for row in findings.cameras(observed.excerpt, observed.qos):
         _show(*row)
 
-    done, remedies = trials(seen.excerpt, parameters)
+    done, remedies = trials(observed.excerpt, parameters)
     detector, description, refusals = _detector(parameters)
-    for row in (*findings.pipeline(done[-1]), ("detector", description)):
+    for row in (
+        *findings.pipeline(done[-1], remedies),
+        findings.lidar(observed.excerpt, done[-1]),
+        ("detector", description),
+    ):
         _show(*row)
-    # A remedy can uncover a further fault. Each is told as the trial that first met it saw it.
+    # A remedy can uncover a further fault. Each is reported in the words of the first trial that had it.
     met = {cause: fault for trial in reversed(done) for cause, fault in trial.faults.items()}
     faults += refusals + [
         fault
@@ -101,7 +109,7 @@ def run(arguments: Namespace) -> int:
         else fault._replace(message=f"{fault.message} (gone with the parameters below)")
         for cause, fault in met.items()
     ]
-    best_effort = [camera for camera, qos in seen.qos.items() if "best_effort" in qos and not arguments.bag]
+    best_effort = [camera for camera, qos in observed.qos.items() if "best_effort" in qos and not arguments.bag]
     faults = [with_transport(fault, best_effort) for fault in faults]
     print()
     for fault in sorted(faults, key=lambda fault: -fault.level):
@@ -110,6 +118,6 @@ def run(arguments: Namespace) -> int:
         print("No faults were found.")
 
     bag = arguments.bag and arguments.bag.absolute()
-    for paragraph in advice(seen.excerpt.names, bag, parameters.changed(remedies), done[-1], detector):
+    for paragraph in advice(observed.excerpt, bag, parameters.changed(remedies), done[-1], detector):
         print(f"\n{paragraph}")
     return int(any(fault.level == Level.ERROR for fault in faults))

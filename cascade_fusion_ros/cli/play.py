@@ -7,6 +7,7 @@ from pathlib import Path
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.settings import FusionSettings, build
 from cascade_fusion_ros.cli import options
+from cascade_fusion_ros.cli.bag import add_points
 from cascade_fusion_ros.tools.recordings.source_factory import open_source
 
 
@@ -25,6 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--clock", action="store_true", help="publish /clock, for nodes on simulated time")
     parser.add_argument("--no-wait", action="store_true", help="start without waiting for a subscriber")
     options.add_topics(parser)
+    add_points(parser)
     options.add_cameras(parser)
     parser.add_argument("--ros-args", nargs="...", default=[], help="remappings and the like; must come last")
 
@@ -34,7 +36,8 @@ def run(arguments: Namespace) -> None:
     from cascade_fusion_ros.tools.demo.player import Player
 
     cameras = build(FusionSettings, {"cameras": arguments.cameras or "both"}).cameras
-    source = open_source(arguments.source, arguments.fps, (arguments.visible_topic, arguments.thermal_topic), cameras)
+    topics = arguments.visible_topic, arguments.thermal_topic
+    source = open_source(arguments.source, arguments.fps, topics, cameras, points=arguments.points)
     with closing(source), ros_context(["--ros-args", *arguments.ros_args]), suppress(KeyboardInterrupt):
         player = Player(source, clock=arguments.clock)
         try:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -9,14 +10,15 @@ from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import CameraInfo
+from sensor_msgs.msg import CameraInfo, PointCloud2
 
-from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.errors import FrameError, InputError
 from cascade_fusion_ros.cameras.frames import SECOND, Frame, stamp_of
+from cascade_fusion_ros.messages.point_cloud import point_cloud_bytes, read_points
 from cascade_fusion_ros.messages.wire import TRANSFORMS, camera_info_bytes, message_bytes
 from cascade_fusion_ros.nodes.messages import installed_type, make_header, payload_message
 from cascade_fusion_ros.rig.intrinsics import Intrinsics
-from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, Source
+from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, ScanMessage, Source
 
 _DEPTH, _TF_DEPTH = 10, 100
 _LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -32,6 +34,7 @@ class Player(Node):
         self._outputs: dict[str, Any] = {}
         self._clock_output = self.create_publisher(Clock, "/clock", _DEPTH) if clock else None
         self._infos = {x: self.create_publisher(CameraInfo, f"{x}/camera_info", _LATCHED) for x in source.names}
+        self._points = self.create_publisher(PointCloud2, "points", _DEPTH) if source.points_topic else None
         self._transforms: dict[str, Any] = {}
         self._fixed_links: dict[str, Any] = {}
         # So that the rig is known before the first frame.
@@ -46,6 +49,12 @@ class Player(Node):
         raise InputError(source.damage or "the recording does not hold frames of every camera")
 
     def _publish_rig(self, item: RigMessage) -> None:
+        if isinstance(item, ScanMessage):
+            assert self._points
+            scan = item.message
+            with suppress(FrameError):  # One damaged scan does not end the playback.
+                self._points.publish(point_cloud_bytes(read_points(scan), stamp_of(scan), scan.header.frame_id))
+            return
         if isinstance(item, InfoMessage):
             header = stamp_of(item.message), item.message.header.frame_id
             self._infos[item.camera].publish(camera_info_bytes(Intrinsics.of(item.message), *header))

@@ -88,7 +88,7 @@ class _PacedSource(Source):
 
     def __init__(self, source: Source, seconds: float | None, wait_for: Callable[[int], None]) -> None:
         self._source, self._length_ns = source, (seconds or math.inf) * SECOND
-        self.names, self._wait_for = source.names, wait_for
+        self.names, self.points_topic, self._wait_for = source.names, source.points_topic, wait_for
 
     def rig_messages(self) -> list[RigMessage]:
         return self._source.rig_messages()

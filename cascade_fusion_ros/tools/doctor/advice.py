@@ -1,7 +1,7 @@
 """The parameter file and the commands to use. Each command is one line that is safe to paste."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
@@ -9,7 +9,7 @@ import yaml
 from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.base.settings import DetectorSettings
-from cascade_fusion_ros.cameras.frames import Camera
+from cascade_fusion_ros.tools.doctor.excerpt import Excerpt
 from cascade_fusion_ros.tools.doctor.trial import Trial
 
 _PARAMETERS, _CALIBRATION, _RECORDING = "fusion_params.yaml", "rig.yaml", "rig_bag"
@@ -25,10 +25,11 @@ def _parameter_file(parameters: Parameters) -> str:
 
 
 def advice(
-    names: Mapping[Camera, str], bag: Path | None, parameters: Parameters, trial: Trial,
+    excerpt: Excerpt, bag: Path | None, parameters: Parameters, trial: Trial,
     detector: DetectorSettings | None,
 ) -> Iterator[str]:  # fmt: skip
     """Paragraphs. `parameters` has the remedies in it, and `trial` was run with them."""
+    names = excerpt.names
     launch = ["ros2", "launch", "cascade_fusion_ros", "fusion.launch.py", *(f"{x}:={names[x]}" for x in names)]
     options = [f"--{camera}-topic={names[camera]}" for camera in names]
     if text := _parameter_file(parameters):
@@ -50,6 +51,9 @@ def advice(
         if detector.weights:
             launch.append(f"weights:={detector.weights}")
         options.append(f"--weights={detector.weights or 'yolov5n'}")
+        if trial.frames_with_points:
+            launch.append(f"points:={excerpt.points_topic}")
+            options.append(f"--points={excerpt.points_topic}")
     yield f"Start the nodes:\n\n{shlex.join(launch)}"
     if bag:
         convert = ["cascade-fusion", "bag", str(bag), *options, "--output=fused.mp4"]

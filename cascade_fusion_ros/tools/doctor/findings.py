@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -22,10 +22,14 @@ Row = tuple[str, str]
 
 _SHARED_MEMORY = Path("/dev/shm")
 _PROCESSES = 3  # two drivers and the nodes
+_LARGE_IMAGE_ADVICE = {
+    "cyclonedds": "raise net.core.rmem_max, and SocketReceiveBufferSize in CYCLONEDDS_URI",
+    "zenoh": "check that rmw_zenohd runs, and enable shared memory in its session config",
+}
 _DISCOVERY = ("ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_LOCALHOST_ONLY", "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER")
 
 
-def _format_and_rate(frames: list[Frame]) -> str:
+def _format_and_rate(frames: list[Frame], rate_hz: float) -> str:
     if not frames:
         return "no frames"
     payload = frames[-1].payload
@@ -35,8 +39,7 @@ def _format_and_rate(frames: list[Frame]) -> str:
         form = f"compressed ({payload.format})"
         with suppress(FrameError):  # the pipeline reports it
             form += " {}x{}".format(*size_of(decode(payload)))
-    span_s = (frames[-1].arrival_ns - frames[0].arrival_ns) / SECOND
-    rate = f"{(len(frames) - 1) / span_s:.1f} Hz" if span_s > 0 else "no rate"
+    rate = f"{rate_hz:.1f} Hz" if rate_hz else "no rate"
     return f"{form}, {rate}, frame_id {frames[-1].frame_id!r}"
 
 
@@ -49,7 +52,10 @@ def _clock(camera: Camera, frames: list[Frame]) -> str:
 
 def cameras(excerpt: Excerpt, qos: Mapping[Camera, str]) -> Iterator[Row]:
     for camera, name in excerpt.names.items():
-        yield camera, f"{name}: {_format_and_rate(excerpt.of(camera))}, QoS {qos[camera] or 'unknown'}"
+        yield (
+            camera,
+            f"{name}: {_format_and_rate(excerpt.of(camera), excerpt.rate_hz(camera))}, QoS {qos[camera] or 'unknown'}",
+        )
     if len(excerpt.names) == 1:
         yield "cameras", f"{next(iter(excerpt.names))} only, so the rig has one camera"
     late = f", from when the second camera began, {excerpt.skipped_s:.1f} s after the first"
@@ -58,10 +64,18 @@ def cameras(excerpt: Excerpt, qos: Mapping[Camera, str]) -> Iterator[Row]:
         yield "clocks", "; ".join(clocks)
 
 
-def pipeline(trial: Trial) -> Iterator[Row]:
+def lidar(excerpt: Excerpt, trial: Trial) -> Row:
+    if not (excerpt.points_topic and excerpt.scans):
+        return "lidar", "none, so ranges are estimated from people's heights"
+    scan = excerpt.scans[-1].message
+    text = f"{len(excerpt.scans)} scans of {scan.width * scan.height} points, frame_id {scan.header.frame_id!r}"
+    return "lidar", f"{excerpt.points_topic}: {text}; {trial.frames_with_points} images have points"
+
+
+def pipeline(trial: Trial, remedies: Collection[str]) -> Iterator[Row]:
     stages, rig = trial.replay.stages, trial.replay.stages.rig.latest
     if len(stages.cameras.names) > 1:
-        yield from _pairing(trial)
+        yield from _pairing(trial, remedies)
     states = stages.cameras.health.states()
     yield "health", ", ".join(f"{x} {state if stages.monitor.count(x) else 'absent'}" for x, state in states.items())
     yield "rig", rig.description
@@ -69,8 +83,10 @@ def pipeline(trial: Trial) -> Iterator[Row]:
     yield "device", f"{stages.parameters.fusion.model} on {stages.fusion.engine.description}"
 
 
-def _pairing(trial: Trial) -> Iterator[Row]:
+def _pairing(trial: Trial, remedies: Collection[str]) -> Iterator[Row]:
     monitor, alignment = trial.replay.monitor, trial.replay.stages.fusion.alignment
+    if "sync.hold_thermal" in remedies:
+        yield "rate", "the thermal camera is slow; sync.hold_thermal below gives fused images at the visible rate"
     if trial.offset_s is not None:
         yield "offset", f"thermal's clock is {abs(trial.offset_s):.3f} s {'behind' if trial.offset_s >= 0 else 'ahead'}"
     if not (paired := monitor.count("paired")):
@@ -91,7 +107,8 @@ def dds(environment: Mapping[str, str]) -> tuple[list[Row], list[Fault]]:
     rows = [("DDS", f"{middleware}, domain {environment.get('ROS_DOMAIN_ID') or 0}")]
     rows.append(("discovery", given(_DISCOVERY) or "no limits are set"))
     if "fastrtps" not in (environment.get("RMW_IMPLEMENTATION") or "fastrtps"):
-        return rows, []
+        advice = next((text for name, text in _LARGE_IMAGE_ADVICE.items() if name in middleware), "see its manual")
+        return [*rows, ("transport", f"if large images are lost, {advice}")], []
     variable = profile_variable(environment)
     ours = large_image_profile(environment).get(variable)
     own = given(tuple(name for name in environment if name.startswith(("FASTRTPS_", "FASTDDS_"))))

@@ -10,7 +10,9 @@ import rclpy
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.logging import LoggingSeverity
 from rclpy.node import Node
+from rclpy.qos import qos_profile_sensor_data
 from rclpy.validate_full_topic_name import validate_full_topic_name
+from sensor_msgs.msg import PointCloud2
 
 from cascade_fusion_ros.base.errors import InputError, one_line
 from cascade_fusion_ros.base.monitor import SILENCE_S, Fault, Level, Monitor
@@ -19,11 +21,17 @@ from cascade_fusion_ros.base.settings import InputSettings
 from cascade_fusion_ros.cameras.frames import Camera, Frame, cameras_of, frame_of
 from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.messages.definitions import IMAGE_TYPES
+from cascade_fusion_ros.messages.point_cloud import POINT_CLOUD
 from cascade_fusion_ros.nodes.context import spin_until
 from cascade_fusion_ros.nodes.inputs import InputSubscription
 from cascade_fusion_ros.nodes.rig_inputs import DISCOVERY_S, RigInputs
-from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, Source, TransformMessage
-from cascade_fusion_ros.tools.recordings.topic_selection import absolute, choose_cameras
+from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, ScanMessage, Source, TransformMessage
+from cascade_fusion_ros.tools.recordings.topic_selection import (
+    absolute,
+    choose_cameras,
+    choose_points,
+    thermal_name_warnings,
+)
 
 _FOLLOW_S = 0.3
 
@@ -38,7 +46,7 @@ def _first_message(node: Node, topic: str) -> Any:
 
 
 class _RigLog:
-    """The rig's messages that have come."""
+    """Collects CameraInfo and TF messages."""
 
     def __init__(self) -> None:
         self.messages: list[RigMessage] = []
@@ -50,7 +58,7 @@ class _RigLog:
         self.messages.append(TransformMessage(message, time.monotonic_ns(), static))
 
     def await_transforms(self, awaiting: bool) -> None:
-        """Only the rig at the end is told of."""
+        """doctor reports only the final rig, so it never waits for a transform."""
 
 
 class LiveSource(Source):
@@ -58,7 +66,9 @@ class LiveSource(Source):
 
     stamped = True
 
-    def __init__(self, topics: Mapping[Camera, str | None], parameters: Parameters, seconds: float) -> None:
+    def __init__(
+        self, topics: Mapping[Camera, str | None], points: str, parameters: Parameters, seconds: float
+    ) -> None:
         given, rig = absolute(topics), cameras_of(parameters.fusion.cameras)
         try:
             for name in given.values():
@@ -67,7 +77,7 @@ class LiveSource(Source):
             raise InputError(one_line(error).removesuffix(" ^")) from error
         self._node = node = Node("cascade_fusion_doctor", enable_rosout=False, start_parameter_services=False)
         node.get_logger().set_level(LoggingSeverity.WARN)
-        if not given.keys() >= set(rig):
+        if not given.keys() >= set(rig) or points != "none":
             time.sleep(DISCOVERY_S)
         published = [
             name
@@ -83,7 +93,12 @@ class LiveSource(Source):
         listing = f"the image topics are {', '.join(sorted(published))}"
         self.names = choose_cameras(published, given, partial(_first_message, node), listing, parameters.fusion.cameras)
         self._seconds, self._monitor, self._log = seconds, Monitor(), _RigLog()
-        self._arrived: deque[Frame] = deque()
+        self._arrived: deque[Frame | ScanMessage] = deque()
+        clouds = [name for name, types in node.get_topic_names_and_types() if POINT_CLOUD in types]
+        self.points_topic, warnings = choose_points(clouds, points)
+        self.warnings = [*thermal_name_warnings(self.names, given), *warnings]
+        if self.points_topic:
+            node.create_subscription(PointCloud2, self.points_topic, self._on_scan, qos_profile_sensor_data)
         self._rig_inputs = RigInputs(node, self._monitor, self._log, {x: info_topic(y) for x, y in self.names.items()})
         self._inputs = {
             x: InputSubscription(
@@ -96,7 +111,10 @@ class LiveSource(Source):
         self._arrived.append(frame_of(camera, message, time.monotonic_ns(), self._node.get_clock().now().nanoseconds))
         self._monitor.record(camera)
 
-    def items(self) -> Iterator[Frame]:
+    def _on_scan(self, message: PointCloud2) -> None:
+        self._arrived.append(ScanMessage(message, time.monotonic_ns()))
+
+    def items(self) -> Iterator[Frame | ScanMessage]:
         end, followed = time.monotonic() + self._seconds + DISCOVERY_S, 0.0
         while (now := time.monotonic()) < end:
             if now - followed > _FOLLOW_S:

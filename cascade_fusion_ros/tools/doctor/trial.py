@@ -15,6 +15,7 @@ from cascade_fusion_ros.tools.doctor.telemetry import telemetry_rows
 from cascade_fusion_ros.tools.recordings.replay import Replay
 
 _MIN_PAIRED = 0.2  # of the slower camera's frames; the first ones pair before a fault of the stamps shows
+_SLOW_THERMAL_HZ, _FASTER = 12.0, 1.5  # holding pays for a core below this rate, beside a camera this much faster
 _MAX_TRIALS = 4  # a remedy can uncover the next fault: the stamps, then the byte order
 
 
@@ -25,12 +26,18 @@ class Trial:
         self.replay = replay = Replay(excerpt, parameters.model_copy(update={"detector": None}))
         self._settings, whole = parameters.fusion, 0
         self.size: Size | None = None  # of the fused image
+        self.frames_with_points = 0
+        lidar = replay.stages.lidar
         with suppress(InputError):  # nothing came out, and the faults say why
             for result, _ in replay.results():
-                assert result.fused is not None
+                if result.fused is None:
+                    continue
+                self.frames_with_points += (
+                    lidar.points_at(replay.stages.rig, result.capture.header.stamp_ns) is not None
+                )
                 self.size = size_of(result.fused)
                 whole += not result.capture.failed
-        self.faults = replay.worst_faults()
+        self.faults = replay.worst_faults() | {fault.name: fault for fault in lidar.faults()}
         if fault := replay.stages.rig.latest.range_fault(self.size):
             self.faults[fault.name] = fault._replace(level=Level.WARN)
         self.remedies: dict[str, Any] = {}
@@ -38,6 +45,7 @@ class Trial:
         self._starved = whole <= _MIN_PAIRED * fewest_frames
         self._remedy_telemetry(excerpt)
         self._remedy_faults()
+        self._remedy_slow_thermal(excerpt)
         if self._starved and fewest_frames and not any(fault.level == Level.ERROR for fault in self.faults.values()):
             errors = no_output_reason(list(self.faults.values()), replay.stages.cameras)
             self.faults = {fault.name: fault for fault in errors}
@@ -59,6 +67,15 @@ class Trial:
                 self.remedies[f"thermal.crop_{end}"] = rows
                 message = f"{excerpt.names['thermal']} seems to have telemetry at the {end}; set thermal.crop_{end}"
                 self.faults[Cause.TELEMETRY] = Fault(Cause.TELEMETRY, Level.WARN, f"{message} to {rows}")
+
+    def _remedy_slow_thermal(self, excerpt: Excerpt) -> None:
+        visible_hz, thermal_hz = excerpt.rate_hz("visible"), excerpt.rate_hz("thermal")
+        if (
+            0 < thermal_hz < _SLOW_THERMAL_HZ
+            and visible_hz > _FASTER * thermal_hz
+            and not self._settings.sync.hold_thermal
+        ):
+            self.remedies["sync.hold_thermal"] = True
 
     def _remedy_faults(self) -> None:
         monitor, disagree = self.replay.monitor, self.replay.stages.cameras.intake.clocks_disagree
