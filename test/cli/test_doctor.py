@@ -10,14 +10,15 @@ import pytest
 import yaml
 from rosbags import rosbag2
 
-from cascade_fusion_ros.cameras.encodings import encode
+from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, Frame
 from cascade_fusion_ros.messages.wire import IMAGE, image_bytes, standard_types
 from cascade_fusion_ros.nodes.environment import profile_variable
 from cascade_fusion_ros.tools.doctor import findings
 from cascade_fusion_ros.tools.doctor.excerpt import Excerpt
 from cascade_fusion_ros.tools.doctor.telemetry import telemetry_rows
-from cascade_fusion_ros.tools.recordings.source import Source
+from cascade_fusion_ros.tools.recordings.demo_drive import DemoDrive
+from cascade_fusion_ros.tools.recordings.source import ScanMessage, Source
 
 from support import EPOCH, ROOT, K, cli, cli_command, drive_messages, raw_counts, scene, street, write_bag
 
@@ -61,7 +62,7 @@ def test_version(capsys):
     assert capsys.readouterr().out == f"cascade-fusion {metadata.version('cascade_fusion_ros')}\n"
 
 
-def test_a_sound_bag_without_ros(tmp_path):
+def test_a_healthy_bag_without_ros(tmp_path):
     bag = write_bag(tmp_path / "bag", drive_messages([street((128, 96))], 2))
     code = "import sys; sys.modules['rclpy'] = None; from cascade_fusion_ros.cli.main import main; sys.exit(main())"
     printed = subprocess.check_output([sys.executable, "-c", code, "doctor", bag], text=True)
@@ -69,9 +70,37 @@ def test_a_sound_bag_without_ros(tmp_path):
     assert "/boson/image_raw: mono16 128x96, 8.7 Hz" in printed
     assert "no CameraInfo of the thermal camera" in printed
     assert "give TF or camera_height_m" in printed
-    assert ("No faults" in printed, parameters(printed)) == (True, None)
+    assert "No faults" in printed
+    assert yaml.safe_load(parameters(printed)) == {
+        "/**/fusion_node": {"ros__parameters": {"sync": {"hold_thermal": True}}}
+    }
     launch = command(printed, "ros2 launch")
-    assert launch[3:] == ["fusion.launch.py", "visible:=/cam/image_raw", "thermal:=/boson/image_raw"]
+    assert launch[3:6] == ["fusion.launch.py", "visible:=/cam/image_raw", "thermal:=/boson/image_raw"]
+
+
+@pytest.mark.parametrize("mounted", [True, False])
+def test_a_lidar_is_found_and_needs_its_transform(tmp_path, capsys, weights, mounted):
+    drive, store, connections = DemoDrive(1.6), standard_types(), {}
+    with rosbag2.Writer(tmp_path / "bag", version=8) as writer:
+        for item in [*drive.rig_messages()[: 1 + mounted], *drive.items()]:
+            if isinstance(item, Frame):
+                topic, kind, data = (
+                    f"/{item.camera}/image",
+                    IMAGE,
+                    image_bytes(decode(item.payload), item.stamp_ns, "c"),
+                )
+            else:
+                topic = "/velodyne_points" if isinstance(item, ScanMessage) else "/tf_static" if item.static else "/tf"
+                kind = item.message.__msgtype__
+                data = store.serialize_cdr(item.message, kind)
+            if topic not in connections:
+                connections[topic] = writer.add_connection(topic, kind, typestore=store)
+            writer.write(connections[topic], item.arrival_ns, data)
+    cli("doctor", tmp_path / "bag", "--weights", weights)
+    printed = capsys.readouterr().out
+    assert "/velodyne_points: 20 scans" in printed
+    assert ("points:=/velodyne_points" in command(printed, "ros2 launch")) == mounted
+    assert ("the lidar /velodyne_points cannot be used" in printed) != mounted
 
 
 def late(topic, time_ns):

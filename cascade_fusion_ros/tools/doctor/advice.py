@@ -53,7 +53,7 @@ def advice(
         options.append(f"--weights={detector.weights or 'yolov5n'}")
         if trial.frames_with_points:
             launch.append(f"points:={excerpt.points_topic}")
-            options.append(f"--points={excerpt.points_topic}")
+            options.append(f"--points-topic={excerpt.points_topic}")
     yield f"Start the nodes:\n\n{shlex.join(launch)}"
     if bag:
         convert = ["cascade-fusion", "bag", str(bag), *options, "--output=fused.mp4"]

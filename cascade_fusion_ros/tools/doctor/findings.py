@@ -14,7 +14,7 @@ from cascade_fusion_ros.base.images import size_of
 from cascade_fusion_ros.base.monitor import SILENCE_S, Fault, Level
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, RawImage
-from cascade_fusion_ros.nodes.environment import large_image_profile, profile_variable
+from cascade_fusion_ros.nodes.environment import large_image_profile, large_message_advice, profile_variable
 from cascade_fusion_ros.tools.doctor.excerpt import Excerpt
 from cascade_fusion_ros.tools.doctor.trial import Trial
 
@@ -22,10 +22,6 @@ Row = tuple[str, str]
 
 _SHARED_MEMORY = Path("/dev/shm")
 _PROCESSES = 3  # two drivers and the nodes
-_LARGE_IMAGE_ADVICE = {
-    "cyclonedds": "raise net.core.rmem_max, and SocketReceiveBufferSize in CYCLONEDDS_URI",
-    "zenoh": "check that rmw_zenohd runs, and enable shared memory in its session config",
-}
 _DISCOVERY = ("ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_LOCALHOST_ONLY", "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER")
 
 
@@ -107,8 +103,7 @@ def dds(environment: Mapping[str, str]) -> tuple[list[Row], list[Fault]]:
     rows = [("DDS", f"{middleware}, domain {environment.get('ROS_DOMAIN_ID') or 0}")]
     rows.append(("discovery", given(_DISCOVERY) or "no limits are set"))
     if "fastrtps" not in (environment.get("RMW_IMPLEMENTATION") or "fastrtps"):
-        advice = next((text for name, text in _LARGE_IMAGE_ADVICE.items() if name in middleware), "see its manual")
-        return [*rows, ("transport", f"if large images are lost, {advice}")], []
+        return [*rows, ("transport", f"if large images are lost, {large_message_advice(middleware)}")], []
     variable = profile_variable(environment)
     ours = large_image_profile(environment).get(variable)
     own = given(tuple(name for name in environment if name.startswith(("FASTRTPS_", "FASTDDS_"))))
