@@ -18,7 +18,6 @@ from cascade_fusion_ros.base.settings import ThermalSettings
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, Frame
 from cascade_fusion_ros.cameras.preprocessing import to_uint8
-from cascade_fusion_ros.cli.bag import write_all
 from cascade_fusion_ros.cli.main import main
 from cascade_fusion_ros.messages.wire import IMAGE, image_bytes, standard_types
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
@@ -77,11 +76,11 @@ def _write(output: Path, results: Sequence[Replayed], *, panels: bool) -> None:
     output.parent.mkdir()
     if output.name == "bag":
         with bag_sink(output) as bag:
-            write_all(results, bag.write)
+            deque(map(bag.write, results), 0)
         return
-    picture = sinks.with_inputs if panels else sinks.drawn
-    with sinks.video_sink(output, picture) if sinks.is_mp4(output) else sinks.image_sink(output) as write:
-        write_all(results, write)
+    layout = sinks.with_inputs if panels else sinks.drawn
+    with sinks.video_sink(output, layout) if sinks.is_mp4(output) else sinks.image_sink(output) as write:
+        deque(map(write, results), 0)
 
 
 def cases(folder: Path, frames: int, weights: str, device: str) -> Iterator[Case]:

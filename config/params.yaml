@@ -1,6 +1,7 @@
-# Every parameter at its default; docs/nodes.md describes them. Copy what you change, and pass the file as params_file.
+# Every parameter at its default; docs/parameters.md describes them. Copy what you change, and pass it as params_file.
 /**/fusion_node:
   ros__parameters:
+    mask: ""
     autostart: true
     device: "auto"
     threads: 0
@@ -41,9 +42,14 @@
       max_wait_s: 0.1
       max_delay_s: 0.25
       thermal_offset_s: 0.0
+      hold_thermal: false
     faults:
       timeout_s: 0.2
       detect_frozen: true
+      detect_blocked: true
+      soiling_model: ""
+      grace_s: 1.5
+      without_thermal: "stop"
       policy: "continue"
 /**/detector_node:
   ros__parameters:
@@ -51,10 +57,10 @@
     threads: 0
     compile: false
     autostart: true
+    mask: ""
     score_threshold: 0.25
     track_probability: 0.9
     vehicle_width_m: 2.0
-    mask: ""
     weights: ""
     adapter: "auto"
     classes: ["person"]
@@ -77,13 +83,17 @@
     faults:
       timeout_s: 0.2
       detect_frozen: true
+      detect_blocked: true
+      soiling_model: ""
+      grace_s: 1.5
+      without_thermal: "stop"
 /**/tracker_node:
   ros__parameters:
     autostart: true
+    mask: ""
     score_threshold: 0.25
     track_probability: 0.9
     vehicle_width_m: 2.0
-    mask: ""
     calibration: ""
     base_frame: "base_link"
     base_height_m: 0.0
@@ -95,3 +105,9 @@
     input:
       reliability: "auto"
       lens: "auto"
+    boxes:
+      width: 0
+      height: 0
+      resize: "stretched"
+      person_class: ""
+      default_score: 0.0

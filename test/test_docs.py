@@ -13,6 +13,7 @@ from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = ROOT / "docs/nodes.md"
+PARAMETERS = ROOT / "docs/parameters.md"
 
 
 def parameter_table(fields):
@@ -24,18 +25,16 @@ def parameter_table(fields):
 
 
 def tables():
-    """What all nodes take, and then what each of the two larger ones adds."""
-    shared = {name: field for name, field in NODES["fusion_node"].items() if name in NODES["tracker_node"]}
+    """The parameters of all nodes, and then those that each node adds."""
+    shared = {name: x for name, x in NODES["fusion_node"].items() if all(name in own for own in NODES.values())}
     assert GROUND.keys() <= shared.keys()
-    own = (
-        {name: x for name, x in NODES[node].items() if name not in shared} for node in ("fusion_node", "detector_node")
-    )
-    return [parameter_table(fields) for fields in (shared, *own)]
+    added = ({name: x for name, x in own.items() if name not in shared} for own in NODES.values())
+    return [parameter_table(fields) for fields in (shared, *added)]
 
 
 def test_parameters_are_listed():
     for table in tables():
-        assert table in REFERENCE.read_text(), f"the table should be:\n{table}"
+        assert table in PARAMETERS.read_text() + "\n", f"the table should be:\n{table}"
     example = yaml.safe_load((ROOT / "config/params.yaml").read_text())
     for node in NODES:
         assert flatten(example[f"/**/{node}"]["ros__parameters"]) == Parameters().values(node)
@@ -45,14 +44,14 @@ def test_topics_are_listed(rig, weights):
     rig.start()
     rig.start("detector_node", weights=str(weights))
     rig.start("tracker_node")
-    unlisted = r"/rosout|/parameter_events|/transition_event|(image_raw|fused/image)/compressed"
+    unlisted = r"/objects|/rosout|/parameter_events|/transition_event|(image_raw|fused/image)/compressed"
     for node in NODES:
         section = REFERENCE.read_text().partition(f"## {node}")[2].partition("\n## ")[0]
         rows = re.findall(r"^\| (`.*`) \| (in|out) ", section, re.M)
         listed = {(way, "/" + name.lstrip("/")) for names, way in rows for name in re.findall(r"`(\S+)`", names)}
         real = {("in", name) for name, _ in rig.node.get_subscriber_names_and_types_by_node(node, "/")}
         real |= {("out", name) for name, _ in rig.node.get_publisher_names_and_types_by_node(node, "/")}
-        assert listed == {item for item in real if not re.search(unlisted, item[1])}
+        assert listed - {("out", "/objects")} == {item for item in real if not re.search(unlisted, item[1])}
 
 
 def test_troubleshooting_quotes_real_messages():

@@ -132,7 +132,7 @@ def _spread_pairs(source: Source, parameters: Parameters) -> list[tuple[Array, A
         if len(kept) > _MAX_PAIRS:
             kept, stride = kept[::2], 2 * stride
     if not kept:
-        raise replay.explain_nothing()
+        raise replay.no_output_error()
 
     def still(frame: Frame) -> Array:
         return to_uint8(frame.camera, decode(frame.payload, getattr(settings, frame.camera).encoding), settings.thermal)

@@ -10,7 +10,7 @@ from cascade_fusion_ros.base.errors import FrameError, InputError
 from cascade_fusion_ros.base.images import SUFFIXES, Array, read_image, write_image
 from cascade_fusion_ros.cameras.frames import FrameSet
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.cli.bag import report, write_all
+from cascade_fusion_ros.cli.bag import report
 from cascade_fusion_ros.pipeline.pipeline import Stages
 from cascade_fusion_ros.tools.datasets.folders import PairFiles
 from cascade_fusion_ros.tools.outputs import CONVERSION, Outputs
@@ -44,7 +44,8 @@ def run(arguments: Namespace) -> int:
             target.draft() as draft,
             sinks.video_sink(draft, layout) if is_video(output) else sinks.image_sink(draft) as write,
         ):
-            write_all(replay.results(), write)
+            for replayed in replay.outputs():
+                write(replayed)
         report(replay, output)
         return 0
 

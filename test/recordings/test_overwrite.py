@@ -7,6 +7,7 @@ import pytest
 from test_videos import VISIBLE
 
 from cascade_fusion_ros.tools.manifest import MANIFEST
+from cascade_fusion_ros.tools.recordings.replay import Replay
 
 from support import cli, drive_messages, scene, write_bag, write_pairs
 
@@ -84,12 +85,14 @@ def test_our_folder_is_kept_once_the_user_has_changed_it(bag, tmp_path, options,
 
 @pytest.mark.parametrize(("ignored", "code", "left"), [(False, 130, []), (True, 0, ["out"])])
 def test_a_closed_terminal_leaves_nothing_unless_under_nohup(bag, tmp_path, monkeypatch, ignored, code, left):
-    def hang_up(results, write):
-        for result in results:
-            write(result)
+    outputs = Replay.outputs
+
+    def hang_up(*arguments):
+        for replayed in outputs(*arguments):
+            yield replayed
             signal.raise_signal(signal.SIGHUP)
 
-    monkeypatch.setattr("cascade_fusion_ros.cli.bag.write_all", hang_up)
+    monkeypatch.setattr(Replay, "outputs", hang_up)
     previous = signal.signal(signal.SIGHUP, signal.SIG_IGN if ignored else signal.SIG_DFL)
     try:
         assert cli("bag", bag, "--output", tmp_path / "out", "--images") == code

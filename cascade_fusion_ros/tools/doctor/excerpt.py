@@ -16,11 +16,7 @@ class Excerpt(Source):
 
     def __init__(self, source: Source, seconds: float) -> None:
         self.names, self.skipped_s = source.names, 0.0
-        self.points_topic, self.warnings, self.pairs_by_stamp = (
-            source.points_topic,
-            source.warnings,
-            source.pairs_by_stamp,
-        )
+        self.points_topic, self.warnings = source.points_topic, source.warnings
         self._items: list[Frame | RigMessage] = []
         started: set[Camera] = set()
         first_ns, size = None, 0

@@ -30,14 +30,13 @@ class Trial:
         lidar = replay.stages.lidar
         with suppress(InputError):  # nothing came out, and the faults say why
             for result, _ in replay.results():
-                if result.fused is None:
-                    continue
-                self.frames_with_points += (
-                    lidar.points_at(replay.stages.rig, result.capture.header.stamp_ns) is not None
-                )
+                assert result.fused is not None
+                points = lidar.points_at(replay.stages.rig, result.capture.header.stamp_ns)
+                self.frames_with_points += points is not None
                 self.size = size_of(result.fused)
                 whole += not result.capture.failed
         self.faults = replay.worst_faults() | {fault.name: fault for fault in lidar.faults()}
+        self.faults |= {fault.name: fault for fault in replay.stages.faults(live=True) if fault.cause == Cause.SLOW}
         if fault := replay.stages.rig.latest.range_fault(self.size):
             self.faults[fault.name] = fault._replace(level=Level.WARN)
         self.remedies: dict[str, Any] = {}
@@ -70,23 +69,23 @@ class Trial:
 
     def _remedy_slow_thermal(self, excerpt: Excerpt) -> None:
         visible_hz, thermal_hz = excerpt.rate_hz("visible"), excerpt.rate_hz("thermal")
-        if (
-            0 < thermal_hz < _SLOW_THERMAL_HZ
-            and visible_hz > _FASTER * thermal_hz
-            and not self._settings.sync.hold_thermal
-        ):
+        is_slow = 0 < thermal_hz < _SLOW_THERMAL_HZ and visible_hz > _FASTER * thermal_hz
+        if is_slow and not self._settings.sync.hold_thermal:
             self.remedies["sync.hold_thermal"] = True
 
     def _remedy_faults(self) -> None:
-        monitor, disagree = self.replay.monitor, self.replay.stages.cameras.intake.clocks_disagree
+        monitor, intake = self.replay.monitor, self.replay.stages.cameras.intake
         unstamped = any(
             fault.cause in (Cause.ZERO_STAMP, Cause.REPEATED_STAMP)
             and monitor.count(f"{fault.subject}_good") < monitor.count(fault.subject) / 2
             for fault in self.faults.values()
         )
+        # A video encoder's delay looks like a clock offset, but correcting the stamps would misalign the pairs.
+        trailing = "thermal" if (intake.clock_offset_s or 0) > 0 else "visible"
+        offset_seen = Cause.CLOCK_OFFSET in self.faults or (self._starved and intake.clocks_disagree)
         if unstamped:
             self.remedies["sync.policy"] = "arrival"
-        elif self.offset_s is not None and (Cause.CLOCK_OFFSET in self.faults or (self._starved and disagree)):
+        elif self.offset_s is not None and offset_seen and trailing not in intake.video_cameras:
             self.remedies["sync.thermal_offset_s"] = round(self.offset_s, 3)
         if Cause.BYTE_ORDER in self.faults:
             self.remedies["thermal.swap_bytes"] = not self._settings.thermal.swap_bytes
