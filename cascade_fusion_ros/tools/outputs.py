@@ -19,7 +19,6 @@ from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.files import MAX_YAML_BYTES, SCRATCH, clear_leftovers, flush, scratch_folder
 from cascade_fusion_ros.tools.manifest import MANIFEST, fingerprint, read_manifest, write_manifest
 
-PICTURE = GRAPH = None
 CONVERSION = "conversion"  # The kind of a converted bag and of a folder of fused images.
 _OUTPUT_OPTIONS = ("output", "report")
 _ADVICE = "choose another output, or delete it yourself"
@@ -234,7 +233,7 @@ class Outputs:
         self._inputs = frozenset(map(_real, _paths_in([values, more, _parameter_values(given.get("params_file"))])))
         self._overwrite = bool(given.get("overwrite"))
 
-    def file(self, path: Path, _kind: None = None) -> OutputFile:
+    def file(self, path: Path) -> OutputFile:
         output = OutputFile(path, self._outside_inputs(path), self._inputs, self._overwrite)
         clear_leftovers(output.target.parent)
         output.check()
@@ -247,14 +246,7 @@ class Outputs:
         return output
 
     def growing(
-        self,
-        path: Path,
-        kind: str,
-        names: Iterable[str],
-        *,
-        resume: bool = False,
-        named: Iterable[str] = (),
-        adopts: object = None,
+        self, path: Path, kind: str, names: Iterable[str], *, resume: bool = False, named: Iterable[str] = ()
     ) -> GrowingFolder:
         """The files in `names` are checked now. `resume` allows replacing an earlier run's, as --overwrite does."""
         output = GrowingFolder(path, _real(path), self._inputs, self._overwrite, kind, resume, frozenset(named))

@@ -225,7 +225,7 @@ def test_a_running_system(rig):
     info = rig.node.create_publisher(CameraInfo, "/left/camera_info", 1)
     message = CameraInfo(header=Header(frame_id="visible"), width=640, height=427, k=list(map(float, K)))
     rig.node.create_timer(0.1, lambda: info.publish(message))
-    options = "--seconds", 2, "--set", "camera_height_m=1.2"
+    options = "--seconds", 2, "--set", "camera_height_m=1.2", "--thermal-topic", "/right/image_raw"
     status, printed = listen(rig, *options, thermal=raw_counts, offset_ns=-5 * SECOND)
     assert status == 1, printed
     assert re.search(r"thermal +/right/image_raw: mono16 96x64, .* QoS best_effort", printed), printed

@@ -123,6 +123,3 @@ class Canvas:
             halo = (1 + ((_GLOW_X - x) ** 2 + (_GLOW_Y - y) ** 2) / 1.5) ** -0.75
             light = np.multiply(colour, glare * math.exp(-self._fog * depth / 2) * min(1, 25 / depth))
             self.glow += cv2.transform(halo, light[:, None])
-
-
-Eye = CameraPose

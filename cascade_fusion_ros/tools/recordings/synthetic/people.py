@@ -81,4 +81,3 @@ PEDESTRIANS = (
     Pedestrian(1.78, (94, 5.8), (-0.6, 0)),  # in the fog
     Pedestrian(1.68, (100, -4.4), (-0.5, 0)),
 )
-Walker = Pedestrian
