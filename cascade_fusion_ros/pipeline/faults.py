@@ -66,7 +66,7 @@ def active_faults(parts: MonitoredParts) -> list[Fault]:
     if parts.busy_s > _STUCK_S:
         message = f"the model has worked on one frame for {parts.busy_s:.0f} s; use a faster model or device"
         faults.append(Fault(Cause.MODEL_SLOW, Level.ERROR, message))
-    elif not parts.busy_s and _input_gives_no_output(parts):
+    elif not (parts.busy_s or bridged) and _input_gives_no_output(parts):
         faults = no_output_reason(faults, cameras)
     if parts.live:
         names = {fault.name for fault in faults}

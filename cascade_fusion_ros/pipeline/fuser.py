@@ -7,7 +7,7 @@ from pathlib import Path
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.monitor import Monitor
-from cascade_fusion_ros.base.settings import DEFAULT_MODEL, FaultSettings, FusionSettings, ThermalSettings
+from cascade_fusion_ros.base.settings import DEFAULT_MODEL, FaultSettings, FusionSettings, SyncSettings, ThermalSettings
 from cascade_fusion_ros.cameras.capture import CaptureStage
 from cascade_fusion_ros.cameras.frames import CAMERAS, FrameSet, States
 from cascade_fusion_ros.pipeline.fusion import Fused, FusionStage
@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 
 
 class StillFuser:
-    """The first two stages for still images. Each pair is judged on its own, so no camera is frozen or blocked."""
+    """The first two stages for still images. No camera counts as frozen or blocked, and no image is held."""
 
     def __init__(self, settings: FusionSettings, rig: Rig) -> None:
-        settings = settings.model_copy(update={"faults": FaultSettings(detect_blocked=False)})
+        settings = settings.model_copy(update={"faults": FaultSettings(detect_blocked=False), "sync": SyncSettings()})
         self.cameras = CaptureStage(settings, {camera: camera for camera in CAMERAS}, Monitor())
         self.fusion, self.rig = FusionStage(settings), rig
 

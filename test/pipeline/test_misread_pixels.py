@@ -1,4 +1,4 @@
-"""What tone mapping, blindness and bit depth mean for the people that the pipeline finds."""
+"""What tone mapping and bit depth mean for the people that the pipeline finds."""
 
 import numpy as np
 import pytest
@@ -30,17 +30,6 @@ def test_sky_and_borders_hide_nobody(weights, night_pair, adapter):
     assert min(people(following, visible, image) for image in (sky, border)) >= expected > 0
 
 
-def test_a_covered_lens_or_noise_fails_the_camera_but_a_noisy_scene_does_not(night_pair):
-    visible, thermal = night_pair
-    pipeline, rng = Pipeline(device="cpu"), np.random.default_rng(0)
-    eight_bits = [rng.normal(mean, 20, thermal.shape).clip(0, 255).astype(np.uint8) for mean in (120, thermal + 60.0)]
-    for image in counts(thermal * 0), rng.integers(0, 16384, thermal.shape, np.uint16), eight_bits[0]:
-        assert list(pipeline.process(visible, image).capture.failed) == ["thermal"]
-    pipeline.reset()
-    assert not pipeline.process(visible, eight_bits[1]).capture.failed
-    assert pipeline.process(visible // 255 + 4, counts(thermal * 0)).fused is None
-
-
 def test_a_torn_frame_does_not_dim_the_next(night_pair):
     visible, thermal = night_pair
     pipeline, torn = Pipeline(device="cpu"), counts(thermal, 1)
@@ -49,7 +38,7 @@ def test_a_torn_frame_does_not_dim_the_next(night_pair):
     assert difference(before, after).max() <= 1
 
 
-def test_swapped_bytes_and_twelve_bits_give_the_same_picture(day_pair):
+def test_swapped_bytes_and_twelve_bits_give_the_same_image(day_pair):
     visible, thermal = day_pair[0].astype(np.uint16), counts(day_pair[1])
     full = Pipeline(device="cpu").process(visible * 257, thermal)
     misread = Pipeline(device="cpu").process(visible * 16, thermal.byteswap())

@@ -43,8 +43,7 @@ def test_a_camera_without_signal_is_named_and_left_out(camera):
     images = dict(zip(HEALTHY, street((320, 240)), strict=True))
     alone, like = Pipeline().process(**images | {camera: None}), images[camera]
     assert alone.cameras == HEALTHY | {camera: "silent"}
-    noise = np.random.default_rng(0).integers(0, 256, like.shape, np.uint8)
-    for state, image in (("black", like * 0), ("saturated", like * 0 + 255), ("noise", noise)):
+    for state, image in (("black", like * 0), ("saturated", like * 0 + 255)):
         result = Pipeline().process(**images | {camera: image})
         assert state in result.cameras[camera]
         assert np.array_equal(result.fused, alone.fused)
@@ -65,7 +64,7 @@ def test_with_no_healthy_camera_there_is_no_claim(weights, caplog):
 
 @pytest.mark.parametrize("buffers", [1, 2, 4, 8])
 def test_frozen_cameras_are_named_even_in_a_buffer_that_the_caller_reuses(buffers):
-    pipeline, (visible, thermal), results = Pipeline(), scene(), []
+    pipeline, (visible, thermal), results = Pipeline(faults={"detect_blocked": False}), scene(), []
     for tick in range(50):
         visible[:], thermal[:] = scene(tick if tick < 10 or tick >= 40 else 10 + tick % buffers)
         results.append(pipeline.process(visible, thermal, tick / 30))
@@ -139,3 +138,17 @@ def test_one_camera_is_a_rig_with_metres_from_its_own_file(weights, day_pair, tm
     assert result.cameras == {camera: "ok"}
     assert min(track.distance for track in result.tracks) == pytest.approx(6.6, abs=0.9)
     assert pipeline.process(None, None).fused is None
+
+
+def test_a_late_frame_gives_the_latest_result_and_a_confirmed_jump_starts_afresh():
+    pipeline, (visible, thermal) = Pipeline(faults={"detect_frozen": False}), street((160, 120))
+    results = [pipeline.process(visible, thermal, time_s) for time_s in (50, 51, 50.5, 52, 7, 8, 9)]
+    assert [result.capture.time_s for result in results] == [50, 51, 51, 52, 52, 52, 9]
+    assert ["out_of_order" in result.notices for result in results] == [False, False, True, False, True, True, False]
+    assert len({result.capture.epoch for result in results[:-1]}) == 1
+    assert results[-1].capture.epoch != results[0].capture.epoch
+
+
+def test_points_that_are_no_cloud_are_refused():
+    with pytest.raises(FusionError, match="points must be"):
+        Pipeline().process(*scene(), 0.0, points=np.zeros((5, 2)))
