@@ -10,7 +10,7 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array
 
 _SEARCH_PERIOD_FRAMES = 30
-_LEAST_FRACTION = 2e-4  # of the pixels; fewer than this cost no detections, and may be distant lamps or stars
+_LEAST_FRACTION = 1e-3  # of the pixels; fewer may be fine detail that a video codec repeats in a still scene
 _SCENE_SPANS = 0.25  # a stuck pixel lies this far from its median, in spans of the scene's counts
 _TEXTURE_MULTIPLE = 8  # and this many times as far as nine pixels in ten do
 _LEAST_COUNTS = 16  # and at least this far, in an image of integers

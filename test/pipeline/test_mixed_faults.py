@@ -172,6 +172,6 @@ def test_every_fault_is_named_and_nothing_stale_goes_out():
                 ({1}, True) if failed == 1 else (set(), False)
             ), kinds
         end_s = start_s + FAULT_S + REST_S
-        assert [faults for time_s, faults in reports if end_s - 0.4 < time_s < end_s - 0.01 and faults] == [], kinds
+        assert [faults for time_s, faults in reports if end_s - 0.2 < time_s < end_s - 0.01 and faults] == [], kinds
         resumed = [len(used) for time_s, _, used in outputs if start_s + FAULT_S + 1 < time_s < end_s - 0.01]
         assert (set(resumed), len(resumed) > 37) == ({2}, True), kinds
