@@ -9,6 +9,7 @@ from tabulate import tabulate
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
+from cascade_fusion_ros.cli.bag import add_points
 from cascade_fusion_ros.cli.evaluate_drive import is_drive, score_drive
 from cascade_fusion_ros.cli.evaluate_stills import DOWNLOADED, score_stills
 from cascade_fusion_ros.tools.datasets.layouts import SPLITS
@@ -51,6 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--fps", type=options.positive, help="the rate of a folder of frames; it makes them a drive")
     options.add_cameras(parser)
     options.add_topics(parser)
+    add_points(parser)
 
     add = parser.add_argument_group("stills").add_argument
     add("--split", choices=SPLITS, default="test", help="where the set has splits (default: test, or else val)")

@@ -123,5 +123,5 @@ def score_drive(arguments: Namespace, parameters: Parameters) -> MetricsByRow:
         return _score_boxes(paths[0], parameters)
     truth, topics = _ground_truth(arguments), (arguments.visible_topic, arguments.thermal_topic)
     fps, rows = arguments.fps or _frame_rate(paths[0], truth), _rows(arguments, parameters)
-    with closing(open_source(paths, fps, topics, parameters.fusion.cameras)) as source:
+    with closing(open_source(paths, fps, topics, parameters.fusion.cameras, points=arguments.points)) as source:
         return {name: measure_recording(source, row, truth) for name, row in rows.items()}

@@ -74,9 +74,9 @@ def _stock_detector(arguments: Namespace, settings: DetectorSettings, *, labelle
 
 def _fusion_settings(arguments: Namespace, parameters: Parameters) -> FusionSettings:
     """A set holds prepared images, so a vehicle's settings for its raw cameras would be applied twice."""
-    own = parameters.fusion
-    settings = FusionSettings(**own.model_dump(include={"model", "device", "threads", "compile"}))
-    for_cameras = (own.cameras, own.thermal, parameters.ground.calibration)
+    vehicle = parameters.fusion
+    settings = FusionSettings(**vehicle.model_dump(include={"model", "device", "threads", "compile"}))
+    for_cameras = (vehicle.cameras, vehicle.thermal, parameters.ground.calibration)
     if for_cameras != (settings.cameras, settings.thermal, arguments.calibration or ""):
         log.warning("stills are read as they are: of cameras, thermal.* and calibration, only --calibration applies")
     return settings
@@ -85,9 +85,9 @@ def _fusion_settings(arguments: Namespace, parameters: Parameters) -> FusionSett
 def _rows(
     arguments: Namespace, parameters: Parameters, samples: Sequence[SampleFiles], calibration: Calibration | None
 ) -> dict[str, ComparisonRow]:
-    def own_name(file: str) -> str:
+    def unique_name(file: str) -> str:
         """A file that is called like another row must not take its place."""
-        return own_name(f"./{file}") if file in (*methods.BASELINES, _FUSED, NIGHT, *rows) else file
+        return unique_name(f"./{file}") if file in (*methods.BASELINES, _FUSED, NIGHT, *rows) else file
 
     assert parameters.detector is not None
     detection, fusion, first = parameters.detector, _fusion_settings(arguments, parameters), samples[0]
@@ -97,16 +97,15 @@ def _rows(
     for model in dict.fromkeys(arguments.models or [fusion.model]):
         settings = fusion.model_copy(update={"model": model})
         method = methods.model_method(settings, calibration, enhanced_source=arguments.source == "enhanced")
-        rows[own_name(model)] = ComparisonRow(method, stock)
+        rows[unique_name(model)] = ComparisonRow(method, stock)
     if arguments.fused:
         rows[_FUSED] = ComparisonRow(methods.folder_method(arguments.fused), stock)
     model = list(rows)[len(baselines)]
     for adapter in dict.fromkeys(arguments.adapters or [detection.adapter]):
-        if stock and find_adapter(stock.weights, adapter):
-            name = NIGHT if adapter.lower() == "auto" or adapter == NIGHT else own_name(adapter)
-            rows[name] = ComparisonRow(
-                rows[model].method, _detector(detection, arguments.name, adapter), image_of=model
-            )
+        if stock and (adapted := find_adapter(stock.weights, adapter)):
+            name = adapted.stem if adapter.lower() == "auto" or adapter == NIGHT else unique_name(adapter)
+            detector = _detector(detection, arguments.name, adapter)
+            rows[name] = ComparisonRow(rows[model].method, detector, image_of=model)
     rig = RigSource(parameters).latest
     return {name: row._replace(rig=rig) for name, row in rows.items()}
 

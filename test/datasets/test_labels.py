@@ -116,6 +116,7 @@ def test_crowds_and_doubtful_people_are_set_apart(tmp_path, files):
             for line in ("0 100 50 40 50", "0 0,1 0,1 0,1 0,1", "0 0.5 0.5 0.2", "0 nan .5 .2 .5", "-1 .5 .5 .2 .5")
         ),
         ({"labels/a.txt": YOLO.format(2), "data.yaml": "names: [a, b]"}, "no number 2"),
+        ({"labels/a.txt": YOLO.format(0), "classes.txt": ""}, "list of classes has no number 0"),
         ({"labels/a.txt": "", "data.yaml": "nc: 2"}, "needs 'names'"),
         ({"labels/a.txt": "", "data.yaml": "names: [a]\nkpt_shape: [17, 2]"}, "pose"),
         ({"labels/a.txt": "", "data.yaml": "names: [a]", "classes.txt": "b"}, "different classes"),

@@ -25,14 +25,13 @@ def test_metrics_match_the_reference_code():
             if case["fused"] == "max"
             else ((visible.astype(int) + thermal) // 2).astype(np.uint8)
         )
-        assert image_metrics.measure(*map(image_metrics.ImageStatistics, (visible, thermal, fused))) == pytest.approx(
-            {name: case[name] for name in image_metrics.NAMES}, rel=0.005
-        )
+        found = image_metrics.measure_image(*map(image_metrics.ImageStatistics, (visible, thermal, fused)))
+        assert found == pytest.approx({name: case[name] for name in image_metrics.NAMES}, rel=0.005)
 
 
 def test_flat_images_measure_zero():
     flat = image_metrics.ImageStatistics(np.zeros((40, 40), np.uint8))
-    assert set(image_metrics.measure(flat, flat, flat).values()) == {0}
+    assert set(image_metrics.measure_image(flat, flat, flat).values()) == {0}
 
 
 def test_average_precision_and_its_bootstrap():

@@ -84,7 +84,9 @@ def test_a_faster_cameras_spare_frames_are_not_scored_but_an_outage_is(tmp_path,
     messages = drive_messages([scene(seed) for seed in range(7)], 2)
     half_ns = messages[len(messages) // 2][0]
     write_bag(tmp_path / "bag", [x for x in messages if "boson" not in x[1] or x[0] < half_ns])
-    parameters = Pipeline(weights, input_size=64, faults={"policy": "stop"}).parameters
+    parameters = Pipeline(
+        weights, input_size=64, faults={"policy": "stop", "detect_blocked": False, "grace_s": 0}
+    ).parameters
     frames = replay_drive(open_source([tmp_path / "bag"]), parameters, 0.5).frames
     assert [x.frame for x in frames if not x.outage] == [round((0.004 + i / 8.7) * 30) for i in range(9)]
     assert [x.frame for x in frames if x.outage][-20:] == list(range(40, 60))
@@ -96,7 +98,8 @@ def test_thermal_only_results_are_scored_while_the_visible_camera_is_frozen(tmp_
     for image in visible[15:]:
         image[:] = visible[14]
     write_bag(tmp_path / "bag", messages)
-    replayed = replay_drive(open_source([tmp_path / "bag"]), Pipeline(weights, input_size=64).parameters, 0.5)
+    parameters = Pipeline(weights, input_size=64, faults={"detect_blocked": False}).parameters
+    replayed = replay_drive(open_source([tmp_path / "bag"]), parameters, 0.5)
     assert any("frozen" in fault.message for fault in replayed.faults)
     last_second = [(x.frame, x.outage) for x in replayed.frames if x.frame > 60]
     assert last_second == [(round((0.004 + i / 8.7) * 30), False) for i in range(18, 26)]

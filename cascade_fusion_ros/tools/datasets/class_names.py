@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -60,5 +61,5 @@ def nearest_class_names(labels: Path, root: Path) -> ClassNames | None:
     labels, root = labels.absolute(), root.absolute()
     top = next(folder for folder in (root, *root.parents) if not _is_part_of_set(folder))
     folders = [folder for folder in (labels, *labels.parents) if folder.is_relative_to(top)]
-    above = (_names_in_folder(x.parent, None if _is_part_of_set(x) else x.name) for x in folders)
-    return _names_in_folder(labels, None) or next(filter(None, above), None)
+    searches = [(labels, None), *((x.parent, None if _is_part_of_set(x) else x.name) for x in folders)]
+    return next((names for names in starmap(_names_in_folder, searches) if names is not None), None)

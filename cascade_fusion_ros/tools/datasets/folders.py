@@ -199,8 +199,9 @@ def _as_files(root: Path, sets: Sequence[list[Entry]], labels: Mapping[Entry, La
             # In a set that is itself named 'thermal', that name does not say which image the labels lie on.
             if label and not set(layouts.THERMAL_NAMES).isdisjoint(entry.location.folders):
                 label = replace(label, location=label.location._replace(camera=None))
-            alone = (path, None) if camera == "visible" else (None, path)
-            samples.append(PairFiles(name, path, partner[0], label) if partner else SampleFiles(name, *alone, label))
+            visible, thermal = (path, None) if camera == "visible" else (None, path)
+            pair = partner and PairFiles(name, path, partner[0], label)
+            samples.append(pair or SampleFiles(name, visible, thermal, label))
         yield samples
 
 

@@ -16,7 +16,8 @@ from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.tools.datasets.folders import SampleFiles
 from cascade_fusion_ros.tools.datasets.labels import ANY_CLASS
 from cascade_fusion_ros.tools.datasets.pairs import Pair, Sample, load_pair
-from cascade_fusion_ros.tools.evaluation import fading, image_metrics
+from cascade_fusion_ros.tools.evaluation import fading
+from cascade_fusion_ros.tools.evaluation.image_metrics import VIF_WINDOWS, ImageStatistics, measure_image
 from cascade_fusion_ros.tools.evaluation.methods import CAMERA_ROWS, ComparisonRow, MethodImage, apply_fault
 from cascade_fusion_ros.tools.evaluation.precision import SCORE_THRESHOLD, Precision, gain_interval
 
@@ -27,6 +28,8 @@ _SATURATED_LEVEL = 250
 
 
 class Comparison:
+    """Runs each row's method and detector on the samples, and gathers the image and detection metrics."""
+
     def __init__(
         self, rows: Mapping[str, ComparisonRow], name: str = "person", calibration: Calibration | None = None,
         fault: str | None = None, *, with_metrics: bool = True, nobody: bool = False,
@@ -71,13 +74,13 @@ class Comparison:
         for name, row in self.rows.items():
             images[name] = images[row.image_of] if row.image_of else row.method(files, sample)
         grey_images = {name: to_grey(x.image) if x.grey is None else x.grey for name, x in images.items()}
-        measures = self._measure(files, sample, images, grey_images)
+        values = self._measure_images(files, sample, images, grey_images)
         scored = self._detects and sample.boxes is not None
         found = {name: row.detect(images[name], SCORE_THRESHOLD) for name, row in self.rows.items() if scored}
 
         objects = [box for box in sample.boxes or () if box.name == self.name]
         for name in self.rows:
-            self._image_metrics[name].append(measures[name])
+            self._image_metrics[name].append(values[name])
         if isinstance(sample, Pair) and (tall := [x for x in objects if x.xywh[3] >= fading.LEAST_HEIGHT_PX]):
             contrasts = {name: fading.contrasts(grey, tall) for name, grey in grey_images.items()}
             for name in self.rows.keys() - CAMERA_ROWS:
@@ -92,29 +95,27 @@ class Comparison:
         elif self._detects:
             log.warning("%s has no labels, so it does not count for detection", files.visible or files.thermal)
 
-    def _measure(
+    def _measure_images(
         self, files: SampleFiles, sample: Sample, images: Mapping[str, MethodImage], grey_images: Mapping[str, Array]
     ) -> dict[str, dict[str, float]]:
-        measures = {
+        values = {
             name: {"grey": float(grey.mean()), "burnt": 100 * float(np.mean(grey >= _SATURATED_LEVEL))}
             for name, grey in grey_images.items()
         }
         if not (self._with_metrics and isinstance(sample, Pair)):
-            return measures
-        if min(sample.thermal.shape) < image_metrics.VIF_WINDOWS[0]:
-            raise InputError(
-                f"{files.visible} is under {image_metrics.VIF_WINDOWS[0]} pixels a side, too small for VIF"
-            )
-        cameras = {name: image_metrics.ImageStatistics(grey_images[name]) for name in CAMERA_ROWS}
+            return values
+        if min(sample.thermal.shape) < VIF_WINDOWS[0]:
+            raise InputError(f"{files.visible} is under {VIF_WINDOWS[0]} pixels a side, too small for VIF")
+        cameras = {name: ImageStatistics(grey_images[name]) for name in CAMERA_ROWS}
         for name, row in self.rows.items():
             if row.image_of:
-                measures[name] = measures[row.image_of]
+                values[name] = values[row.image_of]
                 continue
             source = images[name].source
-            visible = cameras["visible"] if source is None else image_metrics.ImageStatistics(to_grey(source))
-            own = cameras.get(name) or image_metrics.ImageStatistics(grey_images[name])
-            measures[name] = image_metrics.measure(visible, cameras["thermal"], own) | measures[name]
-        return measures
+            visible = cameras["visible"] if source is None else ImageStatistics(to_grey(source))
+            fused = cameras.get(name) or ImageStatistics(grey_images[name])
+            values[name] = measure_image(visible, cameras["thermal"], fused) | values[name]
+        return values
 
     @cached_property
     def precisions(self) -> dict[str, Precision]:
@@ -131,15 +132,15 @@ class Comparison:
 
     def metrics(self) -> MetricsByRow:
         metrics: MetricsByRow = {}
-        for row, measures in self._image_metrics.items():
-            own = metrics[row] = {"pairs": len(measures)}
-            for name in measures[0]:
-                values = [measure[name] for measure in measures]
-                own |= {name: float(np.mean(values)), f"{name}_std": float(np.std(values))}
+        for row, per_image in self._image_metrics.items():
+            row_metrics = metrics[row] = {"pairs": len(per_image)}
+            for name in per_image[0]:
+                values = [image[name] for image in per_image]
+                row_metrics |= {name: float(np.mean(values)), f"{name}_std": float(np.std(values))}
             if faded := self._faded[row]:
-                own |= {"faded": 100 * sum(faded) / len(faded), "faded_of": len(faded)}
+                row_metrics |= {"faded": 100 * sum(faded) / len(faded), "faded_of": len(faded)}
             if row in self.precisions:
-                own |= self._detection_metrics(row)
+                row_metrics |= self._detection_metrics(row)
         return metrics
 
     def _detection_metrics(self, row: str) -> dict[str, float]:

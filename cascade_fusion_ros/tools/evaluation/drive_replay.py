@@ -18,7 +18,7 @@ from cascade_fusion_ros.tracking.track import Track
 
 # A frame between two results is a spare one of the faster camera. One this long after the last result is an outage.
 _OUTAGE_S = 0.3
-# A thermal-only result is assigned to a visible frame that is this near in time, and in the order of the recording.
+# A result without the labelled camera is assigned to a frame that is this near in time and in order.
 _MAX_SKEW_S, _MAX_FRAMES_APART = 0.1, 100
 
 
@@ -69,10 +69,8 @@ def replay_drive(source: Source, parameters: Parameters, kept_score: float) -> D
                 times_s.append(clock.tick(item.stamp_ns or item.arrival_ns, item.arrival_ns).time_s)
             yield item
 
-    results, thermal_only = {}, []
-    for result, frames in replay.results(numbered_items()):
-        if frames.held:  # it is only displayed
-            continue
+    results, unnumbered = {}, []
+    for result, frames in replay.outputs(numbered_items(), wanted=lambda frames: not frames.held):
         people = [track for track in result.tracks or () if class_key(track.name) == "person"]
         latest = FrameResult(len(times_s), result.capture.time_s, people, detector.latest, result.rig.pose)
         detector.latest = []
@@ -80,9 +78,9 @@ def replay_drive(source: Source, parameters: Parameters, kept_score: float) -> D
             number = numbers[id(frame.payload)]
             results[number] = latest._replace(frame=number, time_s=times_s[number])
         else:
-            thermal_only.append(latest)
+            unnumbered.append(latest)
     # A frozen visible camera goes on recording frames, and the labels are numbered by them.
-    for latest in thermal_only:
+    for latest in unnumbered:
         near = range(len(times_s))[max(0, latest.frame - _MAX_FRAMES_APART) : latest.frame + _MAX_FRAMES_APART]
         skew_s, number = min(((abs(times_s[n] - latest.time_s), n) for n in near), default=(_OUTAGE_S, 0))
         if skew_s <= _MAX_SKEW_S:

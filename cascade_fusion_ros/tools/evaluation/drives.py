@@ -100,6 +100,3 @@ def measure_recording(source: Source, parameters: Parameters, truth: GroundTruth
     if truth.labels is None:
         return metrics | measure_ranges([run])
     return metrics | measure_drives([run]) | _detection_metrics(labels, results, threshold)
-
-
-drive_figures = measure_drives

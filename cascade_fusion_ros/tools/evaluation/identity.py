@@ -63,6 +63,3 @@ def measure_identity(runs: Sequence[Run]) -> dict[str, float]:
         totals |= metric.combine_sequences(dict(enumerate(map(metric.eval_sequence, sequences))))
     metrics = {name: 100 * float(np.mean(totals[name])) for name in ("HOTA", "DetA", "AssA", "IDF1")}
     return metrics | {"id_switches": int(totals["IDSW"])}
-
-
-identity_figures = measure_identity

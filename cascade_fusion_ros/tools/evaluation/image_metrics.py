@@ -109,7 +109,7 @@ def visual_fidelity(source: ImageStatistics, fused: ImageStatistics) -> float:
     return kept / source.information if source.information else 0.0
 
 
-def measure(visible: ImageStatistics, thermal: ImageStatistics, fused: ImageStatistics) -> dict[str, float]:
+def measure_image(visible: ImageStatistics, thermal: ImageStatistics, fused: ImageStatistics) -> dict[str, float]:
     sources = (visible, thermal)
     return {
         "EN": entropy(fused.image),

@@ -14,7 +14,7 @@ _Column = tuple[str, Callable[[_Row], str]]
 
 
 def _number(title: str, key: str, decimals: int = 1) -> _Column:
-    return title, lambda own: f"{own[key]:.{decimals}f}" if key in own else ""
+    return title, lambda row: f"{row[key]:.{decimals}f}" if key in row else ""
 
 
 def _heights(name: str) -> str:
@@ -22,11 +22,11 @@ def _heights(name: str) -> str:
 
 
 def _metric(name: str) -> _Column:
-    return name, lambda own: f"{own[name]:.2f} ± {own[f'{name}_std']:.2f}" if name in own else ""
+    return name, lambda row: f"{row[name]:.2f} ± {row[f'{name}_std']:.2f}" if name in row else ""
 
 
-def _gain(own: _Row, ending: str = "") -> str:
-    values = [own[key + ending] for key in ("gain", "gain_low", "gain_high") if key + ending in own]
+def _gain(row: _Row, ending: str = "") -> str:
+    values = [row[key + ending] for key in ("gain", "gain_low", "gain_high") if key + ending in row]
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*values) if values else ""
 
 
@@ -63,7 +63,7 @@ _DRIVE_LINES = [
 
 def _table(corner: str, metrics: MetricsByRow, columns: Sequence[_Column]) -> Table:
     filled = [(title, cell) for title, cell in columns if any(map(cell, metrics.values()))]
-    rows = [[row, *(cell(own) for _, cell in filled)] for row, own in metrics.items()]
+    rows = [[name, *(cell(row) for _, cell in filled)] for name, row in metrics.items()]
     return [[corner, *(title for title, _ in filled)], *rows]
 
 

@@ -71,6 +71,3 @@ def measure_tracking(runs: Sequence[Run]) -> dict[str, float]:
         if finite:
             hitrics |= {"delay_s": float(np.median(finite)), "delay_s_90": float(np.percentile(finite, 90))}
     return hitrics
-
-
-following_figures = measure_tracking
