@@ -1,8 +1,10 @@
 """A thread that always works on the newest input, so that a slow model skips frames and never builds a queue."""
 
 import logging
+import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
@@ -28,6 +30,7 @@ class Slot(Generic[Item]):
         self.monitor, self._key = monitor, key
         self._changed = threading.Condition()
         self._waiting: list[Item] = []
+        self._arrivals: dict[object, tuple[float, float]] = {}  # by key: the latest time, and the period
         self._open = False
 
     def set_open(self, is_open: bool) -> None:
@@ -41,6 +44,9 @@ class Slot(Generic[Item]):
                 return
             self.monitor.record("input")
             keys = [self._key(item) for item in items]
+            for key in set(keys):
+                now = time.monotonic()
+                self._arrivals[key] = now, now - self._arrivals.get(key, (-math.inf,))[0]
             waiting = [item for item in self._waiting if self._key(item) not in keys]
             waiting += [item for index, item in enumerate(items) if keys[index:].count(keys[index]) <= _MAX_BATCH]
             for _ in range(len(self._waiting) + len(items) - len(waiting)):
@@ -49,10 +55,20 @@ class Slot(Generic[Item]):
             self._waiting = waiting
             self._changed.notify()
 
-    def take(self) -> Item | None:
-        """Wait for a value. Returns None once the slot is closed."""
+    def take(self, work_s: float = 0.0) -> Item | None:
+        """Wait for a value. Returns None once the slot is closed.
+
+        A taker that needs `work_s` for each value, and cannot keep up, would get values that are on average half a
+        period old. So when the next value is due within half a period, it waits for that one. This costs a few
+        results a second, and makes them fresher.
+        """
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or not self._open)
+            if len(self._waiting) == 1:
+                put_at, period_s = self._arrivals[self._key(self._waiting[0])]
+                due_in_s = put_at + period_s - time.monotonic()
+                if work_s > period_s and 0 < due_in_s < period_s / 2:
+                    self._changed.wait(due_in_s + period_s / 4)
             return self._waiting.pop(0) if self._open else None
 
 
@@ -83,9 +99,9 @@ class Worker(Generic[Item]):
         self._thread.join(_STOP_TIMEOUT_S)
 
     def _run(self) -> None:
-        monitor = self._slot.monitor
-        while not self._fatal_error and (item := self._slot.take()) is not None:
-            self._busy_since = time.monotonic()
+        monitor, durations_s = self._slot.monitor, deque([0.0], maxlen=3)  # their minimum ignores a single stall
+        while not self._fatal_error and (item := self._slot.take(min(durations_s))) is not None:
+            self._busy_since = started = time.monotonic()
             try:
                 self._work(item)
             except DeviceLostError as error:
@@ -98,3 +114,4 @@ class Worker(Generic[Item]):
                 message = f"internal error, with its traceback in the log: {type(error).__name__}: {one_line(error)}"
                 monitor.drop(Fault(Cause.INTERNAL_ERROR, Level.ERROR, message))
             self._busy_since = None
+            durations_s.append(time.monotonic() - started)

@@ -1,5 +1,6 @@
 import queue
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -34,6 +35,22 @@ def test_an_item_replaces_only_those_with_its_key():
     for items in (["pair 1"], ["held 2"], ["held 3"], ["pair 4", "held 5"], ["held 6"]):
         slot.put(items)
     assert ([slot.take(), slot.take()], slot.monitor.drops()) == (["pair 4", "held 6"], {"busy": 4})
+
+
+@pytest.mark.parametrize(
+    ("work_s", "age_s", "expected"),
+    [(150, 80, "next"), (150, 20, "waiting"), (90, 80, "waiting"), (150, 500, "waiting")],
+)
+def test_a_taker_that_cannot_keep_up_waits_for_an_item_that_is_nearly_due(monkeypatch, work_s, age_s, expected):
+    clock, slot = SimpleNamespace(now=0), Slot(Monitor())
+    monkeypatch.setattr("cascade_fusion_ros.nodes.worker.time", SimpleNamespace(monotonic=lambda: clock.now))
+    slot.set_open(True)
+    for clock.now in (0, 100):
+        slot.put(["waiting"])
+    clock.now += age_s
+    (camera := threading.Timer(0.5, slot.put, [["next"]])).start()
+    assert slot.take(work_s) == expected
+    camera.cancel()
 
 
 def test_a_programming_error_is_not_blamed_on_the_model(caplog):
