@@ -69,7 +69,7 @@ def test_a_healthy_bag_without_ros(tmp_path):
     assert "/cam/image_raw: bgr8 128x96, 30.0 Hz" in printed
     assert "/boson/image_raw: mono16 128x96, 8.7 Hz" in printed
     assert "no CameraInfo of the thermal camera" in printed
-    assert "give TF or camera_height_m" in printed
+    assert "or set camera_height_m" in printed
     assert "No faults" in printed
     assert yaml.safe_load(parameters(printed)) == {
         "/**/fusion_node": {"ros__parameters": {"sync": {"hold_thermal": True}}}
