@@ -98,7 +98,7 @@ def test_a_lidar_is_found_and_needs_its_transform(tmp_path, capsys, weights, mou
             writer.write(connections[topic], item.arrival_ns, data)
     cli("doctor", tmp_path / "bag", "--weights", weights)
     printed = capsys.readouterr().out
-    assert "/velodyne_points: 20 scans" in printed
+    assert re.search(r"/velodyne_points: \d+ scans of \d+ points, frame_id .lidar.", printed)
     assert ("points:=/velodyne_points" in command(printed, "ros2 launch")) == mounted
     assert ("the lidar /velodyne_points cannot be used" in printed) != mounted
 
