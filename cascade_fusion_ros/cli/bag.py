@@ -1,7 +1,6 @@
 """cascade-fusion bag."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from cascade_fusion_ros.tools.recordings.bag_files import folder_around
 from cascade_fusion_ros.tools.recordings.bag_sink import ALL_TOPICS, TOPICS_WITHOUT_IMAGES, bag_sink
 from cascade_fusion_ros.tools.recordings.bag_source import BagSource
 from cascade_fusion_ros.tools.recordings.people import People
-from cascade_fusion_ros.tools.recordings.replay import Replay, Replayed
+from cascade_fusion_ros.tools.recordings.replay import Replay
 from cascade_fusion_ros.tools.recordings.summary import summary
 
 
@@ -65,11 +64,6 @@ def run(arguments: Namespace) -> None:
                 people.add(replayed)
                 write(replayed)
     report(replay, arguments.output, people=people)
-
-
-def write_all(results: Iterable[Replayed], write: sinks.Sink) -> None:
-    for replayed in results:
-        write(replayed)
 
 
 def report(replay: Replay, output: Path, people: People | None = None) -> None:

@@ -66,7 +66,8 @@ def video(count, delay_frames=0):
 
 
 def convert(bag, capsys, *options):
-    code = cli("bag", bag, "--output", f"{bag}_out", "--overwrite", *options)
+    """The exit code and the output. The smooth test scene would pass for a dirty lens."""
+    code = cli("bag", bag, "--output", f"{bag}_out", "--overwrite", "--set", "faults.detect_blocked=false", *options)
     printed = capsys.readouterr()
     return code, printed.out + printed.err
 
@@ -92,8 +93,8 @@ def test_a_throttled_bag_has_people_and_no_gaps(tmp_path, capsys, weights, perio
 def test_an_empty_thermal_topic_is_a_dead_camera(tmp_path, capsys, weights):
     bag = write_serialised(tmp_path / "in", images("/cam/image_raw", 0, range(30), 10), ["/thermal/image_raw"])
     _, printed = convert(bag, capsys, "--weights", weights, "--set", "input_size=64")
-    assert re.search("error .*the thermal camera /thermal/image_raw", printed)
-    assert re.search("cloud .*withheld .*no camera that can find people at night", printed), printed
+    assert re.search("error +from 0.0 s to 2.9 s: the thermal camera /thermal/image_raw", printed)
+    assert re.search("cloud .*withheld .*camera .*failed", printed)
     code, printed = convert(bag, capsys, "--cameras", "visible")
     assert (code, "error" in printed) == (0, False)
 
@@ -123,6 +124,7 @@ def test_a_video_that_loses_most_frames_is_an_error(tmp_path, capsys):
 def test_held_frames_come_at_the_visible_rate_and_in_order(tmp_path, capsys, weights):
     bag = write_bag(tmp_path / "in", drive_messages([(view(0, i), view(1, i)) for i in range(60)], 2))
     options = "--weights", weights, "--set", "input_size=64", "--set", "sync.hold_thermal=true"
+    options += "--set", "faults.detect_blocked=false"
     assert convert(bag, capsys, *options)[0] == 0
     written = read_bag(f"{bag}_out")
     stamps = [stamp_of(message) for _, message in written["/fused/image"]]

@@ -4,15 +4,17 @@ from cascade_fusion_ros.tools.survey.hard_negatives import label_frame
 from cascade_fusion_ros.tools.survey.track_table import Measurement
 
 
-def encounters(*tracks, in_metres=True):
+def encounters(*tracks, in_metres=True, speed_m_s=0):
     """Each track is (first second, last second, metres ahead, metres to the left), and its id is its index."""
     entries, frames = [], {}
     for track_id, (first_s, last_s, x, y) in enumerate(tracks):
         left, height = 320 - 500 * y / x, 850 / x
         box = Box("person", left, 240, left + height / 3, 240 + height)
-        position, distance_m = ((x, y), x) if in_metres else (None, None)
+        position, distance_m = (complex(x, y), x) if in_metres else (None, None)
         for time_s in range(first_s, last_s + 1):
-            frames.setdefault(time_s, []).append(Measurement(track_id, time_s, 0, box, position, None, None, None))
+            frames.setdefault(time_s, []).append(
+                Measurement(track_id, time_s, 0, box, position, -speed_m_s, None, None, None)
+            )
         times = {"first_s": first_s, "last_s": last_s, "moment": {"time_s": last_s}}
         entries.append(
             {"id": track_id, "time_to_collision_s": None, "distance_m": distance_m, "height": height} | times
@@ -26,6 +28,11 @@ def test_tracks_close_in_time_and_position_are_one_encounter():
     for in_metres in (True, False):
         found = encounters(*group, found_again, across_the_road, far_ahead, later, in_metres=in_metres)
         assert found == [[6], [1, 0, 3, 2], [4], [5]]
+
+
+def test_people_whom_a_moving_vehicle_passes_in_turn_are_separate_encounters():
+    assert encounters((0, 0, 10, 2), (2, 2, 10, 2), speed_m_s=10) == [[0], [1]]
+    assert encounters((0, 0, 30, 2), (2, 2, 10, 2), speed_m_s=10) == [[1, 0]]
 
 
 def test_a_busy_street_is_not_one_encounter_and_every_track_is_in_one():

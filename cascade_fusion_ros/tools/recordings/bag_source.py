@@ -8,7 +8,9 @@ from typing import Any
 
 from rosbags.serde import SerdeError
 
+from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.errors import InputError
+from cascade_fusion_ros.base.monitor import Fault, Level
 from cascade_fusion_ros.cameras.frames import SECOND, Camera, Frame, frame_of
 from cascade_fusion_ros.cameras.topics import info_topic
 from cascade_fusion_ros.cameras.video_topics import VideoTopic
@@ -73,7 +75,9 @@ class BagSource(Source):
         self.names = self._choose_cameras(images, given, cameras)
         self.frames = sum(images[name] for name in self.names.values())
         self.points_topic, lidar_warnings = topic_selection.choose_points(self._counts([POINT_CLOUD]), points)
-        self.warnings = topic_selection.thermal_name_warnings(self.names, given) + lidar_warnings
+        self.warnings = (
+            topic_selection.thermal_name_warnings(self.names, given) + lidar_warnings + self._empty_topic_faults(images)
+        )
         # Two cameras in one namespace have one CameraInfo topic, which is taken for the visible camera's.
         info_topics = {info_topic(self.names[camera]): camera for camera in reversed(self.names)}
         self._info_topics = {name: x for name, x in info_topics.items() if self._counts([CAMERA_INFO])[name]}
@@ -86,6 +90,14 @@ class BagSource(Source):
             if topic.type in types and topic.readable:
                 counts[topic.name] += count
         return counts
+
+    def _empty_topic_faults(self, images: Counter[str]) -> list[Fault]:
+        """The pipeline waits a while for a camera to start, but here it is already known that it never will."""
+        return [
+            Fault(Cause.NO_FRAMES, Level.ERROR, f"the {camera} camera {name} was recorded, but sent nothing", camera)
+            for camera, name in self.names.items()
+            if not images[name]
+        ]
 
     def _choose_tf(self) -> set[str]:
         """Leave out the TF of other vehicles in a fleet, which has its own namespace but the same frame names."""

@@ -22,7 +22,7 @@ from cascade_fusion_ros.rig.lidar import LidarBuffer
 from cascade_fusion_ros.rig.rig import Rig
 from cascade_fusion_ros.tools.recordings.encoder_delay import EncoderDelay, measure_delay, read_sample, remove_delay
 from cascade_fusion_ros.tools.recordings.gaps import GapFinder
-from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, ScanMessage, Source
+from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, Source, TransformMessage
 
 Items = Iterable[Frame | RigMessage]
 FrameFilter = Callable[[FrameSet], bool]
@@ -162,8 +162,6 @@ class Replay:
         causes = [fault.message for fault in no_output_reason(faults, self.stages.cameras)]
         return InputError("; ".join(filter(None, [self.source.damage, *causes])) or "it holds no usable frame")
 
-    explain_nothing = no_output_error
-
     def _without_encoder_delay(self, items: Iterator[Frame | RigMessage]) -> Items:
         sync = self.stages.parameters.fusion.sync
         if not self.source.pairs_by_stamp or len(self.source.names) == 1 or sync.policy == "arrival":
@@ -175,9 +173,9 @@ class Replay:
     def _add_rig_message(self, item: RigMessage) -> None:
         if isinstance(item, InfoMessage):
             self.stages.rig.add_info(item.camera, item.message)
-        elif not isinstance(item, ScanMessage):
+        elif isinstance(item, TransformMessage):
             self.stages.rig.add_transforms(item.message, static=item.static)
-        elif self.stages.perception:
+        else:
             try:
                 self.stages.lidar.add(read_points(item.message), stamp_of(item.message), item.message.header.frame_id)
             except FrameError as error:

@@ -40,7 +40,7 @@ class Source:
     period_ns = SECOND // 30  # the pause before the first frame is played again in a loop
     stamped = False  # whether the stamps come from real cameras
     pairs_by_stamp = False  # whether a replay removes the delay of a video encoder before it pairs the frames
-    warnings: Sequence[Fault] = ()  # doubts about the topics that were selected
+    warnings: Sequence[Fault] = ()  # what is doubtful or wrong about the topics that were selected
     damage: str | None = None  # after reading: what could not be read
 
     def items(self) -> Iterator[Frame | RigMessage]:

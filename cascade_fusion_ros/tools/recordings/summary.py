@@ -54,7 +54,7 @@ def _outputs(replay: Replay) -> Iterator[Row]:
             if alone := monitor.count(f"{camera} alone"):
                 yield "alone", f"{alone} {camera} frames went out while the other camera had failed"
             if unpaired := replay.stages.cameras.intake.unpaired(camera):
-                faster = monitor.count(camera) > _FASTER_RATIO * min(map(monitor.count, cameras))
+                faster = 0 < _FASTER_RATIO * min(map(monitor.count, cameras)) < monitor.count(camera)
                 why = "the faster camera: another frame was nearer" if faster else "no partner within sync.max_skew_s"
                 yield "unpaired", f"{unpaired} {camera} frames ({why})"
         yield "skew", "mean {:.1f} ms, largest {:.1f} ms".format(*monitor.overall("skew"))

@@ -70,9 +70,10 @@ def _neighbours(frames: Iterable[Sequence[Measurement]]) -> Mapping[int, set[int
     return neighbours
 
 
-def _are_close(a: Measurement, b: Measurement) -> bool:
-    if a.position and b.position:
-        return math.dist(a.position, b.position) <= _MAX_SEPARATION_M
-    shorter, taller = sorted(x.box.bottom - x.box.top for x in (a, b))
-    separation = math.dist(*(((x.box.left + x.box.right) / 2, x.box.bottom) for x in (a, b)))
+def _are_close(old: Measurement, new: Measurement) -> bool:
+    if old.position is not None and new.position is not None:
+        # The base frame moves with the vehicle, so the older position is predicted to the newer time.
+        return abs(old.position + old.velocity * (new.time_s - old.time_s) - new.position) <= _MAX_SEPARATION_M
+    shorter, taller = sorted(x.box.bottom - x.box.top for x in (old, new))
+    separation = math.dist(*(((x.box.left + x.box.right) / 2, x.box.bottom) for x in (old, new)))
     return taller <= _MAX_HEIGHT_RATIO * shorter and separation <= _MAX_SEPARATION_HEIGHTS * taller

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cv2
+import numpy as np
 
 from cascade_fusion_ros.base.images import Array, compress, fit, resize, size_of
 from cascade_fusion_ros.pipeline.result import Result
@@ -62,6 +63,8 @@ class TrackImages:
         self._folder = folder
         self._recent: deque[_Context] = deque(maxlen=_CONTEXT_FRAMES + 1)
         self._moments: dict[int, _Moment] = {}
+        self._close_ups: dict[int, Array] = {}
+        self._best_views: dict[int, tuple[bool, float]] = {}
         self._written: dict[int, tuple[float, float, float]] = {}  # the urgency of each track's stored moment
         self.entries: dict[int, TrackEntry] = {}
 
@@ -76,6 +79,8 @@ class TrackImages:
                 if len(moment.after) < _CONTEXT_FRAMES and time_s - moment.frame.time_s >= _CONTEXT_STEP_S / 2:
                     moment.after.append(self._recent[-1])
         for track in (track for track in result.tracks or () if track.sighted):
+            if (quality := _view_quality(track, result.fused)) > self._best_views.get(track.id, (False, -1)):
+                self._best_views[track.id], self._close_ups[track.id] = quality, _close_up(result.fused, track)
             distance_m, time_to_collision_s = metric_values(track, result)
             key = urgency(time_to_collision_s, distance_m, track.bottom - track.top)
             if track.id not in self._moments or key < self._moments[track.id].urgency:
@@ -101,13 +106,14 @@ class TrackImages:
 
     def _write(self, moment: _Moment) -> None:
         track = moment.track
+        still, crop, frames = f"track_{track.id}.jpg", f"track_{track.id}_crop.jpg", []
+        if track.id in self._close_ups:
+            self._save(crop, self._close_ups.pop(track.id), _CROP_SIDE)
         # A track may go unreported for a while, and then return.
         if track.id in self._written and self._written[track.id] <= moment.urgency:
             return
         self._written[track.id] = moment.urgency
-        still, crop, frames = f"track_{track.id}.jpg", f"track_{track.id}_crop.jpg", []
-        self._save(still, _highlighted(moment.frame.drawn, track, moment.frame.fused), _STILL_SIDE)
-        self._save(crop, _close_up(moment.frame.fused, track), _CROP_SIDE)
+        self._save(still, _highlighted(moment.frame, track), _STILL_SIDE)
         for number, frame in moment.before + moment.after:
             if not (self._folder / (name := f"frame_{number}.jpg")).exists():
                 self._save(name, frame.drawn, _CONTEXT_SIDE)
@@ -120,22 +126,24 @@ class TrackImages:
         (self._folder / name).write_bytes(compress(resize(image, fit(size, min(max(size), max_side))), ".jpg"))
 
 
-def _highlighted(drawn: Array, track: Track, fused: Array) -> Array:
-    """The operator's view, which may be larger than the fused image, with a frame around one track."""
-    box, margin = track.box.scaled(*[drawn.shape[1] / fused.shape[1]] * 2), max(drawn.shape) // 100
-    corners = (
-        (round(box.left - margin), round(box.top - margin)),
-        (round(box.right + margin), round(box.bottom + margin)),
-    )
-    return cv2.rectangle(drawn.copy(), *corners, _HIGHLIGHT_BGR, max(1, margin // 3))
+def _highlighted(frame: _Frame, track: Track) -> Array:
+    """The operator's view, with one track's box in another colour."""
+    left, top, right, bottom = map(round, track.box[1:5])
+    thickness = max(1, round(max(frame.drawn.shape) / 300))
+    return cv2.rectangle(frame.drawn.copy(), (left, top), (right, bottom), _HIGHLIGHT_BGR, thickness)
 
 
 def _close_up(image: Array, track: Track) -> Array:
     """The track's surroundings, enlarged, with nothing drawn over it but a thin box."""
-    side = max(round(_CROP_MARGIN * max(track.right - track.left, track.bottom - track.top)), 8)
-    centre = (track.left + track.right) / 2, (track.top + track.bottom) / 2
-    crop = resize(cv2.getRectSubPix(image, (side, side), centre), (_CROP_SIDE, _CROP_SIDE))
-    half_width, half_height = (round(x * _CROP_SIDE / side / 2) for x in track.box.xywh[2:])
-    middle = _CROP_SIDE // 2
-    corners = (middle - half_width, middle - half_height), (middle + half_width, middle + half_height)
-    return cv2.rectangle(crop, *corners, _HIGHLIGHT_BGR, 1)
+    _, _, width, height = track.box.xywh
+    scale, middle = _CROP_SIDE / (_CROP_MARGIN * max(width, height, 1)), _CROP_SIDE / 2
+    shift_x, shift_y = middle - scale * (track.left + width / 2), middle - scale * (track.top + height / 2)
+    crop = cv2.warpAffine(image, np.array([[scale, 0, shift_x], [0, scale, shift_y]]), (_CROP_SIDE, _CROP_SIDE))
+    corners = [(round(middle + sign * scale * width), round(middle + sign * scale * height)) for sign in (-0.5, 0.5)]
+    return cv2.rectangle(crop, corners[0], corners[1], _HIGHLIGHT_BGR, 1)
+
+
+def _view_quality(track: Track, image: Array) -> tuple[bool, float]:
+    """A sort key for close-ups. The most urgent moment is often a poor one, with the person half out of the image."""
+    margin = (track.right - track.left) / 4
+    return margin < track.left and track.right < image.shape[1] - margin, track.score * (track.bottom - track.top)

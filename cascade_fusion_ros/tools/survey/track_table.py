@@ -27,7 +27,8 @@ class Measurement(NamedTuple):
     time_s: float
     stamp_ns: int
     box: Box
-    position: tuple[float, float] | None
+    position: complex | None  # x + iy in the base frame, in metres
+    velocity: complex  # relative to the vehicle, in m/s; 0 if it is unknown
     distance_m: float | None
     time_to_collision_s: float | None
     vehicle_speed_m_s: float | None
@@ -73,7 +74,8 @@ def _measurement(row: dict[str, str]) -> Measurement:
         float(row["time_s"]),
         int(row["stamp_ns"]),
         Box(row["class"], left, top, right, bottom, score),
-        (float(row["x_m"]), float(row["y_m"])) if row["x_m"] else None,
+        complex(float(row["x_m"]), float(row["y_m"])) if row["x_m"] else None,
+        complex(optional("vx_m_s") or 0, optional("vy_m_s") or 0),
         optional("distance_m"),
         optional("time_to_collision_s"),
         optional("vehicle_speed_m_s"),
