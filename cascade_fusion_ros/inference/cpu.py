@@ -25,9 +25,7 @@ class CpuEngine:
     description = "cpu (ONNX Runtime)"
     problem: str | None = None
 
-    def __init__(self, model: ModelFile, threads: int, *, enhanced: bool = True) -> None:
-        """`enhanced` says whether anything reads the enhanced image, which costs a little to make."""
-        self._enhanced = enhanced
+    def __init__(self, model: ModelFile, threads: int) -> None:
         self._session = open_session(model.graph(f"{model.architecture}_cpu").SerializeToString(), threads)
         self._cascade = self._drive if model.architecture == "drive" else self._paper
         self._threads = thread_count(threads)
@@ -35,10 +33,9 @@ class CpuEngine:
         self._size: Size | None = None
 
     def run(self, job: FusionInput) -> tuple[Array, FusionImages]:
-        both = self._enhanced or job.warp.coverage is not None  # outside the thermal view, fused fades into enhanced
-        images = np.empty((2 if both else 1, *job.visible.shape), np.uint8)
+        images = np.empty((2, *job.visible.shape), np.uint8)  # the fused one and the enhanced one
         thermal = self._cascade(job, images)
-        return images[0], FusionImages(images[0], images[1] if self._enhanced else None, thermal, job.warp.coverage)
+        return images[0], FusionImages(images[0], images[1], thermal, job.warp.coverage)
 
     def _in_parallel(self, *calls: Callable[[], Any]) -> list[Any]:
         """Run the calls in parallel. Kernels release the GIL, so they can use the cores that ONNX Runtime left idle."""
@@ -96,7 +93,7 @@ class CpuEngine:
             window = np.s_[top - above : top + _TILE_PX + margin, left - beside : left + _TILE_PX + margin]
             visible = np.minimum(job.visible[window].transpose(2, 0, 1)[None] / np.float32(job.white), 1)
             results = run_session(self._session, visible=visible, thermal=thermal[window][None, None] / np.float32(255))
-            tiles = np.concatenate(results[: len(images)])[..., above : above + _TILE_PX, beside : beside + _TILE_PX]
+            tiles = np.concatenate(results)[..., above : above + _TILE_PX, beside : beside + _TILE_PX]
             if not np.isfinite(tiles).all():
                 raise ModelError(NOT_FINITE)
             images[:, top : top + _TILE_PX, left : left + _TILE_PX] = 255 * tiles.transpose(0, 2, 3, 1) + 0.5

@@ -9,13 +9,20 @@ from cascade_fusion_ros.base.boxes import Box, find_classes
 from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
-from cascade_fusion_ros.cameras.preprocessing import in_eight_bits
+from cascade_fusion_ros.cameras.preprocessing import to_uint8
 from cascade_fusion_ros.inference.devices import choose_device, onnx_has_cuda
 from cascade_fusion_ros.inference.engine import DetectorInput, FusionImages, Runner
 from cascade_fusion_ros.inference.letterbox import non_max_suppression
 from cascade_fusion_ros.inference.onnx_detector import OnnxDetector
 from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork, ExportedNetwork
-from cascade_fusion_ros.inference.passes import Crop, PassPlanner, thermal_crop, unrotate_boxes, upright_size
+from cascade_fusion_ros.inference.passes import (
+    Crop,
+    PassPlanner,
+    choose_input_size,
+    thermal_crop,
+    unrotate_boxes,
+    upright_size,
+)
 from cascade_fusion_ros.inference.passes import CropHint as CropHint
 from cascade_fusion_ros.networks.adapter_file import NIGHT, adapter_path, load_adapter
 from cascade_fusion_ros.networks.download import SHA256, cached_weights, checksum, find_weights
@@ -131,7 +138,7 @@ class Detector:
 
     def detect(self, bgr: Array) -> list[Box]:
         """The objects in any one image, in its pixels, best first."""
-        return self.find(FusionImages(in_eight_bits("visible", bgr, ThermalSettings())))
+        return self.find(FusionImages(to_uint8("visible", bgr, ThermalSettings())))
 
     def find(self, images: FusionImages, min_score: float | None = None, hint: CropHint | None = None) -> list[Box]:
         """The objects in the results of fusion. Without a hint, the image is upright and has the `horizon` setting."""
@@ -140,7 +147,13 @@ class Detector:
         turns, score = hint.quarter_turns % 4, settings.score_threshold if min_score is None else min_score
         size, crop = upright_size(size_of(images.fused), turns), self._thermal_crop(images.coverage, turns)
         planner = PassPlanner(
-            size, settings.input_size, backend.stride, settings.distant, turns, crop, backend.fixed_canvas
+            size,
+            choose_input_size(settings.input_size, size),
+            backend.stride,
+            settings.distant,
+            turns,
+            crop,
+            backend.fixed_canvas,
         )
         two_streams = self.adapter and images.enhanced is not None
         inputs = DetectorInput(*images[1:]) if two_streams else DetectorInput(images.fused)

@@ -29,7 +29,7 @@ def cause(error: BaseException) -> str:
 
 
 def _cuda_torch() -> Any:
-    """PyTorch, if it is a CUDA build and there is a driver."""
+    """PyTorch, if it is a CUDA build and there is a driver. A broken installation may raise anything."""
     # Importing it costs seconds and hundreds of megabytes, so ask for the driver first.
     try:
         ctypes.CDLL("libcuda.so.1")
@@ -43,19 +43,28 @@ def _cuda_torch() -> Any:
 
 
 @cache
+def _import_fault() -> str | None:
+    try:
+        _cuda_torch()
+    except Exception as error:
+        return f"PyTorch cannot be imported: {cause(error)}"
+    return None
+
+
+@cache
 def _gpu_fault(index: int) -> str | None:
     """Why this GPU cannot run a network. PyTorch also counts GPUs that it has no kernels for."""
     torch = _cuda_torch()
     try:
         image = torch.ones((8, 8, 3, 3), dtype=torch.float16, device=f"cuda:{index}")
-        torch.nn.functional.conv2d(image, image).cpu()
-    except RuntimeError as error:
+        torch.nn.functional.conv2d(image, image).cpu().numpy()  # the last step fails if it was built for another NumPy
+    except Exception as error:
         return f"PyTorch {torch.__version__} cannot run on cuda:{index}: {cause(error)}"
     return None
 
 
 def _gpu_count() -> int:
-    torch = _cuda_torch()
+    torch = None if _import_fault() else _cuda_torch()
     return torch.cuda.device_count() if torch else 0
 
 
@@ -64,10 +73,12 @@ def _first_working_gpu() -> int | None:
 
 
 def cuda_fallback_reason(request: str) -> str | None:
-    """Why this request for a device runs on the CPU, although there is an NVIDIA driver and a CUDA build of PyTorch."""
-    if request != "auto" or not _cuda_torch() or _first_working_gpu() is not None:
+    """Why this request for a device runs on the CPU, although an NVIDIA driver and PyTorch are installed."""
+    if request != "auto" or _first_working_gpu() is not None:
         return None
-    return f"the CPU runs, because {_gpu_fault(0)}; install a PyTorch that fits the GPU and driver, or use device cpu"
+    if not (fault := _import_fault() or (_cuda_torch() and _gpu_fault(0))):
+        return None
+    return f"the CPU runs, because {fault}; install a PyTorch that fits the GPU, driver and NumPy, or use device cpu"
 
 
 def choose_device(request: str) -> str:
@@ -82,7 +93,7 @@ def choose_device(request: str) -> str:
         gpu = _first_working_gpu()
         return "cpu" if gpu is None else f"cuda:{gpu}"
     index, count = int(request.partition(":")[2] or 0), _gpu_count()
-    fault = _gpu_fault(index) if index < count else f"{sys.executable} finds {count} CUDA devices"
+    fault = _gpu_fault(index) if index < count else _import_fault() or f"{sys.executable} finds {count} CUDA devices"
     if fault:
         raise ModelError(
             f"device '{request}' was asked for, but {fault}; "

@@ -136,7 +136,7 @@ def shrink_thermal(thermal: Array, thermal_table: Array, plane: Array) -> None:
 
 @kernel
 def _colour_row(half: Array, maps: Array, row: int, rows: Array, wide: Array) -> None:
-    """One half-resolution row at full width: fused Cr and Cb, and then, if there is room, the enhanced ones."""
+    """One half-resolution row at full width: fused Cr and Cb, and then the enhanced ones."""
     narrow, saturation, colour = rows[0, : maps.shape[2]], rows[1, : half.shape[2]], rows[2, : half.shape[2]]
     _blend_rows(maps[6], row, half.shape[1], narrow)
     _scale_row(narrow, saturation)
@@ -145,8 +145,7 @@ def _colour_row(half: Array, maps: Array, row: int, rows: Array, wide: Array) ->
         _scale_row(narrow, colour)
         for x in range(colour.size):
             colour[x] += half[2 + plane, row, x]
-        if len(wide) > 2:
-            _scale_row(colour, wide[2 + plane])
+        _scale_row(colour, wide[2 + plane])
         for x in range(colour.size):
             colour[x] *= saturation[x]
         _scale_row(colour, wide[plane])
@@ -175,10 +174,10 @@ def apply_maps(
     start: int,
     stop: int,
 ) -> None:
-    """Draws some rows of the fused image and, if `images` holds two, of the enhanced one. `maps` are the network's."""
+    """Draws some rows of `images`, which are the fused and the enhanced image. `maps` are the network's."""
     m, (height, width), unit = BGR_TO_YCRCB, thermal.shape, np.float32(1 / white)
     # The two rows that the present one lies between, at full width. Row r is kept at r % 2.
-    wide, colour = np.empty((2, 6, width), np.float32), np.empty((2, 2 * len(images), width), np.float32)
+    wide, colour = np.empty((2, 6, width), np.float32), np.empty((2, 4, width), np.float32)
     wide_rows, colour_rows = (
         _source_rows(start, height, maps.shape[1])[0],
         _source_rows(start, height, half.shape[1])[0],
@@ -213,8 +212,7 @@ def apply_maps(
             _colour_row(half, maps, colour_rows, spare, colour[colour_rows % 2])
             colour_rows += 1
         _to_bgr(fused, colour[above % 2], colour[below % 2], t, images[0, row])
-        if len(images) > 1:
-            _to_bgr(enhanced, colour[above % 2, 2:], colour[below % 2, 2:], t, images[1, row])
+        _to_bgr(enhanced, colour[above % 2, 2:], colour[below % 2, 2:], t, images[1, row])
 
 
 @kernel

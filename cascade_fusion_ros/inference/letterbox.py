@@ -85,6 +85,3 @@ def non_max_suppression(rows: Array, classes: Mapping[int, str], size: Size, min
             if right > left and bottom > top:
                 boxes.append(Box(name, left, top, right, bottom, value))
     return sorted(boxes, key=lambda box: -box.score)[:MAX_BOXES]
-
-
-suppress = non_max_suppression

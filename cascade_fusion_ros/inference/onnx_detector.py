@@ -13,6 +13,7 @@ from cascade_fusion_ros.inference.letterbox import Letterbox
 from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork, ExportedNetwork
 from cascade_fusion_ros.inference.passes import PassPlanner
 from cascade_fusion_ros.networks.adapter_file import NO_THERMAL, thermal_input
+from cascade_fusion_ros.networks.yolov5_graph import IMAGE_INPUT, THERMAL_INPUT
 
 
 class OnnxDetector:
@@ -38,9 +39,9 @@ class OnnxDetector:
             crop = DetectorInput._make(
                 None if x is None else x[top : top + height, left : left + width] for x in upright
             )
-            planes = {"images": _rgb_planes(each.letterbox.apply(crop.image))}
+            planes = {IMAGE_INPUT: _rgb_planes(each.letterbox.apply(crop.image))}
             if self._network.two_streams:
-                planes["heat"] = _thermal_plane(crop, thermal_table, each.letterbox)[None, None]
+                planes[THERMAL_INPUT] = _thermal_plane(crop, thermal_table, each.letterbox)[None, None]
             rows = each.letterbox.undo(self._network.rows(min_score, **planes))
             rows[:, :2] += bounds[:2]
             found.append(rows[plan.owns(index, rows, plan.bounds)])

@@ -14,7 +14,7 @@ from cascade_fusion_ros.inference.devices import open_session, run_session
 from cascade_fusion_ros.inference.engine import NOT_FINITE
 from cascade_fusion_ros.networks.adapter_file import load_adapter
 from cascade_fusion_ros.networks.yolov5_file import read_checkpoint
-from cascade_fusion_ros.networks.yolov5_graph import decode, write_graph
+from cascade_fusion_ros.networks.yolov5_graph import IMAGE_INPUT, decode, write_graph
 
 
 def _open(path: Path, graph: bytes | str, threads: int, device: str) -> Any:
@@ -43,13 +43,14 @@ class CheckpointNetwork:
         self.select(wanted)
 
     def select(self, wanted: Sequence[str]) -> None:
-        kept = find_classes(self._layout.names, wanted)
+        names = self._adapter.class_names(self._layout.names) if self._adapter else self._layout.names
+        kept = find_classes(names, wanted)
         graph = write_graph(self._layout, self._adapter, kept)
         self.session = _open(self._path, graph.SerializeToString(), self._threads, "cpu")
-        self.classes = dict(enumerate(self._layout.names[index] for index in kept))
+        self.classes = dict(enumerate(names[index] for index in kept))
 
     def rows(self, min_score: float, **planes: Array) -> Array:
-        """The output rows that may reach this score. The inputs are `images` and, for two streams, `heat`."""
+        """The output rows that may reach this score. `planes` are the graph's inputs, by name."""
         return decode(_finite(run_session(self.session, **planes)), self._layout, min_score)
 
 
@@ -95,7 +96,7 @@ class ExportedNetwork:
         return _finite(run_session(self.session, **{self._input.name: images})[:1])[0][0]
 
     def rows(self, min_score: float, **planes: Array) -> Array:
-        rows = self._run(planes["images"])
+        rows = self._run(planes[IMAGE_INPUT])
         return rows[rows[:, 4] > min_score].astype(np.float32, copy=False)
 
 

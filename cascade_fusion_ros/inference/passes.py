@@ -35,6 +35,8 @@ _BUDGETS = {
     "auto": _Budget(0.5, (1.2, 1.5), 1.0),
     "always": _Budget(1.0, (1.2, 1.75), 2.0),
 }
+_ENLARGEMENT = 2  # to enlarge a small image by more finds no more people, and more false ones
+_INPUT_SIZE_RANGE, _INPUT_SIZE_STEP = (320, 640), 32  # of the input size that is chosen from the image's, in pixels
 _ENLARGED_ZOOM = 1.5  # of the second full-frame pass that `always` runs when there is no horizon
 _SKY_FRACTION = 0.45  # of the horizon crop lies above the horizon
 _HORIZON_RANGE = -0.1, 1.1  # fractions of the height; beyond them, the camera looks too steeply up or down for a crop
@@ -186,6 +188,12 @@ def thermal_crop(coverage: Array | None, quarter_turns: int, earlier: Crop | Non
     if earlier and np.allclose(earlier.size, size, rtol=0.1) and np.less_equal(earlier.size, covered.shape[::-1]).all():
         size = earlier.size
     return Crop((left + width / 2, top + height / 2), size)
+
+
+def choose_input_size(setting: int, image_size: Size) -> int:
+    """The `input_size` setting or, where that is 0, one that suits the camera."""
+    enlarged = _ENLARGEMENT * max(image_size) // _INPUT_SIZE_STEP * _INPUT_SIZE_STEP
+    return setting or min(max(enlarged, _INPUT_SIZE_RANGE[0]), _INPUT_SIZE_RANGE[1])
 
 
 def upright_size(size: Size, quarter_turns: int) -> Size:

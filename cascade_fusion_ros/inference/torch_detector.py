@@ -14,7 +14,7 @@ from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.engine import DetectorInput
 from cascade_fusion_ros.inference.letterbox import PADDING_GREY, Letterbox
-from cascade_fusion_ros.inference.passes import PassPlan, PassPlanner, thermal_crop
+from cascade_fusion_ros.inference.passes import PassPlan, PassPlanner, choose_input_size, thermal_crop
 from cascade_fusion_ros.inference.torch_fusion import as_buffer, resizer
 from cascade_fusion_ros.inference.torch_runner import TorchRunner
 from cascade_fusion_ros.inference.transfer import Value, constant_coverage
@@ -99,7 +99,11 @@ class FixedDetection(nn.Module):
     ) -> None:
         super().__init__()
         planner = PassPlanner(
-            size, settings.input_size, network.stride, settings.distant, thermal_view=thermal_crop(coverage, 0)
+            size,
+            choose_input_size(settings.input_size, size),
+            network.stride,
+            settings.distant,
+            thermal_view=thermal_crop(coverage, 0),
         )
         plan = planner.plan(horizon)
         self.module, self.two_streams = DetectionModule(network, plan), isinstance(network, TwoStream)

@@ -18,6 +18,7 @@ from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork
 from cascade_fusion_ros.networks.adapter_file import adapter_path
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
+from cascade_fusion_ros.networks.yolov5_graph import IMAGE_INPUT, THERMAL_INPUT
 from cascade_fusion_ros.tools.export.fusion_graphs import to_onnx
 
 from support import cli, read_pair, shared
@@ -46,7 +47,7 @@ def test_it_finds_the_person_at_any_size(weights, street):
 @pytest.mark.parametrize("adapter", ["night", "none"])
 def test_the_written_graph_gives_what_pytorch_gives(weights, street, adapter):
     classes, images = ["person", "car"], street[None, 128:384, :320, ::-1].transpose(0, 3, 1, 2) / np.float32(255)
-    planes = {"images": images} if adapter == "none" else {"images": images, "heat": 1 - images[:, :1]}
+    planes = {IMAGE_INPUT: images} if adapter == "none" else {IMAGE_INPUT: images, THERMAL_INPUT: 1 - images[:, :1]}
     graph = CheckpointNetwork(weights, None if adapter == "none" else adapter_path(adapter), classes, 1)
     network = torch_network(DetectorSettings(weights=str(weights), adapter=adapter, classes=classes))
     expected = network(*(torch.tensor(plane.copy()) for plane in planes.values()))[0].numpy()

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from cascade_fusion_ros import Fuser, FusionError, Pipeline
+from cascade_fusion_ros.cameras.frames import FrameSet
 from cascade_fusion_ros.networks.model_file import SHIPPED, load_model
 
 from support import assert_same_boxes, cli, difference, narrow_rig, raw_counts, street, write_pairs
@@ -55,14 +56,14 @@ def test_a_real_rig_agrees_with_the_cpu_with_the_detector_on_another_thread(weig
     cuda, cpu = (Pipeline(weights, device=device, calibration=rig, horizon=0.5) for device in ("cuda", "cpu"))
 
     def fuse(visible):
-        return cuda.fusion.fuse(cuda.cameras.still(visible, pair[1]), cuda.rig.latest)
+        return cuda.fusion.fuse(cuda.cameras.process(FrameSet.of_arrays(visible, pair[1])), cuda.rig.latest)
 
     fused = fuse(pair[0])
     with ThreadPoolExecutor(1) as pool:
         perceiving = pool.submit(cuda.perception.perceive, fused)
         while not perceiving.done():
             fuse(255 - pair[0])
-    assert fused.pictures.fused.is_cuda
+    assert fused.images.fused.is_cuda
     assert cuda.fusion.problem is cuda.perception.problem is None
     assert_same_boxes(perceiving.result().detections, cpu.process(*pair).detections)
 

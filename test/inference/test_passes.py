@@ -16,7 +16,7 @@ from cascade_fusion_ros.inference import torch_detector
 from cascade_fusion_ros.inference.detector import CropHint, Detector, torch_network
 from cascade_fusion_ros.inference.engine import FusionImages
 from cascade_fusion_ros.inference.letterbox import non_max_suppression
-from cascade_fusion_ros.inference.passes import Crop, PassPlanner, thermal_crop
+from cascade_fusion_ros.inference.passes import Crop, PassPlanner, choose_input_size, thermal_crop
 from cascade_fusion_ros.inference.torch_detector import FixedDetection, TorchDetector
 from cascade_fusion_ros.tools.export.fusion_graphs import to_onnx
 
@@ -68,6 +68,12 @@ def test_some_pass_reports_anyone_anywhere(size, side, distant, horizon, thermal
     for each, place in zip(plan.passes, plan.bounds, strict=True):
         assert place[:2].min() >= 0
         assert np.all(place[:2] + each.letterbox.image <= size)
+
+
+def test_the_input_size_suits_the_camera_unless_it_is_set():
+    sizes = [(80, 60), (160, 120), (129, 164), (256, 192), (320, 256), (1920, 1080)]
+    assert [choose_input_size(0, size) for size in sizes] == [320, 320, 320, 512, 640, 640]
+    assert choose_input_size(960, (160, 120)) == 960
 
 
 def narrow_coverage(size, left, top, width, height):

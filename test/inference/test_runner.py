@@ -85,7 +85,7 @@ RIGHT = pytest.approx(0.001)
 @pytest.mark.parametrize("thermal_size", [(48, 32), (192, 128)])
 def test_only_sizes_choose_fusions_graph(graphs, thermal_size):
     size, model = (96, 64), load_model("drive")
-    engine, cpu = TorchEngine(model, "cpu"), CpuEngine(model, 1, enhanced=True)
+    engine, cpu = TorchEngine(model, "cpu"), CpuEngine(model, 1)
     visible, thermal = street(size)[0], street(thermal_size)[1]
     counts, plain, rig = raw_counts(thermal), Warp(None, thermal_size, size), narrow_rig(size, thermal_size)
 
@@ -282,6 +282,29 @@ def test_auto_passes_over_a_gpu_without_kernels_and_says_why(gpus, caplog):
     assert (devices.choose_device("auto"), devices.cuda_fallback_reason("auto")) == ("cuda:1", None)
     with pytest.raises(ModelError, match="finds 2 CUDA devices"):
         devices.choose_device("cuda:2")
+
+
+@pytest.mark.parametrize("error", [ImportError("libcusparseLt.so.0: cannot open"), OSError("libcudnn.so.9")])
+def test_auto_takes_the_cpu_beside_a_pytorch_that_cannot_be_imported(monkeypatch, error):
+    def fail():
+        raise error
+
+    monkeypatch.setattr(devices, "_cuda_torch", fail)
+    monkeypatch.setattr(devices, "_import_fault", devices._import_fault.__wrapped__)
+    assert devices.choose_device("auto") == "cpu"
+    assert f"PyTorch cannot be imported: {error}" in devices.cuda_fallback_reason("auto")
+    with pytest.raises(ModelError, match=str(error)):
+        devices.choose_device("cuda")
+
+
+def test_auto_takes_the_cpu_beside_a_pytorch_that_needs_another_numpy(gpus, monkeypatch):
+    def fail(_):
+        raise RuntimeError("Numpy is not available")
+
+    gpus.append(None)
+    monkeypatch.setattr(torch.Tensor, "numpy", fail)
+    assert devices.choose_device("auto") == "cpu"
+    assert "Numpy is not available" in devices.cuda_fallback_reason("auto")
 
 
 def session(*providers):

@@ -34,7 +34,7 @@ def on_torch(make):
 def assert_alike(make, visible, thermal, levels, rounded=0.0):
     """A fraction of the thermal pixels may be `rounded` the other way, which `drive` can amplify."""
     ours, theirs = with_enhanced(make(), visible, thermal), on_torch(lambda: with_enhanced(make(), visible, thermal))
-    thermal_error = difference(ours.pictures.thermal, theirs.pictures.thermal.numpy())
+    thermal_error = difference(ours.images.thermal, theirs.images.thermal.numpy())
     assert thermal_error.max() <= 1
     assert thermal_error.mean() <= rounded
     assert (
@@ -79,9 +79,7 @@ def test_other_weights_and_a_shift_are_followed_too():
     }
     model = replace(shipped, weights=shipped.weights | changed)
     job = FusionInput(*street((320, 240)), 255, WINDOW, Warp(None, (320, 240), (320, 240)), (3.0, -2.0))
-    ours, theirs = (
-        engine.run(job)[0] for engine in (cpu.CpuEngine(model, 3, enhanced=False), cuda.TorchEngine(model, "cpu"))
-    )
+    ours, theirs = (engine.run(job)[0] for engine in (cpu.CpuEngine(model, 3), cuda.TorchEngine(model, "cpu")))
     assert difference(ours, theirs).max() <= 1
 
 
@@ -104,9 +102,9 @@ def test_each_module_traces_whole_and_reads_nothing_on_the_host(model, weights, 
     rig, detects = narrow_rig((96, 64), (120, 96)), model == "drive"
     settings = {"weights": weights, "input_size": 320} if detects else {}
     pipeline = on_torch(lambda: Pipeline(model=model, calibration=rig, **settings))
-    pictures = pipeline.fusion.warm_up(pipeline.rig.latest)
+    images = pipeline.fusion.warm_up(pipeline.rig.latest)
     if detects:  # a camera on its side, with a horizon, takes every branch
-        pipeline.perception.detector.find(pictures, hint=detector.CropHint(1, 0.5))
+        pipeline.perception.detector.find(images, hint=detector.CropHint(1, 0.5))
         steps = steps[0], steps[-1]
         assert len(steps[1][0].module.passes) > 1
     for step, examples in steps:

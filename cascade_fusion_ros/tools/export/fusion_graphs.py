@@ -35,7 +35,7 @@ def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
 
 class _CoefficientMaps(DriveCascade):
     def forward(self, y: Tensor, warm: Tensor, crcb: Tensor, scene: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return tuple(self.plan_planes(y, warm, crcb, scene))
+        return tuple(self.coefficients_from_planes(y, warm, crcb, scene))
 
 
 class _Cascade(nn.Module):
