@@ -11,6 +11,9 @@ from cascade_fusion_ros.base.images import Array, read_image, to_grey
 
 _CELLS = 512  # the mask is kept as a square grid with this many cells along each side
 _MAX_MASKED_FRACTION = 0.6  # a box with more inside the mask is a reflection, or a part of the vehicle
+_GREY_RANGE = 0.06, 0.94  # fractions of an image's white; between them, a pixel is neither black nor white
+_MAX_GREY_FRACTION = 0.05  # of the pixels, which allows for soft edges and JPEG's artefacts
+_PATH = np.array([[0.4, 0.45, 0.6, 0.7]])  # left, top, right and bottom: where someone ahead appears in most cameras
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _ONLY_NUMBERS = re.compile(r"[-+\de.,;\s()\[\]]+")
 
@@ -28,7 +31,13 @@ def _from_polygon(text: str) -> Array:
 
 def _from_image(path: Path) -> Array:
     grey = cv2.resize(to_grey(read_image(path)), (_CELLS, _CELLS), interpolation=cv2.INTER_NEAREST)
-    return (grey > grey.max() / 2).astype(np.uint8)
+    white = float(grey.max())
+    if (fraction := np.mean((grey > _GREY_RANGE[0] * white) & (grey < _GREY_RANGE[1] * white))) > _MAX_GREY_FRACTION:
+        raise InputError(
+            f"the mask {path} is not black and white: {fraction:.0%} of it is grey; paint the vehicle white and all "
+            "the rest black, with nothing left of the camera's image"
+        )
+    return (grey > white / 2).astype(np.uint8)
 
 
 class Mask:
@@ -42,9 +51,14 @@ class Mask:
             if self._cells.all() or not self._cells.any():
                 raise InputError(f"the mask {text} must mark a part of the image: the vehicle white, the rest black")
             self._integral = cv2.integral(self._cells)
+            if self.covers(_PATH)[0]:
+                raise InputError(
+                    f"the mask {text} hides the vehicle's path in the middle of the image, so people there would be "
+                    "ignored; it must mark the vehicle's own parts, which are white in an image"
+                )
 
     def covers(self, corners: Array) -> Array:
-        """Which boxes lie mostly on the vehicle."""
+        """Which boxes, given as rows of left, top, right and bottom, lie mostly on the vehicle."""
         if self._integral is None:
             return np.zeros(len(corners), bool)
         cells = np.clip(corners * _CELLS, 0, _CELLS)
