@@ -9,6 +9,7 @@ import numpy as np
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.base.settings import DetectorSettings, TrackingSettings
+from cascade_fusion_ros.cameras.frames import Degradation
 from cascade_fusion_ros.inference.detector import CropHint, Detector
 from cascade_fusion_ros.inference.devices import cuda_fallback_reason
 from cascade_fusion_ros.inference.engine import FusionImages
@@ -29,16 +30,19 @@ class TrackingOutput(NamedTuple):
 
     detections: list[Box] | None
     tracks: list[Track]
-    placed: bool
+    in_base_frame: bool
     vehicle_width_m: float
-    curvature: float = 0.0
+    curvature: float
+
+
+_NO_OUTPUT = TrackingOutput(None, [], False, 0.0, 0.0)
 
 
 class _Snapshot(NamedTuple):
     """The latest tracks. It is replaced as a whole and never changed, so any thread may read it."""
 
     time_s: float = -math.inf
-    tracks: Sequence[Track] = ()
+    output: TrackingOutput = _NO_OUTPUT
     corner_rates: Array = np.zeros((0, 4))  # pixels per second
 
 
@@ -82,7 +86,7 @@ class TrackingStage:
             self.reset()
         self._epoch, self.size = epoch, size or self.size
         if self.size is None:  # there has been no image yet, so nothing is known about the road
-            return TrackingOutput(None, [], False, self._settings.vehicle_width_m)
+            return _NO_OUTPUT
         view, impaired = rig.view(self.size), impaired or boxes is None
         points = rig.base.points_on_road(points)
         observation = Observation(boxes or (), time_s, self.size, view, rig.pose, image, points, impaired)
@@ -90,22 +94,18 @@ class TrackingStage:
         if rig.base.height_m:  # the track manager measures heights from the road
             offset = rig.base.from_road[:3, 3]
             tracks = [x if x.position is None else x._replace(position=x.position + offset) for x in tracks]
-        self._latest = _Snapshot(time_s, tracks, self.manager.corner_rates())
-        placed = view is not None and view.base_from_camera is not None
-        width_m, curvature = self._settings.vehicle_width_m, self.manager.curvature
-        return TrackingOutput(None if boxes is None else detections, tracks, placed, width_m, curvature)
+        in_base_frame = view is not None and view.base_from_camera is not None
+        output = TrackingOutput(None, tracks, in_base_frame, self._settings.vehicle_width_m, self.manager.curvature)
+        self._latest = _Snapshot(time_s, output, self.manager.corner_rates())
+        return output if boxes is None else output._replace(detections=detections)
 
-    def predict(self, time_s: float, shift: tuple[float, float] = (0.0, 0.0)) -> list[Track]:
+    def predict(self, time_s: float, shift: tuple[float, float] = (0.0, 0.0)) -> TrackingOutput:
         """The latest tracks, extrapolated to a nearby time. `shift` is the image's motion since then, in pixels."""
         latest = self._latest
         if not abs(elapsed_s := time_s - latest.time_s) <= EXPIRY_S:
-            return []
-        motions = elapsed_s * latest.corner_rates + np.tile(shift, 2)
-        return [_extrapolated(track, motion, elapsed_s) for track, motion in zip(latest.tracks, motions, strict=True)]
-
-    def follow(self, fused: Fused, boxes: Sequence[Box], size: Size) -> Result:
-        output = self.update(boxes, fused.capture.time_s, fused.rig, size, epoch=fused.capture.epoch)
-        return Result.of(fused, **output._asdict())
+            return _NO_OUTPUT
+        motions = zip(latest.output.tracks, elapsed_s * latest.corner_rates + np.tile(shift, 2), strict=True)
+        return latest.output._replace(tracks=[_extrapolated(track, motion, elapsed_s) for track, motion in motions])
 
 
 def _extrapolated(track: Track, motion: Array, elapsed_s: float) -> Track:
@@ -123,23 +123,26 @@ class PerceptionStage:
     def __init__(self, settings: DetectorSettings, detector: Detector | None = None) -> None:
         self._settings = settings
         self.detector = detector or Detector(settings)
-        self.tracking = self.following = TrackingStage(settings)
+        self.tracking = TrackingStage(settings)
 
     @property
     def problem(self) -> str | None:
         """Why a slower path runs than the one that was asked for."""
         return self.detector.problem or cuda_fallback_reason(self._settings.device)
 
-    def perceive(self, fused: Fused, points: Array | None = None, *, impaired: bool = False) -> Result:
-        """Detect and track. Without an image there are no tracks, unless `impaired` says that they are to be held."""
+    def perceive(self, fused: Fused, points: Array | None = None) -> Result:
+        """Detect and track. For a held frame, or without an image during the grace period, only predict the tracks."""
         capture, rig, image = fused.capture, fused.rig, fused.fused
+        if not fused.has_output:
+            return Result.of(fused)
+        if capture.held:
+            return Result.of(fused, **self.tracking.predict(capture.time_s, fused.motion_px)._asdict())
         boxes, size = None, None
         if image is not None:
             size, manager = size_of(image), self.tracking.manager
             hint = crop_hint(rig.view(size), self._settings.horizon, manager.tilt_rad)
-            boxes = self.detector.find(fused.pictures, manager.min_score, hint)
-        elif not impaired:
-            return Result.of(fused)
+            boxes = self.detector.find(fused.images, manager.min_score, hint)
+        impaired = capture.degradation is Degradation.GRACE
         output = self.tracking.update(
             boxes, capture.time_s, rig, size, epoch=capture.epoch, image=image, points=points, impaired=impaired
         )

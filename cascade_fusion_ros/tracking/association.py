@@ -19,6 +19,7 @@ _LOW_CONFIDENCE_IOU = 0.5  # low-confidence detections are all over the image, s
 # Weights in the cost, in squared standard deviations. Confident detections and probable tracks are assigned first.
 _CONFIDENCE_WEIGHT, _PROBABILITY_WEIGHT = 8.0, 12.0
 _CONTAINED_FRACTION = 0.75  # a box with this fraction inside another may be on the same person
+_IN_FRONT_FRACTION = 0.06  # unless it ends below the other by this fraction of the other's height
 _DUPLICATE_CONFIDENCE_RATIO = 2.0  # of two such boxes, one that is this many times less confident is a duplicate
 
 
@@ -86,18 +87,27 @@ def match(
 
 
 @kernel
-def find_duplicates(values: Array, confidences: Array, class_ids: Array, confirmed: Array) -> Array:
+def _is_in_front(box: Array, other: Array, down: tuple[int, int]) -> bool:
+    axis = abs(down[1])
+    feet_below = down[axis] * (box[axis] - other[axis]) + (box[axis + 2] - other[axis + 2]) / 2
+    return bool(feet_below > _IN_FRONT_FRACTION * other[axis + 2])
+
+
+@kernel
+def find_duplicates(
+    values: Array, confidences: Array, class_ids: Array, confirmed: Array, down: tuple[int, int]
+) -> Array:
     """Which detections are only a second box on a person: a part of them, or a loose box around them.
 
     `confirmed` marks the detections of confirmed tracks. Such people may pass behind each other, so their box is a
-    duplicate only of a far more confident one.
+    duplicate only of a far more confident one. Someone whose feet are further `down` in the image stands in front.
     """
     duplicate = np.zeros(len(values), np.bool_)
     for inner, box in enumerate(values):
         for outer, other in enumerate(values):
             if inner == outer or class_ids[inner] != class_ids[outer]:
                 continue
-            if _intersection(box, other) <= _CONTAINED_FRACTION * _area(box):
+            if _intersection(box, other) <= _CONTAINED_FRACTION * _area(box) or _is_in_front(box, other, down):
                 continue
             is_part = not confirmed[inner] and (confirmed[outer] or confidences[outer] > confidences[inner])
             duplicate[inner] |= is_part or confidences[outer] > _DUPLICATE_CONFIDENCE_RATIO * confidences[inner]

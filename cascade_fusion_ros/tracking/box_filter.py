@@ -34,11 +34,16 @@ _MAX_PREDICTION_ERROR = 0.13  # in the box's longer side; a prediction that is l
 
 class ImageGeometry(NamedTuple):
     size: Size
-    on_its_side: bool = False  # the camera is rolled by a quarter turn
+    quarter_turns: int = 0  # of `np.rot90`, after which people stand upright
+
+    @property
+    def down(self) -> tuple[int, int]:
+        """The direction from a person's head to their feet, in x and y."""
+        return ((0, 1), (-1, 0), (0, -1), (1, 0))[self.quarter_turns % 4]
 
     def oriented(self, upright: Array) -> Array:
         """Reorder values for the x, y, width and height of an upright person into this image's axes."""
-        return upright[[1, 0, 3, 2]] if self.on_its_side else upright
+        return upright[[1, 0, 3, 2]] if self.quarter_turns % 2 else upright
 
 
 class Drift(NamedTuple):

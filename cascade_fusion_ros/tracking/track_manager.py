@@ -34,7 +34,9 @@ from cascade_fusion_ros.tracking.track import Track
 
 MAX_TRACKS = 500
 EXPIRY_S = 1.0  # a track that has been confirmed is deleted after missing its detection for this long
-_TENTATIVE_EXPIRY_S = 0.3  # the same for a track that never was
+_HOLD_S = 0.3  # a miss that is no longer than this neither deletes nor hides any track,
+_HOLD_FRAMES = 2  # and nor does a miss of this many frames, however slow the camera
+MAX_GAP_S = 3.0  # all tracks end when two frames are further apart
 _CONFIRMED = 0.9  # a probability; `track_probability` only chooses what is reported, so that it changes no id
 _MIN_SIDE_PX, _MAX_COORDINATE_PX = 1e-3, 1e6  # of a box that can be tracked
 
@@ -45,7 +47,8 @@ _TRACK_STATE = np.dtype(
         ("score", float),  # of its latest detection
         ("detected_s", float),  # the time of its latest detection
         ("missed_s", float),  # for how long since then a working detector has missed it
-        ("log_odds", float),
+        ("missed_frames", np.int64),  # the same in frames
+        ("existence", existence.EXISTENCE_STATE),
         ("was_confirmed", bool),
         ("reported", bool),  # it is in the latest result
         ("measurement", np.int64),  # the index of its detection in this frame, or -1
@@ -111,21 +114,27 @@ class TrackManager:
         self._class_ids: dict[str, int] = {}
         self._camera_motion, self._ranging = CameraMotion(), RangeEstimator()
         self._time_s = -math.inf
-        self._image = ImageGeometry((1, 1))
+        self._image, self._focal_px = ImageGeometry((1, 1)), 1.0
 
     def update(self, observation: Observation) -> Tracked:
-        """Process one frame. A box without an area gets no id, nor does one beyond the best MAX_TRACKS."""
-        elapsed_s = float(observation.time_s) - self._time_s
-        if not 0 <= elapsed_s <= EXPIRY_S:
+        """Process one frame. A box without an area gets no id, nor does one beyond the best MAX_TRACKS.
+
+        The caller's clock drops late frames, and calls `reset` at a new epoch. A frame may still be a little older than
+        the time up to which the tracks were predicted during a dropout, and then counts as being of that time.
+        """
+        step_s = float(observation.time_s) - self._time_s
+        elapsed_s = step_s if 0 < step_s < math.inf else 0.0
+        if not abs(step_s) <= MAX_GAP_S:
             self.reset()
-            elapsed_s = 0.0
+        self._time_s = max(self._time_s, float(observation.time_s))
         boxes, measurements = self._measurements(observation)
         self._predict(observation, elapsed_s)
-        likelihood_ratios = self._associate(measurements)
-        self._correct(measurements, likelihood_ratios, elapsed_s, observation.impaired)
+        duplicate = self._associate(measurements)
+        self._correct(measurements, duplicate, elapsed_s, observation.impaired)
         self._delete_expired()
-        self._start_tracks(measurements, likelihood_ratios)
+        self._start_tracks(measurements, duplicate, elapsed_s)
         tracks, (values, confidences) = self._tracks, self._measured_boxes(measurements)
+        tracks["was_confirmed"] |= existence.probability(tracks["existence"]) >= _CONFIRMED
         self._ranging.correct(
             tracks["range"], values, confidences, tracks["was_confirmed"], self.mask, observation.points
         )
@@ -159,8 +168,8 @@ class TrackManager:
             box_filter.rescale(boxes, self._image.size, size)
         if view is not None and view.camera.size != size:
             view = view._replace(camera=view.camera.resized(size))
-        self._time_s = float(observation.time_s)
-        self._image = ImageGeometry(size, on_its_side=view is not None and view.quarter_turns % 2 == 1)
+        self._image = ImageGeometry(size, view.quarter_turns if view else 0)
+        self._focal_px = max(view.camera.focal if view else size)  # without intrinsics, assume a 53 degree lens
         shift = None if observation.image is None else self._camera_motion.shift(observation.image)
         self._ranging.predict(ranges, view, observation.pose, elapsed_s)
         if not len(boxes):
@@ -173,54 +182,57 @@ class TrackManager:
         box_filter.predict(boxes, elapsed_s, drift, self._image)
 
     def _associate(self, measurements: Measurements) -> Array:
-        """Assign each track its measurement. Returns each measurement's log likelihood ratio of being real."""
+        """Assign each track its measurement. Returns which measurements are only a second box on someone."""
         tracks = self._tracks
-        probabilities = existence.probability(tracks["log_odds"])
+        probabilities = existence.probability(tracks["existence"])
         assigned = association.match(tracks["box"], tracks["class_id"], probabilities, measurements, self._image)
         tracks["measurement"], confirmed = assigned, np.zeros(len(measurements.scores), bool)
         confirmed[assigned[(assigned >= 0) & (probabilities >= _CONFIRMED)]] = True
-        values, confidences = measurements.values, measurements.confidences
-        duplicate = association.find_duplicates(values, confidences, measurements.class_ids, confirmed)
-        relative_sizes = values[:, 2:].max(1) / max(self._image.size)
-        return existence.log_likelihood_ratio(np.where(duplicate, 0, confidences), relative_sizes)
+        return association.find_duplicates(
+            measurements.values, measurements.confidences, measurements.class_ids, confirmed, self._image.down
+        )
 
-    def _correct(self, measurements: Measurements, likelihood_ratios: Array, elapsed_s: float, impaired: bool) -> None:
+    def _correct(self, measurements: Measurements, duplicate: Array, elapsed_s: float, impaired: bool) -> None:
         tracks, assigned = self._tracks, self._tracks["measurement"]
-        detected = assigned >= 0
-        box_filter.correct(tracks["box"], *self._measured_boxes(measurements), self._image)
-        ratios = _by_track(likelihood_ratios, assigned, existence.MISSED)
-        if impaired:
-            ratios = np.maximum(ratios, 0)
-        else:
-            tracks["missed_s"] += elapsed_s
-        tracks["log_odds"] = existence.update(tracks["log_odds"], ratios, elapsed_s)
-        tracks["was_confirmed"] |= existence.probability(tracks["log_odds"]) >= _CONFIRMED
+        detected, (values, confidences) = assigned >= 0, self._measured_boxes(measurements)
+        box_filter.correct(tracks["box"], values, confidences, self._image)
+        ratios = self._likelihood_ratios(values, confidences, _by_track(duplicate, assigned))
+        existence.update(tracks["existence"], ratios, elapsed_s, may_fall=not impaired)
         np.copyto(tracks["score"], _by_track(measurements.scores, assigned), where=detected)
-        tracks["detected_s"][detected], tracks["missed_s"][detected] = self._time_s, 0
+        if not impaired:
+            tracks["missed_s"] += elapsed_s
+            tracks["missed_frames"] += 1
+        for name, value in (("detected_s", self._time_s), ("missed_s", 0), ("missed_frames", 0)):
+            tracks[name][detected] = value
 
     def _delete_expired(self) -> None:
         tracks = self._tracks
-        unseen_s = self._time_s - tracks["detected_s"]
-        alive = (unseen_s <= np.where(tracks["was_confirmed"], EXPIRY_S, _TENTATIVE_EXPIRY_S)) | (
-            tracks["reported"] & (tracks["missed_s"] < _TENTATIVE_EXPIRY_S)
-        )
+        alive = _within(tracks, np.where(tracks["was_confirmed"], EXPIRY_S, _HOLD_S))
         if len(alive) > MAX_TRACKS:
-            alive[np.lexsort((tracks["measurement"] < 0, unseen_s))[MAX_TRACKS:]] = False
+            alive[np.lexsort((tracks["measurement"] < 0, -tracks["detected_s"]))[MAX_TRACKS:]] = False
         if not alive.all():
             self._tracks = tracks.compress(alive)
 
-    def _start_tracks(self, measurements: Measurements, likelihood_ratios: Array) -> None:
+    def _start_tracks(self, measurements: Measurements, duplicate: Array, elapsed_s: float) -> None:
         unassigned, assigned = ~measurements.below_threshold, self._tracks["measurement"]
         unassigned[assigned[assigned >= 0]] = False
         if not len(indices := np.flatnonzero(unassigned)):
             return
-        new, names = np.zeros(len(indices), _TRACK_STATE), list(self._class_ids)
-        new["id"], new["measurement"] = [next(self._ids) for _ in indices], indices
+        new, names, values = np.zeros(len(indices), _TRACK_STATE), list(self._class_ids), measurements.values[indices]
+        new["id"], new["measurement"], new["detected_s"] = [next(self._ids) for _ in indices], indices, self._time_s
         new["class_id"], new["score"] = measurements.class_ids[indices], measurements.scores[indices]
-        new["detected_s"], new["log_odds"] = self._time_s, existence.initial(likelihood_ratios[indices])
-        box_filter.initialise(new["box"], measurements.values[indices], self._image)
+        confidences = measurements.confidences[indices]
+        ratios = self._likelihood_ratios(values, confidences, duplicate[indices])
+        existence.initialise(new["existence"], ratios, elapsed_s)
+        box_filter.initialise(new["box"], values, self._image)
         self._ranging.start(new["range"], [class_key(names[index]) == "person" for index in new["class_id"].tolist()])
         self._tracks = np.concatenate([self._tracks, new], dtype=_TRACK_STATE)
+
+    def _likelihood_ratios(self, values: Array, confidences: Array, duplicate: Array) -> Array:
+        sides = values[:, 2:].max(1)
+        return existence.log_likelihood_ratios(
+            confidences, sides / max(self._image.size), sides / self._focal_px, duplicate
+        )
 
     def _measured_boxes(self, measurements: Measurements) -> tuple[Array, Array]:
         """Each track's detected box and its confidence, or else its predicted box and 0."""
@@ -238,9 +250,9 @@ class TrackManager:
         """The confirmed tracks that were detected in this frame, or whose prediction is still of use."""
         states, settings = self._tracks, self._settings
         detected, held = states["measurement"] >= 0, states["reported"] & impaired
-        predictable = states["was_confirmed"] & ~box_filter.is_uncertain(states["box"], states["missed_s"])
-        probable = existence.probability(states["log_odds"]) >= settings.track_probability
-        indices = np.flatnonzero(held | (probable & (detected | predictable)))
+        predictable = _within(states, _HOLD_S) | ~box_filter.is_uncertain(states["box"], states["missed_s"])
+        probable = existence.probability(states["existence"]) >= settings.track_probability
+        indices = np.flatnonzero(held | (probable & (detected | (states["was_confirmed"] & predictable))))
         tracks = self._as_tracks(states.take(indices))
         # Someone who has left the image is no longer reported, unless they are in the vehicle's path.
         has_left = ~(detected | held) & box_filter.is_leaving(states["box"], self._image)
@@ -261,7 +273,7 @@ class TrackManager:
             unseen_s.tolist(),
             strict=True,
         )
-        probabilities = existence.probability(states["log_odds"]).tolist()
+        probabilities = existence.probability(states["existence"]).tolist()
         return [
             Track(*row, **(kinematics[i]._asdict() if i in kinematics else {}), probability=probabilities[i])
             for i, row in enumerate(rows)
@@ -277,6 +289,11 @@ def warm_up() -> None:
         manager.update(Observation([Box("person", 10, 55, 20, 90)], time_s, (160, 120), view, np.eye(4), image))
 
 
-def _by_track(values: Array, assigned: Array, default: float = 0.0) -> Array:
-    """For each track the value of its measurement, or the default if it has none."""
-    return np.concatenate([values, [default]])[assigned]
+def _within(states: Array, limit_s: Array | float) -> Array:
+    """Which tracks have been missed for no longer than the limit, or in too few frames to tell."""
+    return (states["missed_s"] <= limit_s) | (states["missed_frames"] <= _HOLD_FRAMES)
+
+
+def _by_track(values: Array, assigned: Array) -> Array:
+    """For each track the value of its measurement, or 0 if it has none."""
+    return np.concatenate([values, [0]])[assigned]

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scenes import CAR, follow, seen
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.settings import TrackingSettings
+from cascade_fusion_ros.rig.poses import pose
 from cascade_fusion_ros.tools.recordings.synthetic import drive_view
 from cascade_fusion_ros.tracking.track_manager import EXPIRY_S, MAX_TRACKS, Observation, TrackManager
 
@@ -57,17 +59,56 @@ def confirmed_at_s(box, period, **settings):
     return next((time_s for time_s in np.arange(0, 3, period) if step(tracker, time_s, box).tracks), math.inf)
 
 
-@pytest.mark.parametrize("period", [1 / 60, 1 / 30, 1 / 9, 0.5])
+@pytest.mark.parametrize("period", [1 / 60, 1 / 30, 1 / 9, 0.5, 2])
 @pytest.mark.parametrize(("threshold", "score"), [(0.25, 0.8), (0.25, 0.99), (0.7, 0.85)])
-def test_a_confident_near_person_is_confirmed_by_the_second_detection(threshold, score, period):
-    assert confirmed_at_s(person(300, score), period, score_threshold=threshold) == period
+def test_a_confident_near_person_is_confirmed_at_once_but_not_by_one_detection(threshold, score, period):
+    assert period <= confirmed_at_s(person(300, score, 200), period, score_threshold=threshold) <= max(period, 0.05)
 
 
-def test_a_faint_person_takes_the_same_time_at_any_rate_and_a_small_one_longer():
-    slow, fast = (confirmed_at_s(person(300, 0.35), period) for period in (1 / 9, 1 / 30))
+def test_a_faint_person_takes_the_same_time_at_any_rate():
+    slow, fast = (confirmed_at_s(person(300, 0.47), period) for period in (1 / 9, 1 / 30))
     assert 0.3 < fast == pytest.approx(slow, abs=1 / 9)
-    assert 1.5 * fast < confirmed_at_s(person(300, 0.35, height=18), 1 / 30) < math.inf
-    assert confirmed_at_s(person(300, 0.35), 1 / 30, track_probability=0.7) < fast
+    assert confirmed_at_s(person(300, 0.47), 1 / 30, track_probability=0.7) < fast
+    assert confirmed_at_s(person(300, 0.47), 1 / 30, track_probability=0.99) > 2 * fast
+
+
+@pytest.mark.parametrize("period", [1 / 60, 1 / 9, 1])
+@pytest.mark.parametrize("height", [20, 40, 80, 200])
+def test_a_steady_weak_score_never_adds_up_to_a_track(period, height):
+    tracker, rng = manager(), np.random.default_rng(0)
+    scores = rng.uniform(0.25, 0.34, 250)
+    assert not any(step(tracker, i * period, person(300, score, height)).tracks for i, score in enumerate(scores))
+
+
+def test_a_confirmed_person_stays_through_weak_detections():
+    tracker = tracked()
+    assert all(step(tracker, 0.4 + frame / 25, person(300, 0.28)).tracks for frame in range(100))
+
+
+@pytest.mark.parametrize("rate_hz", [0.5, 0.97, 2, 4, 6, 8.7, 30, 60])
+@pytest.mark.parametrize(("height", "score"), [(200, 0.6), (110, 0.8)])
+@pytest.mark.parametrize("pattern", ["1", "110", "101", "011", "11100"])
+def test_someone_near_who_is_detected_in_most_frames_is_soon_confirmed_and_stays(rate_hz, height, score, pattern):
+    tracker, rng = manager(), np.random.default_rng(0)
+    for frame in range(45):
+        box = person(300 + 20 * math.sin(frame / rate_hz) + rng.normal(0, 2), score, height)
+        tracks = step(tracker, frame / rate_hz, *[box] * int(pattern[frame % len(pattern)])).tracks
+        if frame >= max(2, 0.5 * rate_hz):
+            assert [track.id for track in tracks] == [1]
+
+
+@pytest.mark.parametrize(("score", "every"), [(0.45, 2), (0.6, 3)])
+def test_someone_near_who_is_detected_now_and_then_is_confirmed_within_a_second(score, every):
+    tracker, box = manager(), person(300, score, 200)
+    counts = [len(step(tracker, frame / 10, *[box] * (frame % every == 0)).tracks) for frame in range(40)]
+    assert counts[10:] == [1] * 30
+
+
+@pytest.mark.parametrize("period", [0.5, 2, 10])
+def test_at_a_low_rate_one_confident_detection_is_enough(period):
+    tracker = manager()
+    step(tracker, 0)
+    assert len(step(tracker, period, person(300)).tracks) == 1
 
 
 def test_weak_boxes_after_one_false_alarm_never_become_a_track():
@@ -80,14 +121,14 @@ def test_a_prediction_says_so_and_fades_but_the_id_is_kept_for_a_second():
     tracker = tracked()
     (early,), (late,) = (step(tracker, time_s).tracks for time_s in (0.4, 0.5))
     assert (late.sighted, late.unseen_s) == (False, pytest.approx(0.14))
-    assert 0.9 <= late.probability < early.probability
+    assert 0.9 <= late.probability <= early.probability
     assert [step(tracker, time_s).tracks for time_s in np.arange(0.6, 1.3, 0.1)][-1] == []
     assert step(tracker, 0.36 + EXPIRY_S - 0.01, person(300)).detections[0].id == 1
 
 
 def test_an_id_expires():
     tracker = tracked()
-    for time_s in (0.8, 0.36 + EXPIRY_S + 0.01):
+    for time_s in (0.5, 0.8, 0.36 + EXPIRY_S + 0.01):
         step(tracker, time_s)
     assert step(tracker, 1.4, person(300)).detections[0].id == 2
 
@@ -111,6 +152,14 @@ def test_a_second_box_on_one_person_is_no_second_person(second):
     for frame in range(1, 40):
         detections, tracks = step(tracker, frame / 25, person(300, 0.9), second)
         assert ([box.id for box in detections], [track.id for track in tracks]) == ([1, 2], [1][: frame - 1])
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_child_in_front_of_an_adult_is_a_person_of_their_own_however_the_camera_is_rolled(turns):
+    sin, cos = math.sin(-turns * math.pi / 2), math.cos(-turns * math.pi / 2)
+    view = CAR._replace(base_from_camera=CAR.pose @ pose(np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])))
+    *_, tracks = follow(view, lambda time_s: [seen(view, 16.5), seen(view, 14, height=1.1)][: 1 + (time_s > 0.4)], 0.6)
+    assert [track.id for track in tracks] == [1, 2]
 
 
 def test_someone_who_steps_in_front_of_a_distant_person_is_confirmed():
@@ -155,7 +204,7 @@ def test_another_image_size_keeps_the_id_and_the_range(size):
     assert (after.id, after.distance) == (1, pytest.approx(before.distance, rel=0.02))
 
 
-@pytest.mark.parametrize("time_s", [0.1, 5, math.nan, None])
+@pytest.mark.parametrize("time_s", [-5, 5, math.nan, None])
 def test_a_jump_in_time_or_a_reset_starts_afresh_with_new_ids(time_s):
     tracker = tracked()
     if time_s is None:
