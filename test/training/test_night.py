@@ -104,6 +104,7 @@ def test_night_trains_from_stock_and_resumes_to_the_same_file(train, tmp_path, s
 def test_fine_tuning_starts_from_the_adapter(train, tmp_path):
     assert train("run", "--init", "night", "--epochs", 1) == 0
     tuned, shipped = flat(load_adapter(tmp_path / "run/adapter.safetensors")), flat(load_adapter("night"))
+    assert load_adapter(tmp_path / "run/adapter.safetensors").config["teacher"] == "night"
     assert 0 < np.linalg.norm(tuned - shipped) < 0.01 * np.linalg.norm(shipped)
 
     assert train("run", "--resume", "--set", "start_share=1") == 1

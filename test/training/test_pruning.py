@@ -17,7 +17,8 @@ from cascade_fusion_ros.networks.yolov5_file import load_checkpoint, read_checkp
 from cascade_fusion_ros.networks.yolov5_graph import IMAGE_INPUT, THERMAL_INPUT, decode, write_graph
 from cascade_fusion_ros.tools.training.adapter import NightObjective
 from cascade_fusion_ros.tools.training.config import load_config
-from cascade_fusion_ros.tools.training.distillation import answer_loss, feature_loss
+from cascade_fusion_ros.tools.training.crops import IGNORED
+from cascade_fusion_ros.tools.training.distillation import answer_loss, corrected_by_labels, feature_loss
 from cascade_fusion_ros.tools.training.pruning import ChannelGroups
 
 RGB, THERMAL = torch.rand(1, 4, 64, 96, generator=torch.Generator().manual_seed(0)).split(3, dim=1)
@@ -101,6 +102,15 @@ def test_the_answer_loss_pulls_scores_and_boxes_towards_the_teacher():
     answer_loss(rows, teacher).backward()
     assert rows.grad[0, 0, 4] < 0 < min(rows.grad[0, 1, 4], rows.grad[0, 0, 0])
     assert answer_loss(teacher, teacher).item() == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.parametrize(("score", "resisted"), [(0.9, [False, True, True]), (0.1, [True, False, True])])
+def test_the_teacher_resists_only_changes_that_the_labels_do_not_ask_for(score, resisted):
+    """The rows lie on a labelled person, on the background and in an ignored region."""
+    boxes = torch.tensor([[[40.0, 30, 60, 70, 0, 1], [200, 0, 300, 100, IGNORED, 1]]])
+    teacher, rows = (torch.tensor([[[x, 50, 20, 40, s, 0.9] for x in (50.0, 150, 250)]]) for s in (0.5, score))
+    answer_loss(rows.requires_grad_(), corrected_by_labels(teacher, rows, boxes)).backward()
+    assert (rows.grad[0, :, 4].abs() > 1e-4).tolist() == resisted
 
 
 def test_the_feature_loss_is_the_variance_that_the_student_cannot_explain():

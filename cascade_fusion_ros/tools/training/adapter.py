@@ -20,7 +20,12 @@ from cascade_fusion_ros.tools.training.config import TrainingConfig
 from cascade_fusion_ros.tools.training.crops import CLASSES
 from cascade_fusion_ros.tools.training.data import Batch
 from cascade_fusion_ros.tools.training.detection_loss import adapter_losses, keep_loss
-from cascade_fusion_ros.tools.training.distillation import answer_loss, feature_loss, recorded_features
+from cascade_fusion_ros.tools.training.distillation import (
+    answer_loss,
+    corrected_by_labels,
+    feature_loss,
+    recorded_features,
+)
 from cascade_fusion_ros.tools.training.drive import render
 from cascade_fusion_ros.tools.training.pruning import for_people_alone, make_pruner
 
@@ -93,6 +98,7 @@ class NightObjective(AdapterObjective):
         pruner = make_pruner(frozen, stock, config.pruning, from_silu=first_pruning) if config.pruning else None
         self.network = Adapted(frozen, dict(first.named_parameters()), config.settled_layers, pruner)
         self.drive, self.teacher = drive.requires_grad_(False), TwoStream(stock, teacher) if teacher else None
+        self._config = config
         if self.teacher:
             self.teacher.keep_classes(trained_classes(self.teacher.names)[:1])
 
@@ -115,7 +121,10 @@ class NightObjective(AdapterObjective):
         losses = adapter_losses(rows, batch["boxes"], batch["labelled"]) | {"keep": self._keep(all_rows, rgb, batch)}
         if self.teacher:
             with recorded_features(self.teacher) as teacher_features:
-                losses["teacher_answers"] = answer_loss(rows, self.teacher(rgb, thermal))
+                teacher_rows = self.teacher(rgb, thermal)
+            if self._config.labels_overrule_teacher:
+                teacher_rows = corrected_by_labels(teacher_rows, rows, batch["boxes"])
+            losses["teacher_answers"] = answer_loss(rows, teacher_rows, self._config.temperature)
             losses["teacher_features"] = feature_loss(features, teacher_features)
         return losses
 

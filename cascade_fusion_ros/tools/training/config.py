@@ -57,6 +57,8 @@ class TrainingConfig(Settings):
     alarm_share: Fraction = 0  # of an adapter's crops, which are cut around its own false alarms
     crops_per_view: int = Field(default=3, ge=1)  # of those crops, for each view that is searched for false alarms
     teacher: str = ""  # the adapter that the teacher_* losses distil; by default, the one given as --init
+    temperature: float = Field(default=1, gt=0)  # Above 1, the teacher's low scores count for more.
+    labels_overrule_teacher: bool = False  # The teacher does not resist a change towards the labels.
     pruning: PruningConfig | None = None
     settled_layers: int = Field(default=0, ge=0, le=5)  # the number of frozen layers at the start of each stream
     learning_rate: float = Field(gt=0)

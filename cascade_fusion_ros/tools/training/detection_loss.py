@@ -24,6 +24,13 @@ def iou(boxes: Tensor, rows: Tensor) -> Tensor:
     return shared / ((right - left) * (bottom - top) + width * height - shared + 1e-6)
 
 
+def in_ignored_region(boxes: Tensor, rows: Tensor) -> Tensor:
+    """Whether each row's centre lies in one of its crop's ignored regions."""
+    left, top, right, bottom, kind = boxes[..., :5].split(1, dim=2)
+    x, y = rows[:, None, :, 0], rows[:, None, :, 1]
+    return ((kind == IGNORED) & (left < x) & (x < right) & (top < y) & (y < bottom)).any(1)
+
+
 def class_scores(rows: Tensor) -> Tensor:
     return (rows[..., 4:5] * rows[..., 5:]).clamp(1e-6, 1 - 1e-4)
 
@@ -50,9 +57,7 @@ def _match(rows: Tensor, boxes: Tensor, labelled: Tensor, best: int, clear: floa
         overlap = iou(boxes[:, :, None], rows[:, None])
         chosen = (overlap.square().square() * scores.sqrt()[images, :, own_class]).topk(best).indices
         nearest = torch.stack([(overlap * each[..., None]).amax(1) for each in member.unbind(2)], dim=2)
-        left, top, right, bottom, kind = boxes[..., :5].split(1, dim=2)
-        x, y = rows[:, None, :, 0], rows[:, None, :, 1]
-        excused = ((kind == IGNORED) & (left < x) & (x < right) & (top < y) & (y < bottom)).any(1)
+        excused = in_ignored_region(boxes, rows)
     return _Match(
         scores[images[..., None], chosen, own_class[..., None]],
         iou(boxes[:, :, None], rows[images[..., None], chosen]),

@@ -13,10 +13,10 @@ from torch.nn import functional
 
 from cascade_fusion_ros.networks.two_stream import TwoStream
 from cascade_fusion_ros.networks.yolov5_layout import MERGE_LAYER
-from cascade_fusion_ros.tools.training.detection_loss import class_scores, iou
+from cascade_fusion_ros.tools.training.detection_loss import class_scores, in_ignored_region, iou
 
-TEMPERATURE = 1.5  # Above 1, the teacher's low scores count too.
 RIDGE = 1e-3  # regularises the projection of the student's features, as a fraction of their mean variance
+PERSON_IOU = 0.5  # A row whose box overlaps a labelled person by more than this belongs to that person.
 FEATURE_MAPS = 3  # The last map, at stride 32, has too few cells in a batch to fit a projection to.
 
 
@@ -34,15 +34,28 @@ def recorded_features(network: nn.Module) -> Iterator[list[Tensor]]:
         yield features
 
 
-def answer_loss(rows: Tensor, teacher_rows: Tensor) -> Tensor:
+def answer_loss(rows: Tensor, teacher_rows: Tensor, temperature: float = 1) -> Tensor:
     """The Kullback-Leibler divergence of the person scores, plus an IoU loss weighted by the teacher's score."""
     teacher_scores = class_scores(teacher_rows)[..., 0]
-    logits, teacher_logits = (x.logit() / TEMPERATURE for x in (class_scores(rows)[..., 0], teacher_scores))
+    logits, teacher_logits = (x.logit() / temperature for x in (class_scores(rows)[..., 0], teacher_scores))
     target, cross_entropy = teacher_logits.sigmoid(), functional.binary_cross_entropy_with_logits
     divergence = cross_entropy(logits, target, reduction="sum") - cross_entropy(teacher_logits, target, reduction="sum")
     centres, sizes = teacher_rows[..., :2], teacher_rows[..., 2:4]
     overlap = iou(torch.cat([centres - sizes / 2, centres + sizes / 2], dim=2), rows)
-    return (TEMPERATURE * divergence + (teacher_scores * (1 - overlap)).sum() / 2) / len(rows)
+    return (temperature * divergence + (teacher_scores * (1 - overlap)).sum() / 2) / len(rows)
+
+
+def corrected_by_labels(teacher_rows: Tensor, rows: Tensor, boxes: Tensor) -> Tensor:
+    """The teacher's rows, but the student's own wherever it has moved from the teacher towards the labels.
+
+    So the teacher does not resist a higher score on a labelled person, or a lower one on the background. In an ignored
+    region the labels say nothing, and the teacher's answer stands.
+    """
+    rows = rows.detach()[..., : teacher_rows.shape[2]]
+    overlap = (iou(boxes[:, :, None], teacher_rows[:, None]) * (boxes[..., 4:5] == 0)).amax(1)
+    score_rose = (class_scores(rows) > class_scores(teacher_rows))[..., 0]
+    improved = torch.where(overlap > PERSON_IOU, score_rose, ~score_rose & ~in_ignored_region(boxes, teacher_rows))
+    return torch.where(improved[..., None], rows, teacher_rows)
 
 
 def feature_loss(features: Sequence[Tensor], teacher_features: Sequence[Tensor]) -> Tensor:

@@ -19,7 +19,7 @@ losses:
   detection: 0.5
   floor: 0.015
   keep: 0
-  teacher_answers: 0.1
+  teacher_answers: 0.2
   teacher_features: 8
 variation:
   large_crops: 0.42
