@@ -65,7 +65,7 @@
     adapter: "auto"
     classes: ["person"]
     nms_threshold: 0.45
-    input_size: 640
+    input_size: 0
     distant: "auto"
     horizon: -1.0
     calibration: ""

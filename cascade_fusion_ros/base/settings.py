@@ -245,7 +245,7 @@ class DetectorSettings(TrackingSettings, NodeSettings, DeviceSettings):
     classes: list[str] = Field(default=["person"], min_length=1, description="Class names to report, or [all].")
     nms_threshold: float = Field(default=0.45, ge=0, le=1, description="The IoU threshold of non-maximum suppression.")
     input_size: int = Field(
-        default=640,
+        default=0,
         ge=0,
         le=4096,
         description="The long side of the network's input, from 64. 0 takes twice the image's, from 320 to 640.",
