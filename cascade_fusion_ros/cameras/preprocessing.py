@@ -33,9 +33,6 @@ def to_uint8(camera: Camera, image: Array, settings: ThermalSettings) -> Array:
     return ToneMapper(settings)(in_byte_order(image, settings)[0], 0)
 
 
-in_eight_bits = to_uint8
-
-
 def visible_to_uint8(visible: Array, white: int) -> Array:
     return visible if visible.dtype == np.uint8 else cv2.convertScaleAbs(visible, alpha=255 / white)
 

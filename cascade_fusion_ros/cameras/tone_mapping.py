@@ -97,7 +97,7 @@ class _Measurement(NamedTuple):
     window: Array
     time_s: float
     image_format: object
-    level: float
+    level: float  # the mean and the standard deviation of the sampled counts
     spread: float
 
 
@@ -113,6 +113,7 @@ def _grey_error(past: _Measurement | None, now: _Measurement) -> tuple[float, Ar
     error = float(abs(past_greys - greys).sum()) / len(greys)
     gains = float(now.window[CONTRAST] / past.window[CONTRAST]), (now.spread + 1e-9) / (past.spread + 1e-9)
     switched = min(gains) > _CUT_GAIN or max(gains) < 1 / _CUT_GAIN
+    # Between these two knots lies the scene, to which the past window may leave hardly any contrast.
     blank = 4 * (past_greys[-8] - past_greys[2]) < greys[-8] - greys[2]
     return math.inf if error > _CUT_GREYS or switched or blank else error, past_greys
 
@@ -142,13 +143,10 @@ class ToneMapper:
             grids = [grid.astype(np.float32) for grid in sample(thermal)]
             level, spread = (value.item() for value in cv2.meanStdDev(grids[1]))
             # The window would hardly move in so short a time, and measuring it is most of the work.
-            recent = (
-                past is not None
-                and image_format == past.image_format
-                and abs(time_s - past.time_s) < settings.smoothing_s / 9
-            )
-            if past is not None and recent and math.hypot(level - past.level, spread - past.spread) < spread / 20:
-                return past.window.copy()
+            if past and image_format == past.image_format and abs(time_s - past.time_s) < settings.smoothing_s / 9:
+                change = math.hypot(level - past.level, spread - past.spread)
+                if change < spread / 20:
+                    return past.window.copy()
             own = sample_window(np, grids, counts=thermal.dtype.kind != "f", black_hot=settings.black_hot)
         if not abs(knots(own)[0][0]) < HUGE / 2:
             raise FrameError(Cause.BAD_IMAGE, "the thermal image holds only NaN or infinity")

@@ -39,10 +39,6 @@ class Fused:
     motion_px: tuple[float, float] = (0.0, 0.0)  # of a held frame: how far the view has moved since the last pair
 
     @property
-    def pictures(self) -> FusionImages:
-        return self.images
-
-    @property
     def has_output(self) -> bool:
         """Whether later stages have anything to do. During the grace period, tracks go on without an image."""
         return self.fused is not None or self.capture.degradation is Degradation.GRACE

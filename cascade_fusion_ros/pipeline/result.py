@@ -26,7 +26,6 @@ class Result(Fused):
 
     @classmethod
     def of(cls, fused: Fused, **found: Any) -> "Result":
-        found = {key.replace("placed", "in_base_frame"): value for key, value in found.items()}
         return cls(fused.capture, fused.rig, fused.fused, fused.images, fused.warp, fused.motion_px, **found)
 
     @property

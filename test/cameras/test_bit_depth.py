@@ -5,13 +5,13 @@ from cascade_fusion_ros.cameras.bit_depth import BitDepth
 
 from support import scene
 
-PICTURE = scene(size=(320, 240))[0]
+IMAGE = scene(size=(320, 240))[0]
 
 
 def raw(bits, exposure=1.0):
     """As a sensor gives it, with noise in its lowest bit."""
-    noise = np.random.default_rng(0).uniform(0, 4, PICTURE.shape)
-    return (PICTURE / 256 * exposure * 2**bits + noise).astype(np.uint16)
+    noise = np.random.default_rng(0).uniform(0, 4, IMAGE.shape)
+    return (IMAGE / 256 * exposure * 2**bits + noise).astype(np.uint16)
 
 
 def whites(*frames):
@@ -21,11 +21,11 @@ def whites(*frames):
 
 @pytest.mark.parametrize("bits", [10, 12, 14, 16])
 def test_data_in_the_low_bits(bits):
-    assert whites(raw(bits)) == whites(PICTURE.astype(np.uint16) << (bits - 8)) == [2**bits - 1]
+    assert whites(raw(bits)) == whites(IMAGE.astype(np.uint16) << (bits - 8)) == [2**bits - 1]
 
 
 def test_eight_bits():
-    assert whites(PICTURE // 100) == [255]
+    assert whites(IMAGE // 100) == [255]
 
 
 @pytest.mark.parametrize("bits", [10, 12, 14])
@@ -35,7 +35,7 @@ def test_a_dark_frame_that_was_shifted_up_is_full_range(bits):
 
 @pytest.mark.parametrize("factor", [256, 257])
 def test_a_dark_frame_of_widened_bytes_is_full_range(factor):
-    assert whites((PICTURE // 20).astype(np.uint16) * factor) == [65535]
+    assert whites((IMAGE // 20).astype(np.uint16) * factor) == [65535]
 
 
 def test_ten_bits_shifted_to_twelve_are_told_by_their_clipping():
@@ -51,12 +51,12 @@ def test_white_stays_when_night_falls_until_a_reset():
 
 @pytest.mark.parametrize("before", [0, 5])
 @pytest.mark.parametrize("low", [0, 65535])
-def test_garbage_leaves_no_trace(before, low):
-    garbage = np.random.default_rng(0).integers(low, 65536, PICTURE.shape, np.uint16)
-    assert whites(*[raw(12)] * before, *[garbage] * 5, raw(12))[-2:] == [65535, 4095]
+def test_a_corrupt_frame_leaves_no_trace(before, low):
+    corrupt = np.random.default_rng(0).integers(low, 65536, IMAGE.shape, np.uint16)
+    assert whites(*[raw(12)] * before, *[corrupt] * 5, raw(12))[-2:] == [65535, 4095]
 
 
-def test_one_frame_that_looks_sound_raises_it_only_for_a_while():
+def test_one_frame_that_looks_valid_raises_it_only_for_a_while():
     assert whites(raw(12), raw(16), *[raw(12)] * 15)[-1] == 4095
 
 

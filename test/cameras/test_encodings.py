@@ -205,8 +205,8 @@ def test_any_layout_gives_its_pixels_back(dtype, width, height, channels, paddin
 )
 def test_any_damaged_file_gives_an_image_or_a_named_refusal(suffix, damage, length):
     data = compressed(scene(size=(16, 16))[1], suffix).data.copy()
-    for place, value in damage:
-        data[place % data.size] = value
+    for position, value in damage:
+        data[position % data.size] = value
     try:
         outcome = decode(CompressedImage("", data[:length])).ndim
     except FrameError as error:

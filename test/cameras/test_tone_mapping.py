@@ -73,7 +73,7 @@ def test_a_fixed_window_black_hot_and_the_crop():
     assert mapper(**settings, black_hot=True)(counts, 0).tolist() == [[255, 255, 204, 0]]
 
 
-def test_black_hot_counts_give_the_white_hot_picture(frames):
+def test_black_hot_counts_give_the_white_hot_image(frames):
     assert difference(mapper(black_hot=True)(65535 - frames[0], 0), mapper()(frames[0], 0)).max() <= 1
 
 
@@ -93,9 +93,9 @@ def nights():
     return [rng.normal(28000 + 10.0 * thermal, 3).round().astype(np.float32) for thermal in scenes]
 
 
-def spoilt(counts, kind, share, depth):
+def with_region(counts, kind, fraction, depth):
     """Only the top rows change, so that the ground can be compared."""
-    counts, rows = counts.copy(), int(share * len(counts))
+    counts, rows = counts.copy(), int(fraction * len(counts))
     noise = np.random.default_rng(0).normal(0, 3, counts[:rows].shape)
     y, x = np.ogrid[:rows, : counts.shape[1]]
     counts[:rows] = {
@@ -110,8 +110,13 @@ def spoilt(counts, kind, share, depth):
 
 
 SPOILERS = [
-    *((sky, share, depth) for sky in ("sharp sky", "graded sky") for share in (0.26, 0.7) for depth in (1000, 6000)),
-    *(("border", share, value) for share in (0.1, 0.7) for value in (0, -9999, 65535, np.nan)),
+    *(
+        (sky, fraction, depth)
+        for sky in ("sharp sky", "graded sky")
+        for fraction in (0.26, 0.7)
+        for depth in (1000, 6000)
+    ),
+    *(("border", fraction, value) for fraction in (0.1, 0.7) for value in (0, -9999, 65535, np.nan)),
     ("cold scenery", 0.26, 3000),
     ("sun", 0.3, 40000),
     ("exhaust", 0.1, 20000),
@@ -128,7 +133,7 @@ def test_warm_things_stand_out_as_with_the_best_fixed_window(nights, spoiler):
 
     assert len(nights) >= 3
     for counts in nights:
-        image, warm = spoilt(counts, *spoiler), counts[340:] > 28900
+        image, warm = with_region(counts, *spoiler), counts[340:] > 28900
         fixed = mapper(window_low=28000, window_high=30550)(image, 0)
         assert standing_out(mapper()(image, 0), warm) > 0.7 * standing_out(fixed, warm)
 
@@ -142,15 +147,15 @@ def test_a_border_of_65535_is_black_but_a_scene_that_saturates_is_not(frames):
 
 @pytest.mark.parametrize(("gain", "offset"), [(4, 21500), (257, 0), (0.01, 290.0), (1000, -(10**5))])
 def test_gain_and_offset_hardly_matter(gain, offset):
-    heat = read_pairs("train/roadscene", count=1)[0][1].astype(np.int32).clip(1, 254)
-    assert difference(mapper()(heat * gain + offset, 0), mapper()(heat * 10 + 28000, 0)).mean() < 4
+    thermal_8bit = read_pairs("train/roadscene", count=1)[0][1].astype(np.int32).clip(1, 254)
+    assert difference(mapper()(thermal_8bit * gain + offset, 0), mapper()(thermal_8bit * 10 + 28000, 0)).mean() < 4
 
 
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("kind", ["noise", "torn", "zero", "full", "swapped", "small"])
-def test_garbage_has_no_effect_on_later_frames(frames, kind, count):
+def test_a_corrupt_frame_has_no_effect_on_later_frames(frames, kind, count):
     noise = np.random.default_rng(0).integers(0, 16384, frames[0].shape, np.uint16)
-    garbage = {
+    corrupt = {
         "noise": noise,
         "torn": np.vstack([frames[0][:400], noise[400:]]),
         "zero": noise * 0,
@@ -158,12 +163,12 @@ def test_garbage_has_no_effect_on_later_frames(frames, kind, count):
         "swapped": frames[0].byteswap(),
         "small": noise[:9],
     }[kind]
-    upset, calm = mapper(), mapper()
+    disturbed, calm = mapper(), mapper()
     for index, frame in enumerate(frames):
         if 4 <= index < 4 + count:
-            upset(garbage, index / 8)
+            disturbed(corrupt, index / 8)
         else:
-            assert np.array_equal(upset(frame, index / 8), calm(frame, index / 8))
+            assert np.array_equal(disturbed(frame, index / 8), calm(frame, index / 8))
 
 
 @pytest.mark.parametrize("gain", [0.1, 0.5, 2, 4])
@@ -216,7 +221,7 @@ def test_the_exported_search_is_pytorchs(count):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize(("counts", "black_hot"), [(True, False), (False, True)])
-def test_pytorch_and_its_export_give_the_same_picture(frames, counts, black_hot):
+def test_pytorch_and_its_export_give_the_same_image(frames, counts, black_hot):
     class Toning(torch.nn.Module):
         def forward(self, thermal):
             return curve(torch, thermal, scene_window(torch, thermal, counts=counts, black_hot=black_hot), bisect)
