@@ -60,7 +60,7 @@ setup(
             f"detector_node = {NAME}.nodes.main:detector_node",
             f"fusion_detector_nodes = {NAME}.nodes.main:fusion_detector_nodes",
             f"tracker_node = {NAME}.nodes.main:tracker_node",
-            f"wait_for_nodes = {NAME}.nodes.ready:main",
+            f"wait_for_nodes = {NAME}.tools.demo.wait_for_nodes:main",
         ]
     },
     zip_safe=False,

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from cascade_fusion_ros import Fuser
-from cascade_fusion_ros.nodes.environment import isolate
+from cascade_fusion_ros.tools.demo.isolation import isolate
 
 from support import read_pair, shared
 

@@ -17,9 +17,9 @@ from sensor_msgs.msg import CameraInfo, Image
 
 from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, payload_of, stamp_of
-from cascade_fusion_ros.nodes.context import ros_context, spinning
-from cascade_fusion_ros.nodes.messages import make_header, payload_message
+from cascade_fusion_ros.nodes.context import ros_context
 from cascade_fusion_ros.tools.demo.processes import node_command, running
+from cascade_fusion_ros.tools.demo.ros_helpers import make_header, payload_message, spinning
 
 from support import EPOCH, street
 

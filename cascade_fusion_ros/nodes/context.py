@@ -1,7 +1,6 @@
 """Initialising, spinning and shutting down rclpy."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -44,17 +43,3 @@ def spin_until(node: Node, done: Callable[[], bool]) -> None:
     finally:
         executor.remove_node(node)
         executor.shutdown()
-
-
-@contextmanager
-def spinning(node: Node) -> Iterator[None]:
-    """Spin a node on a thread of its own, and destroy it afterwards."""
-    finished = threading.Event()
-    thread = threading.Thread(target=spin_until, args=(node, finished.is_set))
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()
-        node.destroy_node()

@@ -24,6 +24,7 @@ from cascade_fusion_ros.pipeline.fusion import Fused, FusionStage
 from cascade_fusion_ros.pipeline.pipeline import capture_frames
 from cascade_fusion_ros.pipeline.result import Result
 from cascade_fusion_ros.rig.source import RigSource
+from cascade_fusion_ros.tracking.mask import Mask
 
 READ_ONLY = ("cameras", "model", "device", "threads", "compile")
 
@@ -36,6 +37,7 @@ class FusionNode(StageNode):
         settings = self.settings.fusion
         self.slot = Slot[FrameSet](self.monitor, key=lambda frames: frames.held)
         self.rig_source = RigSource(self.settings)
+        Mask(settings.mask)  # a bad mask is refused now, and not on the first frame
         self.detector_slot: Slot[Fused] | None = None  # of a detector node in this process
         self.camera_info_remap: str | None = None  # suggested while the camera's intrinsics are missing
         topics = {camera: self.resolve_topic_name(f"{camera}/image_raw") for camera in cameras_of(settings.cameras)}
@@ -75,6 +77,8 @@ class FusionNode(StageNode):
         self._mosaic.close()
 
     def apply(self, settings: Parameters) -> None:
+        if settings.fusion.mask != self.settings.fusion.mask:
+            Mask(settings.fusion.mask)
         with self.rig_source.changing(settings), self.stage_lock:
             self._cameras.change(settings.fusion)
             if self.loaded:

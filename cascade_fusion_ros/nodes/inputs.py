@@ -12,15 +12,14 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from rclpy.utilities import get_rmw_implementation_identifier
 
 from cascade_fusion_ros.base.causes import Cause
-from cascade_fusion_ros.base.errors import FrameError, FusionError
+from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.base.monitor import Fault, Level, Monitor
 from cascade_fusion_ros.base.settings import TopicSettings
 from cascade_fusion_ros.cameras.video_topics import VideoTopic
 from cascade_fusion_ros.messages.definitions import IMAGE_TYPES
 from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, IMAGE, read_message
+from cascade_fusion_ros.nodes.endpoints import installed_type, subscription_options, why_unusable
 from cascade_fusion_ros.nodes.environment import large_message_advice
-from cascade_fusion_ros.nodes.messages import installed_type
-from cascade_fusion_ros.nodes.qos import subscription_options
 
 _TRANSPORT_TYPES = {"auto": IMAGE_TYPES, "raw": IMAGE_TYPES[:1], "compressed": IMAGE_TYPES[1:]}
 _TRANSPORT_SUFFIXES = ("", "/compressed", "/ffmpeg", "/foxglove")
@@ -35,16 +34,6 @@ class _Connection(NamedTuple):
     type: str
     reliability: str
     latched: bool = False
-
-
-def _why_unusable(type_name: str) -> str | None:
-    try:
-        installed_type(type_name)
-    except ImportError:
-        return f"its package is not installed; install {type_name.partition('/')[0]}, and start again"
-    except FusionError as error:
-        return str(error)
-    return None
 
 
 class InputSubscription:
@@ -96,7 +85,7 @@ class InputSubscription:
         A reliable subscription gets nothing from a best-effort publisher, and a best-effort subscription loses
         most large messages from a reliable one. So the reliability must match.
         """
-        types, usable = self._accepted_types(), (offer for offer in self._offers() if not _why_unusable(offer[1]))
+        types, usable = self._accepted_types(), (offer for offer in self._offers() if not why_unusable(offer[1]))
         topic, type_name, publishers = next(usable, (self.topic, types[0], []))
         reliability: str = self.settings.reliability
         if reliability == "auto":
@@ -175,7 +164,7 @@ class InputSubscription:
         topic, type_name = self._connection.topic, self._connection.type
         publishers = self._publishers(topic)
         matching = [info for info in publishers if info.topic_type == type_name]
-        if not matching and (offer := next(self._offers(), None)) and (why := _why_unusable(offer[1])):
+        if not matching and (offer := next(self._offers(), None)) and (why := why_unusable(offer[1])):
             return Cause.WRONG_TYPE, f"{offer[0]} carries {offer[1]}, but {why}"
         if not publishers:
             remap = self.suggested_remap() or f"remap {self._declared_topic}"

@@ -14,7 +14,7 @@ from cascade_fusion_ros.base.images import Array, compress, fit, size_of
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import payload_of
 from cascade_fusion_ros.messages.wire import COMPRESSED_IMAGE, message_bytes, stored_header
-from cascade_fusion_ros.nodes.qos import subscription_options
+from cascade_fusion_ros.nodes.endpoints import subscription_options
 from cascade_fusion_ros.pipeline.drawing import side_by_side
 from cascade_fusion_ros.pipeline.result import Result
 

@@ -25,8 +25,8 @@ from cascade_fusion_ros.messages.wire import (
     read_camera_status,
     read_message,
 )
+from cascade_fusion_ros.nodes.endpoints import installed_type
 from cascade_fusion_ros.nodes.inputs import InputSubscription
-from cascade_fusion_ros.nodes.messages import installed_type
 from cascade_fusion_ros.rig.lidar import LidarBuffer
 from cascade_fusion_ros.rig.source import Mounting, RigSource
 

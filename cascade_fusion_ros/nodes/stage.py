@@ -20,11 +20,10 @@ from cascade_fusion_ros.messages.definitions import DETECTED_OBJECTS
 from cascade_fusion_ros.messages.outputs import Output, TrackReport, outputs
 from cascade_fusion_ros.messages.wire import image_bytes
 from cascade_fusion_ros.nodes.diagnostics import DiagnosticsReporter
+from cascade_fusion_ros.nodes.endpoints import installed_type, publisher_options, why_unusable
 from cascade_fusion_ros.nodes.environment import large_message_advice
 from cascade_fusion_ros.nodes.inputs import InputSubscription
 from cascade_fusion_ros.nodes.lifecycle import ManagedNode
-from cascade_fusion_ros.nodes.messages import installed_type
-from cascade_fusion_ros.nodes.qos import publisher_options
 from cascade_fusion_ros.nodes.rig_inputs import RigInputs
 from cascade_fusion_ros.nodes.worker import Slot, Worker
 from cascade_fusion_ros.pipeline.drawing import side_by_side
@@ -58,7 +57,7 @@ class StageNode(ManagedNode):
         self._outputs = {
             output.topic: (output, self.create_output(installed_type(output.type), output.topic))
             for output in published
-            if output.type != DETECTED_OBJECTS or find_spec("autoware_perception_msgs")
+            if output.type != DETECTED_OBJECTS or self._has_autoware()
         }
         self._worker: Worker[Any] | None = None
         self._silences: dict[str, Fault] = {}
@@ -68,6 +67,12 @@ class StageNode(ManagedNode):
         self._ticks, self._reporter = 0, DiagnosticsReporter(self)
         # The timer has a steady clock, because ROS time stands still while a bag is paused.
         self.create_timer(_TICK_S, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def _has_autoware(self) -> bool:
+        problem = why_unusable(DETECTED_OBJECTS)
+        if problem and find_spec("autoware_perception_msgs"):
+            self.get_logger().warning(f"not publishing objects: {problem}")
+        return not problem
 
     def create_output(self, message_class: Any, topic: str) -> Publisher:
         reliability = self.get_parameter("output.reliability").value

@@ -11,7 +11,7 @@ from cascade_fusion_ros.base.errors import FrameError
 from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import SECOND, frame_of
 from cascade_fusion_ros.messages.wire import IMAGE, detections_bytes, image_bytes, read_message
-from cascade_fusion_ros.nodes.messages import make_header, payload_message
+from cascade_fusion_ros.tools.demo.ros_helpers import make_header, payload_message
 
 from harness import OK, WARN
 from support import EPOCH, scene

@@ -20,9 +20,9 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 from cascade_fusion_ros.base.settings import flatten
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, stamp_of
 from cascade_fusion_ros.messages.wire import CAMERA_INFO, IMAGE, TRANSFORMS, image_bytes, read_boxes, standard_types
-from cascade_fusion_ros.nodes.messages import make_header
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.tools.demo.processes import node_command
+from cascade_fusion_ros.tools.demo.ros_helpers import make_header
 
 from harness import link, pixels
 from support import EPOCH, cli, read_bag, read_pair, scene

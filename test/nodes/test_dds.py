@@ -21,7 +21,7 @@ PARTICIPANT = (
     START + "    node = rclpy.create_node('camera'); sys.stdout.write('up\\n'); sys.stdout.flush(); sys.stdin.read()"
 )
 CLAIMANT = (
-    "import os, sys; from cascade_fusion_ros.nodes.environment import isolate; isolate(); "
+    "import os, sys; from cascade_fusion_ros.tools.demo.isolation import isolate; isolate(); "
     "print(os.environ['ROS_DOMAIN_ID'], flush=True); sys.stdin.read()"
 )
 # What Humble's rmw_fastrtps does to a profile under ROS_LOCALHOST_ONLY=1.

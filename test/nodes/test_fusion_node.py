@@ -139,6 +139,7 @@ def test_parameters_have_descriptions_and_ranges(rig):
         ({"sync.max_skew_s": -1.0}, "sync.max_skew_s"),
         ({"sync.polcy": "exact"}, "did you mean 'sync.policy'"),
         ({"thermal.encoding": "mono17"}, "thermal.encoding"),
+        ({"mask": "/no/such.png"}, "/no/such.png"),
         ({"calibration": "/no/such.yaml"}, "/no/such.yaml"),
     ],
 )

@@ -28,8 +28,8 @@ from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray
 
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
-from cascade_fusion_ros.nodes.messages import make_header
 from cascade_fusion_ros.tools.demo.processes import node_command
+from cascade_fusion_ros.tools.demo.ros_helpers import make_header
 from cascade_fusion_ros.tools.recordings.synthetic import photograph, street
 from cascade_fusion_ros.tools.recordings.synthetic.canvas import CAMERA_HEIGHT_M, FOCAL, CameraPose, Canvas
 from cascade_fusion_ros.tools.recordings.synthetic.people import Pedestrian

@@ -17,7 +17,7 @@ from cascade_fusion_ros import Pipeline
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND, stamp_of
 from cascade_fusion_ros.networks.model_file import load_model
-from cascade_fusion_ros.nodes.messages import make_header
+from cascade_fusion_ros.tools.demo.ros_helpers import make_header
 
 from harness import ERROR, OK, WARN, pixels, streamed_pair
 from support import cli, cli_command, difference, drive_messages, read_bag, read_pairs, write_bag

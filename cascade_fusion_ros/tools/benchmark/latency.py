@@ -10,11 +10,12 @@ import psutil
 
 from cascade_fusion_ros.base.errors import FusionError
 from cascade_fusion_ros.base.images import Size
-from cascade_fusion_ros.nodes.context import ros_context, spinning
-from cascade_fusion_ros.nodes.environment import isolate
+from cascade_fusion_ros.nodes.context import ros_context
 from cascade_fusion_ros.tools.benchmark.probe import RATE_HZ, Probe
 from cascade_fusion_ros.tools.benchmark.speed import Figures, peak_memory_mb, percentiles, sample_pair
+from cascade_fusion_ros.tools.demo.isolation import isolate
 from cascade_fusion_ros.tools.demo.processes import node_command, running
+from cascade_fusion_ros.tools.demo.ros_helpers import spinning
 
 _START_TIMEOUT_S = 60.0
 _SETTLE_FRAMES = 30

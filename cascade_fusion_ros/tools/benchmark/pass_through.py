@@ -3,7 +3,7 @@
 from rclpy.node import Node
 from sensor_msgs.msg import Image
 
-from cascade_fusion_ros.nodes.qos import QUEUE_DEPTH
+from cascade_fusion_ros.nodes.endpoints import QUEUE_DEPTH
 
 
 class PassThroughNode(Node):

@@ -10,7 +10,7 @@ from sensor_msgs.msg import Image
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import CAMERAS, SECOND, stamp_of
-from cascade_fusion_ros.nodes.messages import make_header, payload_message
+from cascade_fusion_ros.tools.demo.ros_helpers import make_header, payload_message
 
 RATE_HZ = 30
 _PERIOD_NS = SECOND // RATE_HZ

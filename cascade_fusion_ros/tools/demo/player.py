@@ -16,8 +16,9 @@ from cascade_fusion_ros.base.errors import FrameError, InputError
 from cascade_fusion_ros.cameras.frames import SECOND, Frame, stamp_of
 from cascade_fusion_ros.messages.point_cloud import point_cloud_bytes, read_points
 from cascade_fusion_ros.messages.wire import TRANSFORMS, camera_info_bytes, message_bytes
-from cascade_fusion_ros.nodes.messages import installed_type, make_header, payload_message
+from cascade_fusion_ros.nodes.endpoints import installed_type
 from cascade_fusion_ros.rig.intrinsics import Intrinsics
+from cascade_fusion_ros.tools.demo.ros_helpers import make_header, payload_message
 from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, ScanMessage, Source
 
 _DEPTH, _TF_DEPTH = 10, 100

@@ -25,8 +25,8 @@ from cascade_fusion_ros.cameras.capture import CaptureStage
 from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, OK, SECOND, Frame, FrameSet, payload_of, stamp_of
 from cascade_fusion_ros.nodes.context import ros_context, spin_until
-from cascade_fusion_ros.nodes.environment import isolate
 from cascade_fusion_ros.pipeline.drawing import side_by_side
+from cascade_fusion_ros.tools.demo.isolation import isolate
 from cascade_fusion_ros.tools.demo.player import Player
 from cascade_fusion_ros.tools.demo.processes import node_command, running
 from cascade_fusion_ros.tools.recordings.source import RigMessage, Source
