@@ -81,7 +81,8 @@ class Parameters(Settings):
         detector = self.detector or DetectorSettings()
         visible = VisibleSettings(**dict((self.tracker or detector).input))
         faults = FaultSettings(**dict(detector.faults))
-        return self.model_copy(update={"fusion": FusionSettings(cameras="visible", visible=visible, faults=faults)})
+        fusion = FusionSettings(cameras="visible", visible=visible, faults=faults, mask=detector.mask)
+        return self.model_copy(update={"fusion": fusion})
 
 
 def _among(values: Mapping[str, Any], names: Mapping[str, FieldInfo]) -> dict[str, Any]:
