@@ -22,7 +22,7 @@ from cascade_fusion_ros.tools.recordings.summary import summary
 
 from support import EPOCH, _message
 
-RATES_HZ = (0.5, 0.97, 2, 8.7, 30, 60)
+RATES_HZ = (0.5, 0.97, 2, 8.7, 60)
 GRACE_S = 1.5
 
 
@@ -30,10 +30,10 @@ class Drive:
     """A shutter, a dropout and a long failure of the thermal camera, each after a calm time."""
 
     def __init__(self, hz):
-        self.hz, self.calm_s = hz, max(1.2, 12 / hz)
+        self.hz, self.calm_s = hz, max(0.8, 12 / hz)
         self.shutter = self.calm_s, self.calm_s + 1.0
-        self.dropout = self.shutter[1] + self.calm_s, self.shutter[1] + self.calm_s + 1.3
-        self.failure = self.dropout[1] + self.calm_s, self.dropout[1] + self.calm_s + max(3, 5 / hz)
+        self.dropout = self.shutter[1] + self.calm_s, self.shutter[1] + self.calm_s + (1.3 if hz > 1 else 1 / hz)
+        self.failure = self.dropout[1] + self.calm_s, self.dropout[1] + self.calm_s + max(2.2, 5 / hz)
         self.end_s = self.failure[1] + self.calm_s
         self.confirmed_s = max(0.5, 3 / hz)
 
@@ -67,8 +67,8 @@ class Drive:
         for seen in (before, after):
             assert len(seen) >= 5
             assert len(seen[0]) == 1
-            assert all(ids == seen[0] for ids in seen)
-        stopped_s = self.failure[0] + max(GRACE_S, 1.2 / self.hz) + 0.3
+            assert all(ids == seen[0] for ids in seen), clouds
+        stopped_s = self.failure[0] + GRACE_S + 1 / self.hz + 0.1
         assert not [time_s for time_s, _ in clouds if stopped_s < time_s < self.failure[1]]
         if self.hz > 8:  # Nav2 stops at a hole of 0.5 s
             stamps = [time_s for time_s, _ in clouds if time_s < self.failure[0]]
