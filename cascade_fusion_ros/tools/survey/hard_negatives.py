@@ -44,7 +44,9 @@ class ReviewExtraction:
     """Reads the frames of one bag that show a marked track."""
 
     def __init__(self, source: Source, parameters: Parameters, bag: ReviewedBag) -> None:
-        self.replay = Replay(source, parameters.changed({"score_threshold": _MIN_IGNORED_SCORE}))
+        self.replay = Replay(
+            source, parameters.changed({"score_threshold": _MIN_IGNORED_SCORE, "sync.hold_thermal": False})
+        )
         self._bag, self._frames = bag, {frame.time_s: frame for frame in bag.frames}
         self.unchanged = self.with_failed_camera = 0  # the frames that were skipped
 
