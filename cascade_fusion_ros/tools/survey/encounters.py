@@ -6,7 +6,7 @@ a few seconds of its most urgent moment. That limit keeps a drive along a busy s
 """
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +18,7 @@ _MAX_SEPARATION_M = 5.0
 _MAX_SEPARATION_HEIGHTS = 3.0  # the same without positions in metres, in box heights
 _MAX_HEIGHT_RATIO = 1.7  # without positions in metres, boxes that differ more are at different ranges
 _MAX_REACH_S = 10.0  # from an encounter's most urgent moment to any of its tracks
-_SAMPLE_S = 0.5  # each track is compared with the others this often
+_COMPARE_S = 0.5  # each track is compared with the others this often
 
 TrackEntry = dict[str, Any]  # one of `people` or `others` in summary.json
 
@@ -53,20 +53,18 @@ def find_encounters(tracks: Sequence[TrackEntry], frames: Iterable[Sequence[Meas
 
 
 def _neighbours(frames: Iterable[Sequence[Measurement]]) -> Mapping[int, set[int]]:
+    """Compare each track with the latest measurement of every other recent track."""
     neighbours: dict[int, set[int]] = defaultdict(set)
-    recent: deque[Measurement] = deque()
-    sampled_s: dict[int, float] = {}
-    for new in (measurement for frame in frames for measurement in frame):
-        if new.time_s - sampled_s.get(new.id, -math.inf) < _SAMPLE_S:
-            continue
-        sampled_s[new.id] = new.time_s
-        while recent and new.time_s - recent[0].time_s > _MAX_GAP_S:
-            recent.popleft()
-        for old in recent:
-            if old.id != new.id and old.id not in neighbours[new.id] and _are_close(old, new):
+    latest: dict[int, Measurement] = {}
+    compared_s: dict[int, float] = {}
+    for frame in frames:
+        time_s = frame[0].time_s
+        latest = {x.id: x for x in (*latest.values(), *frame) if time_s - x.time_s <= _MAX_GAP_S}
+        for new in (x for x in frame if time_s - compared_s.get(x.id, -math.inf) >= _COMPARE_S):
+            compared_s[new.id] = time_s
+            for old in (x for x in latest.values() if _are_close(x, new)):
                 neighbours[new.id].add(old.id)
                 neighbours[old.id].add(new.id)
-        recent.append(new)
     return neighbours
 
 
