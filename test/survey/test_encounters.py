@@ -47,6 +47,6 @@ def test_only_the_marked_track_becomes_background():
 
     trunk, walker, missed_now, weak, untracked = box(0, 0.9), box(50, 0.8), box(100, 0.7), box(150, 0.2), box(200, 0.6)
     labels, ignored = label_frame([box(1, 0.9)], [box(51, 0.8), missed_now], [trunk, walker, weak, untracked])
-    assert (labels, ignored) == ([walker, untracked, missed_now], [weak])
+    assert (labels, ignored) == ([walker, missed_now], [weak, untracked])
     # A person in front of the trunk is neither taught as background nor as a certain label.
     assert label_frame([trunk], [box(2, 0.9)], [box(2, 0.9)]) == ([], [box(2, 0.9)])

@@ -17,7 +17,7 @@ Row = tuple[str, str]  # a heading and its text
 
 def summary(replay: Replay, people: People | None = None) -> str:
     rate_hz, unit = replay.result_count / replay.wall_time_s, "pairs" if len(replay.source.names) > 1 else "frames"
-    speed = "speed", f"{rate_hz:.0f} {unit}/s, {replay.elapsed_s / replay.wall_time_s:.1f} times real time"
+    speed = "speed", f"{rate_hz:.1f} {unit}/s, {replay.elapsed_s / replay.wall_time_s:.1f} times real time"
     return "\n".join(f"{heading:9} {printable(text)}" for heading, text in (*overview(replay, people), speed))
 
 

@@ -1,7 +1,7 @@
 """Turning the marks of a review into training frames, in which the marked tracks are background.
 
-The survey ran on the same bag, so its boxes stand for the other people in each frame. The detector runs again, at a
-low threshold, so that a person who had no track is not taught as background.
+The tracks that the user left unmarked are the frame's people. The detector runs again at a low threshold, and what
+else it finds is ignored: the user never saw it on the page, and it may be a person as well as another false one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from cascade_fusion_ros.tools.recordings.source import Source
 from cascade_fusion_ros.tools.survey.review import ReviewedBag, ReviewedFrame
 
 _MIN_IGNORED_SCORE = 0.1  # a weaker detection is background
-_MIN_LABEL_SCORE = 0.5  # a weaker box is an ignored region
+_MIN_LABEL_SCORE = 0.5  # for classes other than person; a weaker box is an ignored region
 _SAME_OBJECT_IOU = 0.3
 
 
@@ -33,11 +33,13 @@ def label_frame(marked: Sequence[Box], others: Sequence[Box], detections: Sequen
     def matches(box: Box, tracks: Sequence[Box]) -> bool:
         return class_key(box.name) == "person" and any(_iou(box, track) >= _SAME_OBJECT_IOU for track in tracks)
 
-    # A detection's box is tighter than a track's, which lags behind a person who moves.
-    boxes = [box for box in detections if matches(box, others) or not matches(box, marked)]
-    boxes += [track for track in others if not matches(track, boxes)]
-    labels = [box for box in boxes if box.score >= _MIN_LABEL_SCORE and not matches(box, marked)]
-    return labels, [box for box in boxes if box not in labels and not matches(box, labels)]
+    labels = [box for box in detections if class_key(box.name) != "person" and box.score >= _MIN_LABEL_SCORE]
+    ignored = []
+    for track in others:
+        # A detection's box fits better than a track's, which lags behind a person who moves.
+        box = max((x for x in detections if matches(x, [track])), key=lambda x: _iou(x, track), default=track)
+        (ignored if matches(track, marked) else labels).append(box)
+    return labels, ignored + [box for box in detections if box not in labels and not matches(box, [*marked, *others])]
 
 
 class ReviewExtraction:

@@ -7,6 +7,7 @@ deleted. docs/review.md describes the format. page.js writes it from `page_data`
 import json
 import logging
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -25,7 +26,8 @@ from cascade_fusion_ros.tools.survey.track_table import TRACKS, read_frames
 log = logging.getLogger(__name__)
 
 FORMAT, FORMAT_VERSION = "cascade-fusion review", 1
-_SAMPLE_S = 0.5  # the least time between the frames of a long track that a review holds
+_SAMPLE_INTERVAL_S = 0.45  # the least time between the frames that a review holds,
+_DENSE_INTERVAL_S, _DENSE_SAMPLES = 0.05, 10  # except for a track's first few
 _MAX_BYTES = 256 << 20
 _MACHINE_PARAMETERS = ("device", "threads", "compile")  # these do not change the results
 
@@ -132,13 +134,14 @@ def changed_parameters(settings: Summary) -> dict[str, Any]:
 
 
 def _sampled_frames(folder: Path, summary: Summary) -> list[Summary]:
-    """The people's boxes at regular times, and at the moment that the page shows of each."""
-    moments = {track["id"]: track["moment"]["time_s"] for track in summary["people"]}
+    """The people's boxes at regular times, and more often at a track's start, since most false ones are brief."""
+    people, samples = {track["id"] for track in summary["people"]}, Counter[int]()
     frames, last_s = [], -math.inf
-    for frame in read_frames(folder):
-        people, time_s = [x for x in frame if x.id in moments], frame[0].time_s
-        if people and (time_s - last_s >= 0.99 * _SAMPLE_S or any(moments[x.id] == time_s for x in people)):
-            boxes = [[x.id, *(round(side, 1) for side in x.box[1:5]), round(x.box.score, 2)] for x in people]
+    for frame in filter(None, ([x for x in frame if x.id in people] for frame in read_frames(folder))):
+        fewest, time_s = min(samples[x.id] for x in frame), frame[0].time_s
+        if not fewest or time_s - last_s >= (_DENSE_INTERVAL_S if fewest < _DENSE_SAMPLES else _SAMPLE_INTERVAL_S):
+            boxes = [[x.id, *(round(side, 1) for side in x.box[1:5]), round(x.box.score, 2)] for x in frame]
             frames.append({"time_s": time_s, "stamp_ns": str(frame[0].stamp_ns), "boxes": boxes})
+            samples.update(x.id for x in frame)
             last_s = time_s
     return frames
