@@ -64,15 +64,15 @@ def _whole_frame(arguments: Namespace, parameters: Parameters) -> onnx.ModelProt
     import torch
 
     from cascade_fusion_ros.networks.cascades import to_module
-    from cascade_fusion_ros.tools.export.whole_frame import RotatedDetection, WholeFrame
+    from cascade_fusion_ros.tools.export.whole_frame import FixedDetection, WholeFrame
 
     settings, rig = parameters.fusion, RigSource(parameters).latest
     size = arguments.size or expected_sizes(rig)[0]
     thermal_size = arguments.thermal_size or (rig.calibration.thermal_size if rig.calibration else size)
     warp, detection, names = Warp(rig.calibration, thermal_size, size), None, {}
     if detector := parameters.detector:
-        network = torch_network(detector)
-        detection = RotatedDetection(network, detector, warp, crop_hint(rig.view(size), detector.horizon, 0.0))
+        network, hint = torch_network(detector), crop_hint(rig.view(size), detector.horizon, 0.0)
+        detection = FixedDetection(network, detector, size, warp.coverage, hint)
         names = {"names": str(dict(enumerate(network.names)))}
     cascade = to_module(load_model(settings.model))
     frame = WholeFrame(cascade, warp, detection, settings.thermal, arguments.thermal_bits or 16)

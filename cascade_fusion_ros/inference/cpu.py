@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.base.images import Array, Size, size_of
 from cascade_fusion_ros.cameras.tone_mapping import tone
 from cascade_fusion_ros.inference import kernels
 from cascade_fusion_ros.inference.devices import open_session, run_session, thread_count
-from cascade_fusion_ros.inference.engine import NOT_FINITE, FusionImages, FusionInput
+from cascade_fusion_ros.inference.engine import FusionImages, FusionInput
 from cascade_fusion_ros.networks.constants import PAPER_REACH_PX, grid_size, half_size
 from cascade_fusion_ros.networks.model_file import ModelFile
 
@@ -71,8 +70,6 @@ class CpuEngine:
             self._session, y=small[None, :1], warm=small[None, 1:2], crcb=small[None, 2:], scene=scene
         )
         maps = np.concatenate(outputs, axis=1)[0]
-        if not np.isfinite(maps).all():
-            raise ModelError(NOT_FINITE)
 
         def draw(start: int, stop: int) -> None:
             image_rows = images.reshape(-1, *bgr.shape)
@@ -94,8 +91,6 @@ class CpuEngine:
             visible = np.minimum(job.visible[window].transpose(2, 0, 1)[None] / np.float32(job.white), 1)
             results = run_session(self._session, visible=visible, thermal=thermal[window][None, None] / np.float32(255))
             tiles = np.concatenate(results)[..., above : above + _TILE_PX, beside : beside + _TILE_PX]
-            if not np.isfinite(tiles).all():
-                raise ModelError(NOT_FINITE)
             images[:, top : top + _TILE_PX, left : left + _TILE_PX] = 255 * tiles.transpose(0, 2, 3, 1) + 0.5
         _blend(images, job.warp.coverage, 0, len(thermal))
         return thermal

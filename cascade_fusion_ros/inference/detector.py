@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,22 +14,15 @@ from cascade_fusion_ros.cameras.preprocessing import to_uint8
 from cascade_fusion_ros.inference.devices import choose_device, onnx_has_cuda
 from cascade_fusion_ros.inference.engine import DetectorInput, FusionImages, Runner
 from cascade_fusion_ros.inference.letterbox import non_max_suppression
-from cascade_fusion_ros.inference.onnx_detector import OnnxDetector
-from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork, ExportedNetwork
-from cascade_fusion_ros.inference.passes import (
-    Crop,
-    PassPlanner,
-    choose_input_size,
-    thermal_crop,
-    unrotate_boxes,
-    upright_size,
-)
+from cascade_fusion_ros.inference.onnx_detector import CheckpointDetector, ExportedDetector
+from cascade_fusion_ros.inference.passes import Crop, PassPlanner, thermal_crop, unrotate_boxes, upright_size
 from cascade_fusion_ros.inference.passes import CropHint as CropHint
 from cascade_fusion_ros.networks.adapter_file import NIGHT, adapter_path, load_adapter
 from cascade_fusion_ros.networks.download import SHA256, cached_weights, checksum, find_weights
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
 
 log = logging.getLogger(__name__)
+_planner = lru_cache(8)(PassPlanner)  # a planner remembers what it has worked out
 
 _OTHER_FORMATS = {
     ".engine": "a TensorRT engine",
@@ -45,10 +39,7 @@ class Backend(Runner, Protocol):
 
     stride: int
     fixed_canvas: Size | None
-
-    @property
-    def classes(self) -> dict[int, str]:
-        """The wanted score columns, and their names."""
+    classes: dict[int, str]  # the wanted score columns, and their names
 
     def select(self, wanted: Sequence[str]) -> None:
         """Report other classes. If they are refused, nothing changes."""
@@ -90,9 +81,9 @@ def _open_backend(settings: DetectorSettings, weights: Path, adapter: Path | Non
     if suffix == ".onnx":
         if settings.device == "auto" and not onnx_has_cuda():
             device = "cpu"
-        return OnnxDetector(ExportedNetwork(weights, settings.classes, settings.threads, device), device)
+        return ExportedDetector(weights, settings.classes, settings.threads, device)
     if device == "cpu":
-        return OnnxDetector(CheckpointNetwork(weights, adapter, settings.classes, settings.threads), device)
+        return CheckpointDetector(weights, adapter, settings.classes, settings.threads)
     from cascade_fusion_ros.inference.torch_detector import TorchDetector
 
     every_class = torch_network(settings.model_copy(update={"classes": ["all"]}))
@@ -146,15 +137,8 @@ class Detector:
         hint = hint or CropHint(horizon=settings.horizon if settings.horizon >= 0 else None)
         turns, score = hint.quarter_turns % 4, settings.score_threshold if min_score is None else min_score
         size, crop = upright_size(size_of(images.fused), turns), self._thermal_crop(images.coverage, turns)
-        planner = PassPlanner(
-            size,
-            choose_input_size(settings.input_size, size),
-            backend.stride,
-            settings.distant,
-            turns,
-            crop,
-            backend.fixed_canvas,
-        )
+        canvas = backend.fixed_canvas
+        planner = _planner(size, settings.input_size, backend.stride, settings.distant, turns, crop, canvas)
         two_streams = self.adapter and images.enhanced is not None
         inputs = DetectorInput(*images[1:]) if two_streams else DetectorInput(images.fused)
         rows = backend.run(inputs, planner, hint.horizon, score)

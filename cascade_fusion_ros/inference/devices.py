@@ -9,6 +9,8 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from cascade_fusion_ros.base.errors import DeviceLostError, InputError, ModelError, one_line
 from cascade_fusion_ros.base.images import Array
 
@@ -19,6 +21,7 @@ import onnxruntime
 
 log = logging.getLogger(__name__)
 
+NOT_FINITE = "the model returned NaN or infinity; check its weights"
 _MAX_THREADS = 4
 _ONNX_CUDA = "CUDAExecutionProvider"
 
@@ -137,13 +140,17 @@ def session_status(session: Any, wanted: str) -> tuple[str, str | None]:
 
 
 def run_session(session: Any, **inputs: Array) -> list[Array]:
+    """NaN is an error, because it fails every threshold and would pass for an empty road."""
     try:
-        return session.run(None, inputs)
+        outputs = session.run(None, inputs)
     except Exception as error:
         check_device(_session_device(session))
         raise ModelError(
             f"the model cannot run; its weights do not fit it, or memory ran out: {one_line(error)[:200]}"
         ) from error
+    if not all(np.isfinite(output).all() for output in outputs):
+        raise ModelError(NOT_FINITE)
+    return outputs
 
 
 def open_session(model: bytes | str, threads: int, device: str = "cpu") -> Any:

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple, Protocol
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.rig.registration import Warp
 
-NOT_FINITE = "the model returned NaN or infinity; check its weights"
-
 
 class FusionInput(NamedTuple):
     """One image pair, with the parameters that the CPU has worked out for it."""

@@ -1,4 +1,4 @@
-"""Numba kernels for the `drive` model on the CPU: resampling, and the per-pixel formula of networks/drive.py.
+"""Numba kernels for the CPU: resampling, the per-pixel formula of networks/drive.py, and the detector's input.
 
 A chain of OpenCV or ONNX operations spends its time moving mean_grey planes through memory, and between
 two frames those planes drop out of the cache. These kernels work on a few rows at a time instead.
@@ -213,6 +213,17 @@ def apply_maps(
             colour_rows += 1
         _to_bgr(fused, colour[above % 2], colour[below % 2], t, images[0, row])
         _to_bgr(enhanced, colour[above % 2, 2:], colour[below % 2, 2:], t, images[1, row])
+
+
+@kernel
+def to_rgb_planes(bgr: Array) -> Array:
+    """A BGR image as the detector's input: (1, 3, H, W), with values from 0 to 1."""
+    planes, unit = np.empty((1, 3, len(bgr), bgr.shape[1] // 3), np.float32), np.float32(1 / 255)
+    for row in range(len(bgr)):
+        for x in range(planes.shape[3]):
+            for channel in range(3):
+                planes[0, 2 - channel, row, x] = np.float32(bgr[row, 3 * x + channel]) * unit
+    return planes
 
 
 @kernel

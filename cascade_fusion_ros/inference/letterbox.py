@@ -29,7 +29,7 @@ class Letterbox:
     canvas: Size
     long_side: int
 
-    @property
+    @cached_property
     def zoom(self) -> float:
         return min(self.canvas[0] / self.image[0], self.canvas[1] / self.image[1], self.long_side / max(self.image))
 
@@ -44,12 +44,12 @@ class Letterbox:
         spare_x, spare_y = self.canvas[0] - self.inner[0], self.canvas[1] - self.inner[1]
         return spare_y // 2, spare_y - spare_y // 2, spare_x // 2, spare_x - spare_x // 2
 
-    @property
+    @cached_property
     def scale(self) -> Array:
         """A box's centre and size on the canvas, times `scale` plus `offset`, are in the image's pixels."""
         return np.tile(np.divide(self.image, self.inner, dtype=np.float32), 2)
 
-    @property
+    @cached_property
     def offset(self) -> Array:
         top, _, left, _ = self.margins
         return -self.scale * np.array([left, top, 0, 0], np.float32)

@@ -5,13 +5,14 @@ are best seen through a narrow thermal lens. So a full-frame pass covers the who
 one crop at a higher zoom: the horizon crop, and the thermal camera's field of view. Each pass reports only the boxes
 that it is best placed to see, so that nobody is reported twice.
 
-Coordinates are pixels of the upright image. The reference pass is one full-frame pass at `input_size`; zooms and costs
-are relative to it.
+Coordinates are pixels of the upright image. The reference pass is one full-frame pass at the input size, and zooms
+and costs are relative to it.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import cv2
@@ -104,22 +105,28 @@ def _inside(boxes: Any, bounds: Any, margin: float) -> Any:
 @dataclass(frozen=True)
 class PassPlanner:
     size: Size  # of the upright image
-    input_size: int  # the longer side of the reference pass
+    input_size: int  # the setting
     stride: int  # of the network, which must divide each side of its input
     distant: str  # the setting
     quarter_turns: int = 0
     thermal_view: Crop | None = None  # if it covers only a part of the image
     fixed_canvas: Size | None = None  # the input size of a network that takes no other
 
+    @cached_property
+    def reference_side(self) -> int:
+        """The longer side of the reference pass: `input_size`, or else one that suits the camera."""
+        enlarged = _ENLARGEMENT * max(self.size) // _INPUT_SIZE_STEP * _INPUT_SIZE_STEP
+        return self.input_size or min(max(enlarged, _INPUT_SIZE_RANGE[0]), _INPUT_SIZE_RANGE[1])
+
     @property
     def _reference_pixel(self) -> float:
-        return max(self.size) / self.input_size
+        return max(self.size) / self.reference_side
 
     def plan(self, horizon: float | None) -> PassPlan:
         centre = self.size[0] / 2, self.size[1] / 2
         if self.fixed_canvas:
             chosen = [(InferencePass(Letterbox(self.size, self.fixed_canvas, max(self.fixed_canvas))), centre)]
-        elif horizon is not None and _HORIZON_RANGE[0] <= horizon <= _HORIZON_RANGE[1] and (crop := self._horizon()):
+        elif horizon is not None and _HORIZON_RANGE[0] <= horizon <= _HORIZON_RANGE[1] and (crop := self._horizon_pass):
             row = horizon * self.size[1] + (0.5 - _SKY_FRACTION) * crop.letterbox.image[1]
             full_frame = InferencePass(self._full_frame(_BUDGETS[self.distant].full_frame_zoom))
             chosen = [(full_frame, centre), (crop, (centre[0], row))]
@@ -137,12 +144,13 @@ class PassPlanner:
         return Letterbox(crop_size, canvas_for(crop_size, long_side, self.stride), long_side)
 
     def _full_frame(self, zoom: float) -> Letterbox:
-        return self._letterbox(self.size, round(zoom * self.input_size))
+        return self._letterbox(self.size, round(zoom * self.reference_side))
 
     def _zoomed(self, letterbox: Letterbox, height_limits_px: tuple[int, int]) -> InferencePass:
         return InferencePass(letterbox, *(height * self._reference_pixel for height in height_limits_px))
 
-    def _horizon(self) -> InferencePass | None:
+    @cached_property
+    def _horizon_pass(self) -> InferencePass | None:
         """The horizon crop, with the most zoom that the budget allows. None if it allows none, as in a panorama."""
         if not (budget := _BUDGETS.get(self.distant)):
             return None
@@ -160,7 +168,7 @@ class PassPlanner:
         """The pass over the thermal camera's field of view, if that is narrow enough to gain from one."""
         if self.fixed_canvas or not (budget := _BUDGETS.get(self.distant)):
             return None
-        long_side = min(self.input_size * math.sqrt(min(budget.cost, 1)), _THERMAL_MAX_SCALE * max(size))
+        long_side = min(self.reference_side * math.sqrt(min(budget.cost, 1)), _THERMAL_MAX_SCALE * max(size))
         letterbox = self._letterbox(size, max(1, round(long_side / self.stride)) * self.stride)
         if letterbox.zoom * self._reference_pixel < _THERMAL_MIN_ZOOM:
             return None
@@ -188,12 +196,6 @@ def thermal_crop(coverage: Array | None, quarter_turns: int, earlier: Crop | Non
     if earlier and np.allclose(earlier.size, size, rtol=0.1) and np.less_equal(earlier.size, covered.shape[::-1]).all():
         size = earlier.size
     return Crop((left + width / 2, top + height / 2), size)
-
-
-def choose_input_size(setting: int, image_size: Size) -> int:
-    """The `input_size` setting or, where that is 0, one that suits the camera."""
-    enlarged = _ENLARGEMENT * max(image_size) // _INPUT_SIZE_STEP * _INPUT_SIZE_STEP
-    return setting or min(max(enlarged, _INPUT_SIZE_RANGE[0]), _INPUT_SIZE_RANGE[1])
 
 
 def upright_size(size: Size, quarter_turns: int) -> Size:

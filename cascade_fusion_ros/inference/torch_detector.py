@@ -11,10 +11,9 @@ from torch.nn import functional
 
 from cascade_fusion_ros.base.boxes import find_classes
 from cascade_fusion_ros.base.images import Array, Size, size_of
-from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.engine import DetectorInput
 from cascade_fusion_ros.inference.letterbox import PADDING_GREY, Letterbox
-from cascade_fusion_ros.inference.passes import PassPlan, PassPlanner, choose_input_size, thermal_crop
+from cascade_fusion_ros.inference.passes import PassPlan, PassPlanner
 from cascade_fusion_ros.inference.torch_fusion import as_buffer, resizer
 from cascade_fusion_ros.inference.torch_runner import TorchRunner
 from cascade_fusion_ros.inference.transfer import Value, constant_coverage
@@ -74,8 +73,8 @@ class DetectionModule(nn.Module):
         """
         planes = [image.permute(2, 0, 1).flip(0)[None], *(plane[None, None] for plane in thermal_planes)]
         scene = measure_scene(planes[1], planes[1] / 255) if thermal_planes else None
-        if turns := self._plan.quarter_turns:
-            planes = [plane.rot90(turns, (2, 3)) for plane in planes]
+        for _ in range(self._plan.quarter_turns):  # the ONNX exporter has no rot90
+            planes = [plane.transpose(2, 3).flip(2) for plane in planes]
         bounds, found = bounds.reshape(len(self.passes), -1), []
         for index, each in enumerate(self.passes):
             rows = each(self.network, planes, scene, bounds[index, :2])
@@ -87,35 +86,6 @@ class DetectionModule(nn.Module):
         return best.values, rows[best.indices], scores.sum()
 
 
-class FixedDetection(nn.Module):
-    """The detector for an export: for an upright image, one horizon, and all of the network's classes."""
-
-    bounds: Tensor
-    wanted: Tensor
-    coverage: Tensor
-
-    def __init__(
-        self, network: Any, settings: DetectorSettings, size: Size, coverage: Array | None, horizon: float | None
-    ) -> None:
-        super().__init__()
-        planner = PassPlanner(
-            size,
-            choose_input_size(settings.input_size, size),
-            network.stride,
-            settings.distant,
-            thermal_view=thermal_crop(coverage, 0),
-        )
-        plan = planner.plan(horizon)
-        self.module, self.two_streams = DetectionModule(network, plan), isinstance(network, TwoStream)
-        self.register_buffer("bounds", as_buffer(plan.bounds.ravel()))
-        self.register_buffer("wanted", torch.ones(len(network.names)))
-        self.register_buffer("coverage", as_buffer(constant_coverage(coverage, size).array))
-
-    def forward(self, image: Tensor, thermal: Tensor | None = None) -> tuple[Tensor, ...]:
-        thermal_planes = () if thermal is None else (thermal, self.coverage)
-        return self.module(self.bounds, self.wanted, image, *thermal_planes)
-
-
 class TorchDetector(TorchRunner):
     """The network keeps all of its classes, so that a change of the wanted ones needs no new graph."""
 
@@ -125,7 +95,7 @@ class TorchDetector(TorchRunner):
         super().__init__(device, compiled=compiled)
         self.stride, self._names = network.stride, network.names
         self.select(wanted)
-        self._network, self._prepared = self._to_device(network), set[Hashable]()
+        self._network, self._captured = self._to_device(network), set[Hashable]()
 
     def select(self, wanted: Sequence[str]) -> None:
         self.classes = {index: self._names[index] for index in find_classes(self._names, wanted)}
@@ -133,12 +103,12 @@ class TorchDetector(TorchRunner):
 
     def run(self, inputs: DetectorInput, planner: PassPlanner, horizon: float | None, min_score: float) -> Array:
         plan, images = planner.plan(horizon), self._images(inputs)
-        if plan.shapes not in self._prepared:
+        if plan.shapes not in self._captured:
             # A horizon may come and go while driving, so the graphs for both cases are captured at once.
             plans = {each.shapes: each for each in (planner.plan(None), planner.plan(0.5))}
             for each in plans.values():
                 self._run_plan(each, images)
-            self._prepared = set(plans)
+            self._captured = set(plans)
         return self._run_plan(plan, images)
 
     def _images(self, inputs: DetectorInput) -> list[Value]:

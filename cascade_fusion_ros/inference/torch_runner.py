@@ -6,7 +6,7 @@ exported. Whatever changes from frame to frame is one of its inputs.
 
 import os
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,13 +18,11 @@ from torch import Tensor, nn
 from cascade_fusion_ros.base.errors import ModelError, one_line
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.inference.cuda_graph import CudaGraph, release
-from cascade_fusion_ros.inference.devices import cause, check_device
-from cascade_fusion_ros.inference.engine import NOT_FINITE
+from cascade_fusion_ros.inference.devices import NOT_FINITE, cause, check_device
 from cascade_fusion_ros.inference.transfer import Downloads, InputBuffer, Value
 from cascade_fusion_ros.networks.download import cache_folder
 
-_MAX_GRAPHS = 4
-_STALE_AFTER_FRAMES = 100  # a graph is freed when its image size has not come for this long
+_MAX_GRAPHS = 4  # beyond this, the least recently used one is freed
 _GREY_TOLERANCE, _SCORE_TOLERANCE = 2, 0.03  # by which a graph's result may differ from eager PyTorch's
 _COMPILED, _GRAPH, _EAGER = "compiled CUDA graph", "CUDA graph", "eager"
 _PREPARING = threading.Lock()  # a compiler waits for the whole device, which would spoil another thread's capture
@@ -33,11 +31,6 @@ _PREPARING = threading.Lock()  # a compiler waits for the whole device, which wo
 class Results(NamedTuple):
     on_host: list[Array]  # views that the next frame overwrites
     on_device: list[Tensor]  # copies, which later frames leave alone
-
-
-class _Key(NamedTuple):
-    image_shapes: tuple[tuple[int, ...], ...]  # the shapes of the inputs that have rows and columns
-    rest: Hashable
 
 
 class _HalfPrecision(nn.Module):
@@ -64,17 +57,14 @@ class TorchRunner:
     A module's inputs arrive as float32. Its last result is a sum over the others, which shows any NaN.
     """
 
-    _device_results = (
-        0  # how many of the module's first results stay on the device; the very first also goes to the host
-    )
+    _device_results = 0  # how many of the first results stay on the device; the very first also goes to the host
 
     def __init__(self, device: str, *, compiled: bool) -> None:
         self.device = torch.device(device)
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._modes = [_COMPILED, _GRAPH, _EAGER] if compiled else [_GRAPH, _EAGER]  # those that have not failed
         self._failure: str | None = None
-        self._prepared_modules: OrderedDict[_Key, _Prepared] = OrderedDict()
-        self._recent_shapes: deque[Hashable] = deque(maxlen=_STALE_AFTER_FRAMES)
+        self._prepared_modules: OrderedDict[Hashable, _Prepared] = OrderedDict()
         if compiled:
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
 
@@ -98,31 +88,24 @@ class TorchRunner:
 
     def _run(self, key: Hashable, make: Callable[[], nn.Module], values: Sequence[Value]) -> Results:
         """`make` gives the module. It is called, and a graph is captured, for each new `key` or set of shapes."""
-        shapes = tuple(tuple(value.shape) for value in values)
-        full_key = _Key(tuple(shape for shape in shapes if len(shape) > 1), (key, shapes))
+        key, modules = (key, *(tuple(value.shape) for value in values)), self._prepared_modules
         try:
             with torch.no_grad(), torch.cuda.stream(self._stream):
-                self._free_stale(full_key)
-                if full_key not in self._prepared_modules:
+                if key not in modules:
+                    if len(modules) == _MAX_GRAPHS:
+                        release(partial(modules.__delitem__, next(iter(modules))))
                     with _PREPARING:
-                        self._prepared_modules[full_key] = self._prepare(_HalfPrecision(make(), self.device), values)
-                self._prepared_modules.move_to_end(full_key)
-                return self._run_frame(self._prepared_modules[full_key], values)
+                        modules[key] = self._prepare(_HalfPrecision(make(), self.device), values)
+                modules.move_to_end(key)
+                return self._run_frame(modules[key], values)
         except ModelError:
             raise
         except torch.cuda.OutOfMemoryError as error:  # this loses one frame only
-            release(self._prepared_modules.clear)
+            release(modules.clear)
             raise ModelError(f"{self.device} is out of memory; free some, or send smaller images") from error
         except RuntimeError as error:
             check_device(str(self.device))
             raise ModelError(f"the model cannot run on {self.device}: {cause(error)}") from error
-
-    def _free_stale(self, key: _Key) -> None:
-        self._recent_shapes.append(key.image_shapes)
-        for old in list(self._prepared_modules):
-            is_full = len(self._prepared_modules) == _MAX_GRAPHS and key not in self._prepared_modules
-            if is_full or old.image_shapes not in self._recent_shapes:
-                release(partial(self._prepared_modules.__delitem__, old))
 
     def _run_frame(self, prepared: _Prepared, values: Sequence[Value]) -> Results:
         for target, value in zip(prepared.inputs, values, strict=True):

@@ -89,6 +89,18 @@ def test_the_calibration_gives_the_horizon_and_which_way_is_up(tmp_path, weights
     assert_same_boxes(boxes, pipeline.process(visible, thermal).detections)
 
 
+@pytest.mark.parametrize("input_size", [64, 320])
+def test_the_candidates_have_the_documented_fixed_shape(tmp_path, weights, input_size):
+    options = ["--size", "64x48", "--thermal-bits", 8, "--weights", weights, "--set", f"input_size={input_size}"]
+    assert cli("export", *options, "--output", tmp_path / "m.onnx") == 0
+    outputs = onnx.load(tmp_path / "m.onnx").graph.output
+    shapes = [[axis.dim_value for axis in output.type.tensor_type.shape.dim] for output in outputs]
+    assert shapes == [[1, 48, 64, 3], [1, 48, 64, 3], [1, 768, 6]]
+    visible, thermal = street((64, 48))
+    results = opened(tmp_path / "m.onnx").run(None, {"visible": visible[None], "thermal": thermal[None, ..., None]})
+    assert [list(result.shape) for result in results] == shapes
+
+
 def test_thermal_settings_in_a_parameter_file_reach_the_graph(tmp_path):
     (tmp_path / "p.yaml").write_text("fusion_node: {ros__parameters: {thermal: {crop_top: 2}}}")
     assert cli("export", "--params-file", tmp_path / "p.yaml", "--size", "64x48", "--output", tmp_path / "m.onnx") == 0

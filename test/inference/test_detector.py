@@ -14,7 +14,7 @@ from cascade_fusion_ros.base.errors import FusionError
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.detector import Detector, torch_network
 from cascade_fusion_ros.inference.letterbox import Letterbox, non_max_suppression
-from cascade_fusion_ros.inference.onnx_networks import CheckpointNetwork
+from cascade_fusion_ros.inference.onnx_detector import CheckpointDetector
 from cascade_fusion_ros.networks.adapter_file import adapter_path
 from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
@@ -48,7 +48,7 @@ def test_it_finds_the_person_at_any_size(weights, street):
 def test_the_written_graph_gives_what_pytorch_gives(weights, street, adapter):
     classes, images = ["person", "car"], street[None, 128:384, :320, ::-1].transpose(0, 3, 1, 2) / np.float32(255)
     planes = {IMAGE_INPUT: images} if adapter == "none" else {IMAGE_INPUT: images, THERMAL_INPUT: 1 - images[:, :1]}
-    graph = CheckpointNetwork(weights, None if adapter == "none" else adapter_path(adapter), classes, 1)
+    graph = CheckpointDetector(weights, None if adapter == "none" else adapter_path(adapter), classes, 1)
     network = torch_network(DetectorSettings(weights=str(weights), adapter=adapter, classes=classes))
     expected = network(*(torch.tensor(plane.copy()) for plane in planes.values()))[0].numpy()
     assert expected[:, 4].max() > 0.3

@@ -16,9 +16,10 @@ from cascade_fusion_ros.inference import torch_detector
 from cascade_fusion_ros.inference.detector import CropHint, Detector, torch_network
 from cascade_fusion_ros.inference.engine import FusionImages
 from cascade_fusion_ros.inference.letterbox import non_max_suppression
-from cascade_fusion_ros.inference.passes import Crop, PassPlanner, choose_input_size, thermal_crop
-from cascade_fusion_ros.inference.torch_detector import FixedDetection, TorchDetector
+from cascade_fusion_ros.inference.passes import Crop, PassPlanner, thermal_crop
+from cascade_fusion_ros.inference.torch_detector import TorchDetector
 from cascade_fusion_ros.tools.export.fusion_graphs import to_onnx
+from cascade_fusion_ros.tools.export.whole_frame import FixedDetection
 
 from support import assert_same_boxes
 
@@ -72,8 +73,8 @@ def test_some_pass_reports_anyone_anywhere(size, side, distant, horizon, thermal
 
 def test_the_input_size_suits_the_camera_unless_it_is_set():
     sizes = [(80, 60), (160, 120), (129, 164), (256, 192), (320, 256), (1920, 1080)]
-    assert [choose_input_size(0, size) for size in sizes] == [320, 320, 320, 512, 640, 640]
-    assert choose_input_size(960, (160, 120)) == 960
+    assert [PassPlanner(size, 0, 32, "auto").reference_side for size in sizes] == [320, 320, 320, 512, 640, 640]
+    assert PassPlanner((160, 120), 960, 32, "auto").reference_side == 960
 
 
 def narrow_coverage(size, left, top, width, height):
@@ -174,10 +175,11 @@ def test_pytorch_and_the_export_run_the_same_passes_as_the_cpu(weights, wide):
     turned, hint = FusionImages(*(np.rot90(x).copy() for x in wide)), CropHint(3, 0.45)
     assert_same_boxes(module.find(turned, hint=hint), expected.find(turned, hint=hint))
 
-    fixed = FixedDetection(torch_network(chosen), chosen, (1280, 480), wide.coverage, 0.45)
+    fixed = FixedDetection(torch_network(chosen), chosen, (1280, 480), wide.coverage, CropHint(0, 0.45))
     assert len(fixed.module.passes) == 3
-    inputs = {"image": wide.enhanced.astype(np.float32), "thermal": wide.thermal.astype(np.float32)}
-    graph = to_onnx(fixed, {name: torch.from_numpy(x) for name, x in inputs.items()}, ["scores", "rows", "sum"])
+    inputs = {name: getattr(wide, name).astype(np.float32) for name in ("fused", "enhanced", "thermal")}
+    graph = to_onnx(fixed, {name: torch.from_numpy(x) for name, x in inputs.items()}, ["rows"])
+    del inputs["fused"]  # two streams do not read it
     rows = onnxruntime.InferenceSession(graph.SerializeToString()).run(["rows"], inputs)[0]
     assert_same_boxes(non_max_suppression(rows, {0: "person"}, (1280, 480), 0.25, 0.45), expected.find(wide))
 

@@ -68,7 +68,7 @@ class Scores(torch_runner.TorchRunner):
         super().__init__("cpu", compiled=compiled)
         self.hook = hook
 
-    def run(self, side=4, key=None):
+    def run(self, side=4):
         runner = self
 
         class Module(torch.nn.Module):
@@ -76,7 +76,7 @@ class Scores(torch_runner.TorchRunner):
                 runner.hook()
                 return image / 1000, image.sum()
 
-        return self._run(key, Module, [np.ones((side, side), np.uint8)]).on_host[0].mean()
+        return self._run(None, Module, [np.ones((side, side), np.uint8)]).on_host[0].mean()
 
 
 RIGHT = pytest.approx(0.001)
@@ -207,16 +207,11 @@ def test_a_failed_compile_is_remembered(graphs, monkeypatch):
     assert runner.description == "cpu (PyTorch, float16, CUDA graph)"
 
 
-def test_graphs_are_freed_when_their_size_is_stale_or_there_are_too_many(graphs):
+def test_the_least_recently_used_graph_is_freed(graphs):
     runner = Scores()
     for side in (1, 2, 1, 3, 4, 5, 1, 2):
         runner.run(side)
     assert (graphs.captures, len(graphs.alive)) == (6, 4)
-    runner.run(2, key="in reserve")
-    for _ in range(100):
-        runner.run(2)
-    runner.run(2, key="in reserve")
-    assert (graphs.captures, len(graphs.alive)) == (7, 2)
 
 
 @pytest.mark.parametrize(

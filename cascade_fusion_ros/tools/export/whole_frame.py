@@ -1,5 +1,6 @@
 """The whole pipeline as one ONNX graph of fixed sizes: raw frames in, the fused image and the candidate boxes out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,15 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import DetectorSettings, ThermalSettings
 from cascade_fusion_ros.cameras.tone_curve import curve, scene_window
 from cascade_fusion_ros.cameras.tone_mapping import cropped, fixed_window
-from cascade_fusion_ros.inference.passes import CropHint, upright_size
-from cascade_fusion_ros.inference.torch_detector import FixedDetection
+from cascade_fusion_ros.inference.passes import CropHint, PassPlanner, thermal_crop, upright_size
+from cascade_fusion_ros.inference.torch_detector import CANDIDATES, DetectionModule
 from cascade_fusion_ros.inference.torch_fusion import as_buffer, fuse, resizer, rounded, sampled, to_bytes
+from cascade_fusion_ros.inference.transfer import constant_coverage
+from cascade_fusion_ros.networks.two_stream import TwoStream
 from cascade_fusion_ros.rig.registration import Warp
 from cascade_fusion_ros.tools.export.fusion_graphs import to_onnx
 
@@ -26,23 +30,35 @@ def bisect(edges: Tensor, values: Tensor) -> Tensor:
     return passed
 
 
-class RotatedDetection(nn.Module):
-    """The detector for one orientation and horizon, with its rows in the camera's own pixels."""
+class FixedDetection(nn.Module):
+    """The detector for one orientation and horizon. It gives CANDIDATES rows, in the camera's own pixels."""
 
-    def __init__(self, network: Any, settings: DetectorSettings, warp: Warp, hint: CropHint) -> None:
+    bounds: Tensor
+    wanted: Tensor
+    coverage: Tensor
+
+    def __init__(
+        self, network: Any, settings: DetectorSettings, size: Size, coverage: Array | None, hint: CropHint
+    ) -> None:
         super().__init__()
-        self._turns, self._upright = hint.quarter_turns, upright_size(warp.size, hint.quarter_turns)
-        coverage = None if warp.coverage is None else np.rot90(warp.coverage, self._turns).copy()
-        self.detection = FixedDetection(network, settings, self._upright, coverage, hint.horizon)
+        self._turns, self._upright = hint.quarter_turns, upright_size(size, hint.quarter_turns)
+        crop = thermal_crop(coverage, self._turns)
+        planner = PassPlanner(self._upright, settings.input_size, network.stride, settings.distant, self._turns, crop)
+        plan = planner.plan(hint.horizon)
+        self.module = DetectionModule(network, plan)
+        self.register_buffer("bounds", as_buffer(plan.bounds.ravel()))
+        self.register_buffer("wanted", torch.ones(len(network.names)))
+        self.register_buffer("coverage", as_buffer(constant_coverage(coverage, size).array))
 
     def forward(self, fused: Tensor, enhanced: Tensor, thermal: Tensor) -> Tensor:
-        images = [enhanced.round(), thermal] if self.detection.two_streams else [fused.round()]
-        for _ in range(self._turns):  # the exporter knows no rot90
-            images = [image.transpose(0, 1).flip(0) for image in images]
-        rows, (width, height) = self.detection(*images)[1], self._upright
+        two_streams = isinstance(self.module.network, TwoStream)
+        images = [enhanced.round(), thermal, self.coverage] if two_streams else [fused.round()]
+        rows, (width, height) = self.module(self.bounds, self.wanted, *images)[1], self._upright
         for _ in range(self._turns):
             rows = torch.cat([height - rows[:, 1:2], rows[:, :1], rows[:, 3:4], rows[:, 2:3], rows[:, 4:]], dim=1)
             width, height = height, width
+        if missing := CANDIDATES - int(rows.shape[0]):  # a very small input has fewer anchors
+            rows = torch.cat([rows, torch.zeros(missing, int(rows.shape[1]))])
         return rows
 
 
@@ -86,6 +102,12 @@ class WholeFrame(nn.Module):
             "visible": torch.zeros(1, *self._warp.size[::-1], 3, dtype=torch.uint8),
             "thermal": torch.zeros(1, height, width, 1, dtype=torch.uint8 if self._bits == 8 else torch.float32),
         }
-        outputs = ["fused", "enhanced"] if self.detection is None else ["fused", "enhanced", "candidates"]
+        shapes: dict[str, Sequence[int]] = dict.fromkeys(("fused", "enhanced"), inputs["visible"].shape)
+        if self.detection is not None:
+            shapes["candidates"] = 1, CANDIDATES, 5 + len(self.detection.wanted)
         with torch.autocast("cpu", torch.float16, enabled=precision == torch.float16, cache_enabled=False):
-            return to_onnx(self, inputs, outputs)
+            model = to_onnx(self, inputs, list(shapes))
+        for output in model.graph.output:  # the exporter loses track of some sizes, and would leave them symbolic
+            for axis, side in zip(output.type.tensor_type.shape.dim, shapes[output.name], strict=True):
+                axis.dim_value = side
+        return model
