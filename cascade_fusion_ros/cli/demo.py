@@ -1,7 +1,6 @@
 """cascade-fusion demo."""
 
 import sys
-import tempfile
 from argparse import ArgumentParser, Namespace
 from contextlib import closing, suppress
 from pathlib import Path
@@ -26,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--seconds", type=options.positive, help="the length of the video (default: the whole drive)")
     parser.add_argument("--output", type=Path, default=Path("demo.mp4"))
+    parser.add_argument("--save-bag", type=Path, metavar="FOLDER", help="only write the synthetic drive as a bag")
     parser.add_argument("--weights", metavar="FILE", help="YOLOv5 weights (default: yolov5n, downloaded once)")
     parser.add_argument("--url", default=URL, help="a mirror of yolov5n; the checksum stays the same")
     parser.add_argument("--no-download", action="store_true", help="go on without a detector if yolov5n is not there")
@@ -53,7 +53,20 @@ def _weights(arguments: Namespace) -> Path | None:
     return None
 
 
+def _save_bag(arguments: Namespace) -> None:
+    if arguments.data:
+        raise InputError(
+            "--save-bag writes the synthetic drive; to convert your own recording, use 'cascade-fusion bag'"
+        )
+    with Outputs(Namespace(overwrite=arguments.overwrite)).folder(arguments.save_bag, "demo").draft() as draft:
+        DemoDrive(arguments.seconds).save(draft)
+    print(f"wrote the synthetic drive to {arguments.save_bag}")
+
+
 def run(arguments: Namespace) -> None:
+    if arguments.save_bag:
+        _save_bag(arguments)
+        return
     from cascade_fusion_ros.tools.demo.run import run_demo
 
     output = Outputs(arguments).file(arguments.output)
@@ -61,10 +74,7 @@ def run(arguments: Namespace) -> None:
     source = (
         open_source([arguments.data], arguments.fps, points="auto") if arguments.data else DemoDrive(arguments.seconds)
     )
-    with closing(source), tempfile.TemporaryDirectory() as scratch:
-        if isinstance(source, DemoDrive) and not arguments.calibration:
-            parameters["calibration"] = str(Path(scratch, "rig.yaml"))
-            source.calibration().save(Path(parameters["calibration"]))
+    with closing(source):
         if len(source.names) == 1:
             parameters["cameras"] = next(iter(source.names))
         if weights := _weights(arguments):

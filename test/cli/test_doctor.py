@@ -10,15 +10,14 @@ import pytest
 import yaml
 from rosbags import rosbag2
 
-from cascade_fusion_ros.cameras.encodings import decode, encode
+from cascade_fusion_ros.cameras.encodings import encode
 from cascade_fusion_ros.cameras.frames import SECOND, Frame
 from cascade_fusion_ros.messages.wire import IMAGE, image_bytes, standard_types
 from cascade_fusion_ros.nodes.environment import profile_variable
 from cascade_fusion_ros.tools.doctor import findings
 from cascade_fusion_ros.tools.doctor.excerpt import Excerpt
 from cascade_fusion_ros.tools.doctor.telemetry import telemetry_rows
-from cascade_fusion_ros.tools.recordings.demo_drive import DemoDrive
-from cascade_fusion_ros.tools.recordings.source import ScanMessage, Source
+from cascade_fusion_ros.tools.recordings.source import Source
 
 from support import EPOCH, ROOT, K, cli, cli_command, drive_messages, raw_counts, scene, street, write_bag
 
@@ -80,27 +79,13 @@ def test_a_healthy_bag_without_ros(tmp_path):
 
 @pytest.mark.parametrize("mounted", [True, False])
 def test_a_lidar_is_found_and_needs_its_transform(tmp_path, capsys, weights, mounted):
-    drive, store, connections = DemoDrive(1.6), standard_types(), {}
-    with rosbag2.Writer(tmp_path / "bag", version=8) as writer:
-        for item in [*drive.rig_messages()[: 1 + mounted], *drive.items()]:
-            if isinstance(item, Frame):
-                topic, kind, data = (
-                    f"/{item.camera}/image",
-                    IMAGE,
-                    image_bytes(decode(item.payload), item.stamp_ns, "c"),
-                )
-            else:
-                topic = "/velodyne_points" if isinstance(item, ScanMessage) else "/tf_static" if item.static else "/tf"
-                kind = item.message.__msgtype__
-                data = store.serialize_cdr(item.message, kind)
-            if topic not in connections:
-                connections[topic] = writer.add_connection(topic, kind, typestore=store)
-            writer.write(connections[topic], item.arrival_ns, data)
-    cli("doctor", tmp_path / "bag", "--weights", weights)
+    assert cli("demo", "--save-bag", tmp_path / "bag", "--seconds", 1.6) == 0
+    cli("doctor", tmp_path / "bag", "--weights", weights, "--set", f"base_frame={'base_link' if mounted else 'other'}")
     printed = capsys.readouterr().out
-    assert re.search(r"/velodyne_points: \d+ scans of \d+ points, frame_id .lidar.", printed)
-    assert ("points:=/velodyne_points" in command(printed, "ros2 launch")) == mounted
-    assert ("the lidar /velodyne_points cannot be used" in printed) != mounted
+    assert re.search(r"/points: \d+ scans of \d+ points, frame_id .lidar.", printed)
+    assert ("tracks are in metres, in base_link, with odometry" in printed) == mounted
+    assert ("points:=/points" in command(printed, "ros2 launch")) == mounted
+    assert ("the lidar /points cannot be used" in printed) != mounted
 
 
 def late(topic, time_ns):
