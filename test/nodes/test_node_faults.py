@@ -53,7 +53,7 @@ def test_a_frozen_thermal_image_is_not_fused(rig):
 
 
 def test_the_stop_policy_stops(rig):
-    fused = rig.fusion(**{"faults.policy": "stop"})
+    fused = rig.fusion(**{"faults.policy": "stop", "faults.grace_s": 0.0})
     rig.stream(rig.says(OK))
     last_pair_ns = rig.stamp_ns
     rig.stream(rig.says(ERROR, "output is stopped"), thermal=dead)
@@ -129,13 +129,13 @@ def test_a_model_that_returns_nan_publishes_nothing(rig, tmp_path):
     # Only its context's fourth value, the lift, drives it over the top. So the bright warm-up passes.
     model.save(tmp_path / "wild.safetensors")
     fused = rig.fusion(model=str(tmp_path / "wild.safetensors"))
-    rig.stream(rig.says(ERROR, "NaN"), lambda x: x // 8)
+    rig.stream(rig.says(ERROR, "NaN"))
     assert not fused
-    rig.stream(rig.more(fused))
+    rig.stream(rig.more(fused), lambda x: cv2.add(x, (120, 120, 120, 0)))
 
 
 def test_a_stalled_subscriber_delays_no_other(rig):
-    fused = rig.fusion()
+    fused = rig.fusion(**{"faults.detect_blocked": False})
     viewer = (
         "import rclpy, sensor_msgs.msg as m; rclpy.init(); n = rclpy.create_node('viewer'); "
         "n.create_subscription(m.Image, 'fused/image', lambda _: print('viewing', flush=True), 1); rclpy.spin(n)"
