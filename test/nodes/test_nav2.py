@@ -141,13 +141,13 @@ class Vehicle:
         return dict(zip(("visible", "thermal"), photograph(canvas, self.now_ns), strict=True))
 
     def step_without_thermal(self):
-        return self.step(1, visible=self.sees()["visible"])
+        return self.step(2, visible=self.sees()["visible"])
 
     def through_a_shutter(self, person_at=None):
         """The allowed speeds while the thermal image stands still for a second, and for 0.3 s afterwards."""
         frozen, steps = self.sees(person_at)["thermal"], SECOND // self._period_ns
-        allowed = [self.step(1, **self.sees(person_at) | {"thermal": frozen}) for _ in range(steps)]
-        return allowed + [self.step(1, **self.sees(person_at)) for _ in range(steps * 3 // 10)]
+        allowed = [self.step(**self.sees(person_at) | {"thermal": frozen}) for _ in range(steps)]
+        return allowed + [self.step(**self.sees(person_at)) for _ in range(steps * 3 // 10)]
 
     def until(self, allowed, step):
         """The simulated seconds until the monitor allows this speed."""
