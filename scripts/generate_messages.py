@@ -1,4 +1,4 @@
-"""Generates the message types that we use and for which no wheel exists, into this environment."""
+"""Builds the message packages that have no wheel, and installs them into this virtual environment."""
 
 import os
 import re
@@ -12,7 +12,7 @@ import numpy as np
 
 from cascade_fusion_ros.messages.definitions import VISION_DEFINITIONS
 
-# By package: its version in Jazzy, and its types.
+# For each package: its version in Jazzy, and the definitions of the types that we use.
 PACKAGES = {
     "vision_msgs": ("4.1.1", VISION_DEFINITIONS),
     "tf2_msgs": ("0.36.0", {"TFMessage": "geometry_msgs/TransformStamped[] transforms\n"}),

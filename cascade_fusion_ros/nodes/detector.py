@@ -131,11 +131,11 @@ class LoneDetectorNode(DetectorNode):
         self.record_stamp_age(frames.header)
         self.slot.put([frames])
 
-    def _on_status(self, status: CameraStatus) -> None:
+    def on_upstream_status(self, status: CameraStatus) -> None:
         may_continue = _detector_settings(self.settings).faults.without_thermal == "continue"
         if may_continue and status.degradation is Degradation.STOP:
             status = status._replace(degradation=Degradation.CONTINUE)
-        super()._on_status(status)
+        super().on_upstream_status(status)
 
     def _work(self, frames: FrameSet | Header) -> None:
         if isinstance(frames, Header):

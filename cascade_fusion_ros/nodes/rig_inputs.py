@@ -89,7 +89,7 @@ def upstream_inputs(
     node: Node, monitor: Monitor, rig: RigSource, info_topic: str, on_status: Callable[[CameraStatus], None]
 ) -> list[InputSubscription]:
     """Subscribe to `mounting` and `cameras`, which a fusion node in another process publishes beside its CameraInfo."""
-    namespace = info_topic.rpartition("/")[0]
+    namespace = node.resolve_topic_name(info_topic).rpartition("/")[0]
 
     def on_mounting(message: Any) -> None:
         try:

@@ -37,15 +37,14 @@ class TrackingNode(StageNode):
         """For a node that has no fusion node in its process."""
         self.upstream = CameraStatus(0, {})
         self._rig_inputs = RigInputs(self, self.monitor, self.rig_source, {"visible": info_topic})
-        beside = self.resolve_topic_name(info_topic)
-        self.optional_inputs += [
-            self._rig_inputs,
-            *upstream_inputs(self, self.monitor, self.rig_source, beside, self._on_status),
-        ]
+        self.optional_inputs.append(self._rig_inputs)
+        self.optional_inputs += upstream_inputs(
+            self, self.monitor, self.rig_source, info_topic, self.on_upstream_status
+        )
 
-    def _on_status(self, status: CameraStatus) -> None:
+    def on_upstream_status(self, status: CameraStatus) -> None:
         self.upstream = status
-        if not status.has_image:
+        if not status.has_image:  # a bare header in the slot asks the worker for `predict`
             self.slot.put([Header(status.stamp_ns, "", time.monotonic_ns())])
 
     def record_stamp_age(self, header: Header) -> None:
@@ -63,10 +62,9 @@ class TrackingNode(StageNode):
         impaired = degradation is Degradation.GRACE
         with self.stage_lock:
             output = self.tracking.update(boxes, time_s, rig, size, epoch=self.epoch, points=points, impaired=impaired)
-        _, tracks, in_base_frame, width_m, curvature = output
-        if in_base_frame:
-            withheld = why_no_cloud(degradation, in_base_frame)
-            self.publish(TrackReport(tracks, header.stamp_ns, rig.base.frame, width_m, curvature, withheld), header)
+        if output.in_base_frame:
+            corridor, withheld = (output.vehicle_width_m, output.curvature), why_no_cloud(degradation, True)
+            self.publish(TrackReport(output.tracks, header.stamp_ns, rig.base.frame, *corridor, withheld), header)
         self.report_cloud(degradation, rig)
 
     def predict(self, header: Header) -> None:
