@@ -133,7 +133,7 @@ class Vehicle:
         """The night street from where it is now."""
         canvas = Canvas(CameraPose((self.along, 0.0), 0.0, 0.0), 0)
         street.paint_ground(canvas)
-        for _, paint in sorted(street.things(100, self.along), key=lambda thing: -thing[0]):
+        for _, paint in sorted(street.objects(100, self.along), key=lambda item: -item[0]):
             paint(canvas)
         if person_at:
             person = Pedestrian(1.75, (person_at, 0), (0, 0))
