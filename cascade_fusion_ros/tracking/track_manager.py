@@ -36,7 +36,8 @@ MAX_TRACKS = 500
 EXPIRY_S = 1.0  # a track that has been confirmed is deleted after missing its detection for this long
 _HOLD_S = 0.3  # a miss that is no longer than this neither deletes nor hides any track,
 _HOLD_FRAMES = 2  # and nor does a miss of this many frames, however slow the camera
-MAX_GAP_S = 3.0  # all tracks end when two frames are further apart
+_MAX_GAP_S = 3.0, 6.5  # all tracks end after a gap between frames of this length: the first for most cameras,
+_MAX_GAP_PERIODS = 3.2  # and up to the second for one that is so slow that the gap is within this many periods
 _CONFIRMED = 0.9  # a probability; `track_probability` only chooses what is reported, so that it changes no id
 _MIN_SIDE_PX, _MAX_COORDINATE_PX = 1e-3, 1e6  # of a box that can be tracked
 
@@ -113,7 +114,7 @@ class TrackManager:
         self._tracks = np.zeros(0, _TRACK_STATE)
         self._class_ids: dict[str, int] = {}
         self._camera_motion, self._ranging = CameraMotion(), RangeEstimator()
-        self._time_s = -math.inf
+        self._time_s, self._period_s = -math.inf, 0.0
         self._image, self._focal_px = ImageGeometry((1, 1)), 1.0
 
     def update(self, observation: Observation) -> Tracked:
@@ -124,9 +125,9 @@ class TrackManager:
         """
         step_s = float(observation.time_s) - self._time_s
         elapsed_s = step_s if 0 < step_s < math.inf else 0.0
-        if not abs(step_s) <= MAX_GAP_S:
+        if not abs(step_s) <= min(max(_MAX_GAP_PERIODS * self._period_s, _MAX_GAP_S[0]), _MAX_GAP_S[1]):
             self.reset()
-        self._time_s = max(self._time_s, float(observation.time_s))
+        self._time_s, self._period_s = max(self._time_s, float(observation.time_s)), elapsed_s
         boxes, measurements = self._measurements(observation)
         self._predict(observation, elapsed_s)
         duplicate = self._associate(measurements)
@@ -285,8 +286,9 @@ def warm_up() -> None:
     """Track one made-up person, so that the first real one does not wait for Numba to compile the kernels."""
     manager, image = TrackManager(TrackingSettings()), np.resize(np.arange(251, dtype=np.uint8), (120, 160, 3))
     view = CameraView(CameraModel(size=(160, 120), focal=(160, 160), centre=(80, 60)), camera_pose(1.5))
+    points = np.ones((4, 3), np.float32)
     for time_s in (0, 0.1, 0.2):
-        manager.update(Observation([Box("person", 10, 55, 20, 90)], time_s, (160, 120), view, np.eye(4), image))
+        manager.update(Observation([Box("person", 10, 55, 20, 90)], time_s, (160, 120), view, np.eye(4), image, points))
 
 
 def _within(states: Array, limit_s: Array | float) -> Array:

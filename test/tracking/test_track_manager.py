@@ -111,6 +111,11 @@ def test_at_a_low_rate_one_confident_detection_is_enough(period):
     assert len(step(tracker, period, person(300)).tracks) == 1
 
 
+def test_a_slow_camera_may_lose_two_frames_in_a_row():
+    tracker = manager()
+    assert [step(tracker, time_s, person(300)).detections[0].id for time_s in (0, 2, 4, 10, 17)] == [1, 1, 1, 1, 2]
+
+
 def test_weak_boxes_after_one_false_alarm_never_become_a_track():
     tracker, rng = manager(), np.random.default_rng(0)
     scores = [0.6, *rng.uniform(0.1, 0.33, 150)]
