@@ -54,11 +54,8 @@ def run(arguments: Namespace) -> None:
     names = list(bags) or sorted((x.parent.name for x in survey.target.glob(f"*/{SUMMARY}")), key=natural_order)
     if not names:
         raise InputError(f"{arguments.output} holds no survey yet; name the bags, or a folder of bags")
-
-    reasons = {name: failures.get(name) or read_summary(survey.target / name)["damage"] for name in names}
-    broken = {name: why for name, why in reasons.items() if why}
     with survey.draft() as draft:
-        write_page(draft / PAGE, survey.target, [name for name in names if name not in failures], broken)
+        broken = write_page(draft / PAGE, survey.target, names, failures)
     print(f"wrote {arguments.output / PAGE}")
     for name, why in broken.items():
         _show(f"broken: {name}", why)

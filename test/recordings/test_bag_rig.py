@@ -86,6 +86,20 @@ def test_bag_builds_the_rig_and_writes_tracks(bag, tmp_path, weights, day_pair, 
         assert tracks.detections[0].bbox.center.position.x == pytest.approx(2 + 6.4, abs=0.8)
 
 
+@pytest.mark.parametrize(
+    ("frame", "expected"), [("ir", "from its CameraInfo"), ("other", "those on /calib/info match")]
+)
+def test_a_camera_info_under_another_name_is_found_by_its_frame_or_listed(tmp_path, capsys, day_pair, frame, expected):
+    store = standard_types()
+    with rosbag2.Writer(tmp_path / "in", version=8) as writer:
+        message = store.serialize_cdr(info(frame, 640, 480, 700), CAMERA_INFO)
+        writer.write(writer.add_connection("/calib/info", CAMERA_INFO, typestore=store), EPOCH, message)
+        image = image_bytes(day_pair[1], EPOCH, "ir")
+        writer.write(writer.add_connection("/lwir/image_raw", IMAGE, typestore=store), EPOCH, image)
+    assert cli("bag", tmp_path / "in", "--output", tmp_path / "out") == 0
+    assert expected in capsys.readouterr().out
+
+
 def test_a_calibration_file_wins(bag, tmp_path, capsys):
     (tmp_path / "rig.yaml").write_text(
         "format_version: 1\nhomography: [2,0,80, 0,2,0, 0,0,1]\nvisible_size: [640, 480]\nthermal_size: [240, 240]"

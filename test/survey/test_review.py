@@ -216,6 +216,19 @@ def test_a_second_run_keeps_the_results_of_release_0_3_0(tmp_path, weights, caps
     assert stored_files(report / "drive") == stored_files(RELEASED / "drive")
 
 
+def test_results_that_cannot_be_read_are_named_and_the_rest_are_shown(tmp_path, capsys):
+    for name in ("edited", "future", "resaved"):
+        shutil.copytree(RELEASED / "drive", tmp_path / name)
+    table, summary = ((RELEASED / "drive" / name).read_text() for name in ("tracks.csv", "summary.json"))
+    (tmp_path / "edited/tracks.csv").write_text(table.replace(",", ";"))
+    (tmp_path / "resaved/tracks.csv").write_text(table, "utf-8-sig")
+    (tmp_path / "future/summary.json").write_text(summary.replace('"format_version": 1', '"format_version": 3'))
+    assert cli("survey", "--output", tmp_path) == 1
+    printed = capsys.readouterr().out
+    assert ("by a spreadsheet" in printed, "a later release" in printed, "resaved" in printed) == (True, True, False)
+    assert "./resaved/track_1.jpg" in (tmp_path / "index.html").read_text()
+
+
 def write_long_survey(report, bags, count):
     """Bags with one person every 20 s, at 1 to 50 m. Every tenth is 1.5 s from a collision."""
     template = json.loads((RELEASED / "drive/summary.json").read_text())

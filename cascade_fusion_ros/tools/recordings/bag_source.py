@@ -78,9 +78,7 @@ class BagSource(Source):
         self.warnings = (
             topic_selection.thermal_name_warnings(self.names, given) + lidar_warnings + self._empty_topic_faults(images)
         )
-        # Two cameras in one namespace have one CameraInfo topic, which is taken for the visible camera's.
-        info_topics = {info_topic(self.names[camera]): camera for camera in reversed(self.names)}
-        self._info_topics = {name: x for name, x in info_topics.items() if self._counts([CAMERA_INFO])[name]}
+        self._info_topics = self._choose_info(images)
         self._tf_topics = self._choose_tf()
 
     def _counts(self, types: Collection[str]) -> Counter[str]:
@@ -98,6 +96,19 @@ class BagSource(Source):
             for camera, name in self.names.items()
             if not images[name]
         ]
+
+    def _choose_info(self, images: Collection[str]) -> dict[str, Camera]:
+        """A camera's CameraInfo lies beside its images. Failing that, it is the only stray one with their frame_id."""
+        recorded = set(+self._counts([CAMERA_INFO]))
+        # Two cameras in one namespace have one CameraInfo topic, which is taken for the visible camera's.
+        chosen = {name: x for x in reversed(self.names) if (name := info_topic(self.names[x])) in recorded}
+        strays = {x: _frame_id(next(self._messages(x), None)) for x in recorded - set(map(info_topic, images))}
+        for camera in [camera for camera in self.names if strays and camera not in chosen.values()]:
+            frame_id = _frame_id(self._first_image(self.names[camera]))
+            if len(same := [name for name in strays if frame_id and strays[name] == frame_id]) == 1:
+                chosen.setdefault(same[0], camera)
+        self.unused_info_topics = sorted(recorded - chosen.keys()) if len(chosen) < len(self.names) else []
+        return chosen
 
     def _choose_tf(self) -> set[str]:
         """Leave out the TF of other vehicles in a fleet, which has its own namespace but the same frame names."""
@@ -129,8 +140,11 @@ class BagSource(Source):
         return chosen
 
     def _first_image(self, name: str) -> Any:
-        video, messages = VideoTopic(), filter(None, map(self._deserialize, self.files.records([name])))
-        return next((image for message in messages for image in video.read(message) if len(image.data)), None)
+        video = VideoTopic()
+        return next((image for x in self._messages(name) for image in video.read(x) if len(image.data)), None)
+
+    def _messages(self, name: str) -> Iterator[Any]:
+        return filter(None, map(self._deserialize, self.files.records([name])))
 
     def _deserialize(self, record: Record) -> Any:
         """None if the message is damaged, or in an encoding that is not supported."""
@@ -191,6 +205,10 @@ class BagSource(Source):
 
     def close(self) -> None:
         self.files.close()
+
+
+def _frame_id(message: Any) -> str:
+    return str(message.header.frame_id) if message else ""
 
 
 def _subjects(item: InfoMessage | TransformMessage) -> set[str]:

@@ -41,6 +41,7 @@ class Source:
     stamped = False  # whether the stamps come from real cameras
     pairs_by_stamp = False  # whether a replay removes the delay of a video encoder before it pairs the frames
     warnings: Sequence[Fault] = ()  # what is doubtful or wrong about the topics that were selected
+    unused_info_topics: Sequence[str] = ()  # if a camera has no CameraInfo: the topics that it might be on
     damage: str | None = None  # after reading: what could not be read
 
     def items(self) -> Iterator[Frame | RigMessage]:

@@ -38,6 +38,9 @@ def _inputs(replay: Replay) -> Iterator[Row]:
         yield "delay", f"{late}, and is paired by its stamps; on the vehicle, its encoder needs tune:zerolatency"
     if source.stamped or stages.parameters.ground.calibration:
         yield "rig", rig.description
+    if source.unused_info_topics and not stages.parameters.ground.calibration:
+        others = f"those on {', '.join(source.unused_info_topics)} match neither its namespace nor its frame_id"
+        yield "rig", f"a camera has no CameraInfo, and {others}; give --calibration"
     if stages.perception:
         yield "tracks", rig.range_status(stages.perception.tracking.size)
     if any(correction := stages.fusion.alignment.correction_px):

@@ -70,10 +70,11 @@ def with_silent_camera(chosen: Mapping[Camera, str], empty_topics: Collection[st
 
 def thermal_name_warnings(chosen: Mapping[Camera, str], given: Mapping[Camera, str]) -> list[Fault]:
     """Warn if a topic was selected as thermal only because its name says infrared, which may mean near infrared."""
-    if "thermal" in given or len(chosen) == 1 or SURELY_THERMAL_TOPIC.search(chosen["thermal"].lower()):
+    name = chosen.get("thermal", "")
+    if "thermal" in given or not _is_infrared(name) or SURELY_THERMAL_TOPIC.search(name.lower()):
         return []
     message = (
-        f"{chosen['thermal']} is taken for the thermal camera, but it may be near infrared. If it is thermal, name it "
+        f"{name} is taken for the thermal camera, but it may be near infrared. If it is thermal, name it "
         "with --thermal-topic; if not, give --cameras visible"
     )
     return [Fault(Cause.SOURCE, Level.WARN, message, "thermal")]

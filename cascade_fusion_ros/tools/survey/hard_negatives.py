@@ -49,12 +49,11 @@ class ReviewExtraction:
         self.replay = Replay(
             source, parameters.changed({"score_threshold": _MIN_IGNORED_SCORE, "sync.hold_thermal": False})
         )
-        self._bag, self._frames = bag, {frame.time_s: frame for frame in bag.frames}
+        self._bag, self._frames = bag, {(frame.time_s, frame.stamp_ns): frame for frame in bag.frames}
         self.unchanged = self.with_failed_camera = 0  # the frames that were skipped
 
     def _reviewed(self, frames: FrameSet) -> ReviewedFrame | None:
-        frame = self._frames.get(round(self.replay.seconds_at(frames.arrival_ns), 3))
-        return frame if frame and frame.stamp_ns == frames.header.stamp_ns else None
+        return self._frames.get((round(self.replay.seconds_at(frames.arrival_ns), 3), frames.header.stamp_ns))
 
     def examples(self) -> Iterator[Example]:
         is_new, shown, found = Novelty(), set[int | None](), 0

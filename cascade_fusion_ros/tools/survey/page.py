@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import jinja2
 
+from cascade_fusion_ros.base.errors import InputError, one_line
 from cascade_fusion_ros.tools.survey import review
 from cascade_fusion_ros.tools.survey.encounters import URGENT_S, track_urgency
 from cascade_fusion_ros.tools.survey.results import TIMELINE_CELLS, Summary, read_summary, timeline_cell
@@ -17,11 +18,20 @@ PAGE = "index.html"
 _MIN_WALL_CLOCK_S = 365 * 86400  # an earlier time counts from the start of a simulation or a computer
 
 
-def write_page(path: Path, survey: Path, names: Sequence[str], broken: Mapping[str, str]) -> None:
-    """`names` are the bags that have results in the folder `survey`, and `broken` says what is wrong with others."""
-    bags: list[Summary] = [
-        read_summary(survey / name) | {"name": name, "index": index} for index, name in enumerate(names)
-    ]
+def write_page(path: Path, survey: Path, names: Sequence[str], failures: Mapping[str, str]) -> dict[str, str]:
+    """Show the results of these bags in the folder `survey`. `failures` says why some of them have none.
+
+    Returns what is wrong with each bag that is not shown whole.
+    """
+    bags, broken = list[Summary](), dict(failures)
+    for name in (name for name in names if name not in failures):
+        try:
+            bag = read_summary(survey / name) | {"name": name, "index": len(bags)}
+            bags.append(bag | {"review": review.unmarked_bag(survey / name, bag)})
+            broken |= {name: bag["damage"]} if bag["damage"] else {}
+        except (InputError, OSError) as error:
+            broken[name] = one_line(error)
+    broken = {name: broken[name] for name in names if name in broken}  # the workers finish in any order
     encounters = [encounter for bag in bags for encounter in _encounters(bag)]
     encounters.sort(key=lambda encounter: track_urgency(encounter["tracks"][0]))
     for number, encounter in enumerate(encounters, 1):
@@ -37,10 +47,11 @@ def write_page(path: Path, survey: Path, names: Sequence[str], broken: Mapping[s
         broken=broken,
         urgent_s=URGENT_S,
         most_people=max((max(bag["people_timeline"]) for bag in bags), default=0),
-        review=review.page_data(survey, bags),
+        review={"format": review.FORMAT, "format_version": review.FORMAT_VERSION, "bags": [x["review"] for x in bags]},
     )
     with path.open("w", encoding="utf-8", errors="replace") as file:
         file.writelines(page)
+    return broken
 
 
 def _encounters(bag: Summary) -> list[Summary]:

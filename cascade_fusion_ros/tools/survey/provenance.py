@@ -1,5 +1,6 @@
 """What a bag's results were made from, so that a second run can tell which bags are already done."""
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
@@ -13,7 +14,7 @@ from cascade_fusion_ros.networks.tensor_file import WEIGHTS
 from cascade_fusion_ros.tools.manifest import fingerprint, read_manifest
 from cascade_fusion_ros.tools.outputs import OutputFolder
 from cascade_fusion_ros.tools.survey.bag_discovery import bag_files
-from cascade_fusion_ros.tools.survey.results import SUMMARY, Summary, read_summary
+from cascade_fusion_ros.tools.survey.results import SUMMARY, Summary
 from cascade_fusion_ros.tools.survey.track_table import FORMAT_VERSION
 
 _FILE_PARAMETERS = ("model", "calibration", "weights", "adapter", "mask")
@@ -67,4 +68,6 @@ def finished_summary(output: OutputFolder) -> Summary | None:
     """The summary of an earlier run, if it is unchanged and no other file of that run is missing."""
     listed = read_manifest(output.target).get(output.kind, {})
     whole = SUMMARY in listed and all((output.target / name).is_file() for name in listed)
-    return read_summary(output.target) if whole and fingerprint(output.target / SUMMARY) in listed[SUMMARY] else None
+    if not whole or fingerprint(output.target / SUMMARY) not in listed[SUMMARY]:
+        return None
+    return dict(json.loads((output.target / SUMMARY).read_bytes()))

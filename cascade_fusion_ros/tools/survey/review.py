@@ -1,7 +1,7 @@
 """The review file, in which the survey's page saves the tracks that the user marked "not a person".
 
 The file holds all that `extract --review` needs beside the bags, so it stays valid when the survey is made again or
-deleted. docs/review.md describes the format. page.js writes it from `page_data`, and `read_review` reads it.
+deleted. docs/review.md describes the format. page.js writes it from `unmarked_bag`, and `read_review` reads it.
 """
 
 import json
@@ -107,20 +107,16 @@ def locate_bags(bags: Sequence[ReviewedBag], location: Path | None) -> list[Revi
     return located
 
 
-def page_data(survey: Path, summaries: Sequence[Summary]) -> Summary:
-    """A review with every bag and frame but no marks, from which the page keeps what the user's marks need."""
-    bags = [
-        {
-            "name": summary["name"],
-            "path": summary["bag"],
-            "tracks_fingerprint": fingerprint(survey / summary["name"] / TRACKS),  # ids count only within one table
-            "topics": summary["topics"],
-            "parameters": changed_parameters(summary),
-            "frames": _sampled_frames(survey / summary["name"], summary),
-        }
-        for summary in summaries
-    ]
-    return {"format": FORMAT, "format_version": FORMAT_VERSION, "bags": bags}
+def unmarked_bag(folder: Path, summary: Summary) -> Summary:
+    """A bag's entry with no marks and every frame. The page adds the marks, and keeps the frames that show them."""
+    return {
+        "name": folder.name,
+        "path": summary["bag"],
+        "tracks_fingerprint": fingerprint(folder / TRACKS),  # track ids have a meaning only within one table
+        "topics": summary["topics"],
+        "parameters": changed_parameters(summary),
+        "frames": _sampled_frames(folder, summary),
+    }
 
 
 def changed_parameters(settings: Summary) -> dict[str, Any]:

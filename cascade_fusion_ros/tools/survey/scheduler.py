@@ -32,7 +32,7 @@ def still_to_do(bags: Mapping[str, Path], survey: GrowingFolder, settings: Summa
     to_do = {}
     for name, bag in bags.items():
         output, stored, state = survey.folder(name), None, None
-        with suppress(OSError):  # its job will meet the same error, and report it
+        with suppress(InputError, OSError):  # its job will meet the same error, and report it
             stored, state = finished_summary(output), state_of(bag)
         if stored:
             changed = [key for key in settings if stored.get(key) != settings[key]]

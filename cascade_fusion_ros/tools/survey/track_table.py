@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cascade_fusion_ros.base.boxes import Box
+from cascade_fusion_ros.base.errors import InputError, one_line
 from cascade_fusion_ros.pipeline.result import Result
 
 FORMAT_VERSION = 2  # of tracks.csv and summary.json
@@ -58,10 +59,13 @@ def rows_of(result: Result, time_s: float, vehicle_speed_m_s: float | None) -> I
 
 def read_frames(folder: Path) -> Iterator[list[Measurement]]:
     """The measurements of each frame that has any, from a table of any format."""
-    with (folder / TRACKS).open(newline="", encoding="utf-8") as file:
-        measurements = (_measurement(row) for row in csv.DictReader(file) if row["sighted"] == "1")
-        for _, frame in groupby(measurements, key=lambda x: x.time_s):
-            yield list(frame)
+    try:
+        with (folder / TRACKS).open(newline="", encoding="utf-8-sig") as file:
+            measurements = (_measurement(row) for row in csv.DictReader(file) if row["sighted"] == "1")
+            for _, frame in groupby(measurements, key=lambda x: (x.time_s, x.stamp_ns)):
+                yield list(frame)
+    except (ValueError, KeyError, TypeError, csv.Error) as error:
+        raise InputError(f"{folder / TRACKS} was changed, perhaps by a spreadsheet: {one_line(error)}") from error
 
 
 def _measurement(row: dict[str, str]) -> Measurement:
