@@ -13,10 +13,11 @@ from cascade_fusion_ros.cameras.encodings import decode
 from cascade_fusion_ros.cameras.frames import CAMERAS, Frame, FrameSet
 from cascade_fusion_ros.cameras.preprocessing import to_uint8
 from cascade_fusion_ros.cli import options
-from cascade_fusion_ros.rig.calibration_formats import read_camchain, read_camera_files
+from cascade_fusion_ros.rig.calibration_formats import read_camchain
 from cascade_fusion_ros.rig.geometry import DEFAULT_DISTANCE_M
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.view import camera_pose
+from cascade_fusion_ros.tools.calibration.camera_files import read_camera_files
 from cascade_fusion_ros.tools.calibration.fit import fit_footage, fit_points
 from cascade_fusion_ros.tools.calibration.footage import common_sizes
 from cascade_fusion_ros.tools.calibration.overlay import alignment_overlay

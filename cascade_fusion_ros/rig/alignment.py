@@ -94,7 +94,7 @@ class Alignment:
 
     def _set_correction(self, overlap: Overlap, correction: Array) -> None:
         self._correction, pixels = correction, correction * self._scale
-        shift = -overlap.steps @ pixels if pixels.any() else pixels
+        shift = -overlap.jacobian @ pixels if pixels.any() else pixels
         self.correction_px, self.shift = (float(pixels[0]), float(pixels[1])), (float(shift[0]), float(shift[1]))
 
     def _step_towards_target(self, overlap: Overlap, time_s: float) -> None:

@@ -1,7 +1,7 @@
 """Reading the files of Kalibr and of ROS's camera_calibration."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -14,8 +14,8 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.settings import build
 from cascade_fusion_ros.cameras.frames import CAMERAS, Camera, other_camera
 from cascade_fusion_ros.cameras.topics import THERMAL_TOPIC
-from cascade_fusion_ros.rig.intrinsics import Intrinsics, stereo_pose
-from cascade_fusion_ros.rig.poses import Pose, from_quaternion
+from cascade_fusion_ros.rig.intrinsics import Intrinsics
+from cascade_fusion_ros.rig.poses import Pose
 
 _VISIBLE_TOPIC = re.compile(r"visible|rgb|colou?r")
 _KALIBR_LENSES = {"radtan": "plumb_bob", "none": "plumb_bob", "equidistant": "equidistant", "equi": "equidistant"}
@@ -145,30 +145,3 @@ def read_camera_file(path: Path) -> Intrinsics:
     file = build(_CameraFile, lower_keys(read_yaml(path)), f"camera file {path}")
     matrices = file.distortion_coefficients, file.camera_matrix, file.rectification_matrix, file.projection_matrix
     return Intrinsics((file.image_width, file.image_height), file.distortion_model or file.camera_model, *matrices)
-
-
-def read_camera_files(
-    paths: Sequence[Path], pose: Sequence[float] | None, rectified: Mapping[Camera, bool]
-) -> Imported:
-    """The visible and the thermal camera's files. `pose` is of the thermal optical frame in the visible one."""
-    rig: dict[str, Any] = {}
-    infos: dict[Camera, Intrinsics] = {}
-    for camera, path in zip(CAMERAS, paths, strict=True):
-        infos[camera] = read_camera_file(path)
-        try:
-            rig[camera] = infos[camera].camera(rectified[camera])
-        except InputError as error:
-            raise InputError(f"cannot use {path}: {error}") from error
-    if pose:
-        if not abs(np.linalg.norm(pose[3:]) - 1) < 0.01:
-            raise InputError("the last four numbers of --pose are not a quaternion of length 1")
-        visible, thermal = (
-            infos[camera].rectified_from_raw() if rectified[camera] else np.eye(4) for camera in CAMERAS
-        )
-        extrinsics = thermal @ np.linalg.inv(visible @ from_quaternion(pose))
-    elif any(info.stereo_offset().any() for info in infos.values()):
-        extrinsics = stereo_pose(infos, rectified)
-    else:
-        raise InputError("these files are not of one stereo calibration, so they hold no pose; give --pose")
-    notes = [f"{camera} is {path}" for camera, path in zip(CAMERAS, paths, strict=True)]
-    return Imported(rig | {"thermal_from_visible": extrinsics.tolist()}, notes)

@@ -4,7 +4,6 @@ A visible and a thermal image agree on where edges run, but not on which side is
 removes that sign.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -21,10 +20,6 @@ class Peak(NamedTuple):
     shift: Array  # x, y, to a fraction of a pixel
     height: float
     z_score: float  # standard deviations above the surface's mean
-
-    @property
-    def clarity(self) -> float:
-        return self.z_score
 
 
 def edge_field(grey: Array, valid: Array | None = None) -> Array:
@@ -61,14 +56,6 @@ def spectrum(field: Array, shape: tuple[int, ...]) -> Array:
     padded = np.zeros(shape, np.complex64)
     padded[: field.shape[0], : field.shape[1]] = field
     return _as_complex(cv2.dft(_as_pairs(padded)))
-
-
-def summed_spectrum(spectra: Sequence[Array], fields: Array) -> Array:
-    """The `product` for `correlation`, over several pairs."""
-    total = np.zeros_like(spectra[0])
-    for first, field in zip(spectra, fields, strict=True):
-        total += first * spectrum(field, total.shape).conj()
-    return total
 
 
 def correlation(product: Array, radius: tuple[int, int], around: tuple[int, int] = (0, 0)) -> Array:

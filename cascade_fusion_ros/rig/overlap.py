@@ -32,15 +32,15 @@ class Overlap:
 
     def __init__(self, warp: Warp) -> None:
         self._warp, pixels = warp, _sample_grid(warp, 48)
-        mapped = warp.at(pixels)
+        mapped = warp.to_thermal(pixels)
         shared = ((mapped > -0.5) & (mapped < np.subtract(warp.thermal_size, 0.5))).all(axis=1)
         self.of_visible, self.of_thermal, self.usable = float(shared.mean()), 0.0, False
-        self.steps = np.eye(2)  # the mean Jacobian of the warp: thermal pixels for each visible pixel
+        self.jacobian = np.eye(2)  # of the warp, on average: thermal pixels for each visible pixel
         if shared.sum() < 16:
             return
-        self.steps = np.linalg.lstsq(pixels[shared] - pixels[shared].mean(0), mapped[shared], rcond=None)[0].T
+        self.jacobian = np.linalg.lstsq(pixels[shared] - pixels[shared].mean(0), mapped[shared], rcond=None)[0].T
         self.of_thermal = (
-            self.of_visible * abs(np.linalg.det(self.steps)) * np.prod(warp.size) / np.prod(warp.thermal_size)
+            self.of_visible * abs(np.linalg.det(self.jacobian)) * np.prod(warp.size) / np.prod(warp.thermal_size)
         )
 
         half_step = np.divide(warp.size, 96)
@@ -63,7 +63,8 @@ class Overlap:
         if warp is own or (warp.size, warp.thermal_size) != (own.size, own.thermal_size):
             return warp is own
         pixels = _sample_grid(warp, 8)
-        return bool(np.median(np.hypot(*(warp.at(pixels) - own.at(pixels)).T)) < max(own.thermal_size) / 640)
+        differences = warp.to_thermal(pixels) - own.to_thermal(pixels)
+        return bool(np.median(np.hypot(*differences.T)) < max(own.thermal_size) / 640)
 
     def thumbnail(self, image: Array) -> Array:
         return to_grey(to_uint8(self._downscaled(image)))

@@ -98,47 +98,55 @@ class Warp:
 
     def __init__(self, calibration: Calibration | None, thermal_size: Size, visible_size: Size) -> None:
         self.size, self.thermal_size = visible_size, thermal_size
-        self.plain = calibration is None  # without a calibration, the thermal image is only scaled
+        self.only_scales = calibration is None
         self._geometry = calibration.geometry.for_thermal(thermal_size) if calibration else None
         _check_shapes(self._geometry, thermal_size, visible_size)
         self._map: Array | None = None
         # float32: 1 inside the thermal view, fading to 0 at its edge. None is all 1.
-        self.coverage = None if self.plain else _coverage(self.where(), thermal_size)
+        self.coverage = None if self.only_scales else _coverage(self.pixel_map(), thermal_size)
 
-    def at(self, pixels: Array) -> Array:
+    def to_thermal(self, pixels: Array) -> Array:
         """The thermal pixels of visible pixels (N, 2)."""
         if self._geometry is None:
             return (pixels + 0.5) * self.thermal_size / self.size - 0.5
         return thermal_pixels(self._geometry, pixels, self.size, self.thermal_size)
 
-    def where(self) -> Array:
+    def pixel_map(self) -> Array:
         """For each visible pixel, its (x, y) in the thermal image: float32 (H, W, 2)."""
         if self._map is None:
             step = -(-max(self.size) // _GRID_NODES)
             # One more node on each side keeps the interpolation linear up to the edges.
             xs, ys = (step * np.arange(-1, side // step + 2) + (step - 1) / 2 for side in self.size)
-            nodes = self.at(grid(xs, ys)).astype(np.float32).reshape(len(ys), len(xs), 2)
+            nodes = self.to_thermal(grid(xs, ys)).astype(np.float32).reshape(len(ys), len(xs), 2)
             dense = cv2.resize(nodes, (step * len(xs), step * len(ys)))
             self._map = dense[step : step + self.size[1], step : step + self.size[0]].copy()
         return self._map
 
     def __call__(self, thermal: Array, shift: tuple[float, float] = (0, 0)) -> Array:
-        """The uint8 thermal image, sampled at `where() + shift`.
+        """The uint8 thermal image, sampled at `pixel_map() + shift`.
 
         It is mirrored beyond its field of view, so that the network meets no false edge there.
         """
-        return resize(thermal, self.size) if self.plain and not any(shift) else self._sampler(thermal, shift)
+        return resize(thermal, self.size) if self.only_scales and not any(shift) else self._sampler(thermal, shift)
 
-    def lay_over(self, mask: Array) -> Array:
+    def warp_mask(self, mask: Array) -> Array:
         """Warp a uint8 mask from thermal to visible pixels. It is 0 outside the thermal view. This is thread-safe."""
-        return resize(mask, self.size) if self.plain else cv2.remap(mask, self.where(), None, cv2.INTER_NEAREST)
+        return (
+            resize(mask, self.size) if self.only_scales else cv2.remap(mask, self.pixel_map(), None, cv2.INTER_NEAREST)
+        )
+
+    where, lay_over = pixel_map, warp_mask
+
+    @property
+    def plain(self) -> bool:
+        return self.only_scales
 
     @cached_property
     def _sampler(self) -> Sampler:
-        if self.plain:  # Scaling is separable, so the first shift need not wait for the whole map.
-            xs, ys = self.at(np.arange(max(self.size))[:, None]).T
+        if self.only_scales:  # Scaling is separable, so the first shift need not wait for the whole map.
+            xs, ys = self.to_thermal(np.arange(max(self.size))[:, None]).T
             return Sampler(xs[None, : self.size[0]], ys[: self.size[1], None], self.thermal_size)
-        return Sampler(self.where()[..., 0], self.where()[..., 1], self.thermal_size)
+        return Sampler(self.pixel_map()[..., 0], self.pixel_map()[..., 1], self.thermal_size)
 
 
 def _check_shapes(geometry: CameraPair | Homography | None, thermal: Size, visible: Size) -> None:
@@ -162,9 +170,9 @@ def _check_shapes(geometry: CameraPair | Homography | None, thermal: Size, visib
             )
 
 
-def _coverage(where: Array, thermal: Size) -> Array | None:
+def _coverage(pixel_map: Array, thermal: Size) -> Array | None:
     # A pixel is inside if the thermal image contributes at least one grey level to it.
-    inside = cv2.remap(np.full(thermal[::-1], 255, np.uint8), where, None, cv2.INTER_LINEAR)
+    inside = cv2.remap(np.full(thermal[::-1], 255, np.uint8), pixel_map, None, cv2.INTER_LINEAR)
     if inside.all():
         return None
     depth = cv2.distanceTransform((inside > 0).astype(np.uint8), cv2.DIST_L2, 3)

@@ -102,5 +102,3 @@ class Rig:
             return None
         shapes = "{}x{}, which does not fit images of {}x{}".format(*self.camera.size, *size)
         return f"no tracks in metres: the intrinsics are for {shapes}; correct the CameraInfo or the calibration"
-
-    misfit, metres = _size_mismatch, range_status

@@ -152,7 +152,7 @@ class RigSource:
 
     def _build(self, stamp_ns: int) -> Rig:
         ground, thermal = self._ground_settings, self._parameters.fusion.thermal
-        base = BaseFrame(frame_name(ground.base_frame), ground.base_height_m)
+        base = self._base_frame(ground, stamp_ns)
         discovery = Discovery({x: self._published(x) for x in CAMERAS}, self._transforms, base.frame, stamp_ns)
         camera, info, intrinsics_note = self._intrinsics(discovery)
         road_from_camera, extrinsics_note = self._extrinsics(discovery, ground, base)
@@ -180,6 +180,13 @@ class RigSource:
             had_ranges=self._had_ranges and not self._awaiting_tf,
             registration_fault=registration_fault,
         )
+
+    def _base_frame(self, ground: GroundSettings, stamp_ns: int) -> BaseFrame:
+        """Unless its height is stated, that comes from base_footprint, which by convention lies on the ground below."""
+        frame = frame_name(ground.base_frame)
+        prefix = frame.removesuffix("base_link") if frame.endswith("base_link") else frame[: frame.rfind("/") + 1]
+        pose = None if ground.base_height_m else self._transforms.lookup(f"{prefix}base_footprint", frame, stamp_ns)
+        return BaseFrame(frame, ground.base_height_m if pose is None else max(float(pose[2, 3]), 0.0))
 
     def _published(self, camera: Camera) -> PublishedCamera:
         info, info_frame = self._infos.get(camera, (None, ""))
@@ -228,7 +235,8 @@ class RigSource:
             return stated, f"the ground is known from {source}"
         pose[2, 3] += base.height_m
         if pose[2, 3] >= MIN_CAMERA_HEIGHT_M:
-            return pose, f"the ground is known from {base.frame}"
+            above = f", which is {base.height_m:.2f} m above it" if base.height_m else ""
+            return pose, f"the ground is known from {base.frame}{above}"
         if stated is None:
             return None, f"the camera is not above {base.frame}; set base_height_m"
         pose[2, 3] = stated[2, 3]

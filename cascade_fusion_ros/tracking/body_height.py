@@ -1,8 +1,10 @@
-"""How tall each one is, which turns their range in heights into metres.
+"""Each person's height, as a Gaussian mixture over kinds of body and tilts of the road.
 
-The foot point alone fails on a hill, and a usual height alone puts a child too far away. So each kind of person is
-tried on each tilt of the road, and weighed by how well it explains the foot point, the box's shape and the motion.
-The tilt is the same for all, so the adults in the picture show it for the child beside them.
+Range is height over apparent height. The foot point alone fails on a hill, and an average height alone puts a child too
+far away. So each hypothesis is tried on each tilt, and weighted by how well it explains the foot point and the box's
+aspect ratio. Everyone stands on the same road, so the adults in the image show its tilt for the child beside them.
+
+The estimated quantity is the scale, one over the height in metres, because the foot point is linear in it.
 """
 
 import math
@@ -11,163 +13,128 @@ from typing import NamedTuple
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.base.jit import kernel, kernel_using
-from cascade_fusion_ros.tracking import position_filter
-from cascade_fusion_ros.tracking.box_height import Record
-from cascade_fusion_ros.tracking.position_filter import SCALE
+from cascade_fusion_ros.tracking.box_height import WALKER_ASPECT
 
-ADULT_M = 1.74  # with shoes, as a box holds them
+ADULT_HEIGHT_M = 1.74  # with shoes, as a box holds them
 
 
-_Guess = tuple[float, float, float]  # a scale, its variance, and the odds that it is the right one
-
-
-class _Kind(NamedTuple):
-    share: float
+class _Hypothesis(NamedTuple):
+    prior: float  # relative to the others
     height_m: float
-    spread: float  # the relative standard deviation of the height
-    wideness: float  # the logarithm of the box's aspect over a walker's
-    wideness_spread: float
-    is_part: bool = False  # the box holds less of that height the wider it is
+    height_sigma: float  # relative
+    widening: float  # the logarithm of the box's aspect ratio over a walker's
+    widening_sigma: float
+    legs_hidden: bool = False  # the wider the box is, the less of the height it holds
 
 
-_ADULT = _Kind(0.73, ADULT_M, 0.06, 0.0, 0.18)
-_KINDS = (
-    _ADULT,
-    _Kind(0.15, 1.25, 0.13, 0.0, 0.18),  # a child
-    _Kind(0.025, 0.95, 0.14, 0.0, 0.18),  # a small one
-    _Kind(0.04, ADULT_M, 0.07, 0.5, 0.35),  # a rider, or two as one
-    _Kind(0.015, 1.05, 0.2, 0.6, 0.3),  # crouching or sitting
-    _Kind(0.005, 0.45, 0.4, 1.8, 0.5),  # lying
-    _Kind(0.06, ADULT_M, 0.15, 0.5, 0.25, is_part=True),  # the legs are hidden
+_HYPOTHESES = (
+    _Hypothesis(0.73, ADULT_HEIGHT_M, 0.06, 0.0, 0.18),
+    _Hypothesis(0.15, 1.25, 0.13, 0.0, 0.18),  # a child
+    _Hypothesis(0.025, 0.95, 0.14, 0.0, 0.18),  # a small child
+    _Hypothesis(0.14, ADULT_HEIGHT_M, 0.07, 0.45, 0.3),  # an adult in mid-stride, a rider, or two people in one box
+    _Hypothesis(0.03, 1.05, 0.2, 0.6, 0.3),  # crouching or sitting
+    _Hypothesis(0.005, 0.45, 0.4, 1.8, 0.5),  # lying
+    _Hypothesis(0.06, ADULT_HEIGHT_M, 0.15, 0.6, 0.3, legs_hidden=True),
+    _Hypothesis(0.015, 1.2, 0.25, 0.55, 0.35, legs_hidden=True),
 )
-_GUESS = 0.15  # more spread for someone whose height was told from their width
-_TRAVEL = 0.1  # the relative error that lasts in the scale that the vehicle's travel shows
-_THING_SPREAD, _TALLEST_M = 10.0, 20.0  # a thing that is no person may have any height
+# One column for each field. The arrays in this module have the axes track, hypothesis and tilt.
+_PRIOR, _HEIGHT_M, _HEIGHT_SIGMA, _WIDENING, _WIDENING_SIGMA, _LEGS_HIDDEN = np.array(_HYPOTHESES, float).T[..., None]
+_STATURE_FRACTION = 0.4  # of `height_sigma` where the legs are hidden; the rest is the error in how much is hidden
+_MAX_PERSON_M, _MAX_OBJECT_M, _OBJECT_HEIGHT_SIGMA = 2.2, 20.0, 10.0  # other objects may have any height
 
-# Most roads lie within half a degree of where the camera's pose says, and some are hills.
-_TILTS = np.radians(np.arange(-6, 6.1, 0.5))
-_TILT_ODDS = sum(
-    share / degrees * np.exp(-0.5 * (np.degrees(_TILTS) / degrees) ** 2) for share, degrees in ((0.8, 0.5), (0.2, 2.5))
-)
-_TILT_SHARES = _TILT_ODDS / np.sum(_TILT_ODDS)
-# Standard deviations of the ground under one person's feet: a kerb, and slopes ahead and to the side.
-_KERB_M, _UNEVEN, _CAMBER = 0.06, math.radians(0.25), 0.015
-_APART = 0.15  # the odds that someone's ground has a tilt of its own, as on a stair
-_BEFORE_HILL = 4.0  # in heights: someone this near is as likely to stand before the others' hill as on it
+# Most roads lie within half a degree of where the extrinsics say, and some are hills.
+_TILTS_DEG = np.arange(-6, 6.1, 0.5)
+_TILT_PRIOR = 0.8 / 0.5 * np.exp(-0.5 * (_TILTS_DEG / 0.5) ** 2) + 0.2 / 2.5 * np.exp(-0.5 * (_TILTS_DEG / 2.5) ** 2)
+_TILT_PRIOR /= _TILT_PRIOR.sum()
+_TILTS = np.radians(_TILTS_DEG)
+_KERB_SIGMA_M, _SLOPE_SIGMA_RAD = 0.06, math.radians(0.25)  # of the ground under one person's feet
+_OWN_TILT_ODDS = 0.2  # that someone's ground has a tilt of its own, as on a stair
 
-_GIANT_M = 2.2  # nobody on a far slope is taller, however well that would explain their feet
-_TALL_M = 1.85  # nobody is taken for taller, since that would put them farther away
-_CAUTION = 2.5  # where two kinds explain someone, the nearer is favoured by this power of the ratio of their ranges
-_NEARER_WEIGHT = 2.0  # only one side's explanations count towards the nearest likely place, so they count twice
-_VAGUEST = 0.5  # the relative standard deviation of one explanation's range
+_MAX_SCALE_SIGMA = 0.5  # relative, for one hypothesis
+_CAUTION = 2.5  # where two hypotheses fit, the nearer is favoured by this power of the ratio of their ranges
+_NEAR_END_PROBABILITY = 0.05  # that someone is nearer than the near end
+_RANGE_RATIOS = np.log(np.geomspace(1 / 8, 1, 64))  # the logarithms at which the distribution function is evaluated
 
 
 class Scales(NamedTuple):
-    """Each one's heights to a metre."""
+    """One value for each track."""
 
-    value: Array
-    variance: Array  # relative, of the range
-    nearer_variance: Array  # the same, without the explanations that put them farther away
-    tilt_rad: float
-
-
-def estimate(outlines: Array, motions: Array, usual_aspect: float, camera_m: float | None) -> Scales:
-    """The arrays of explanations have the axes track, kind and tilt."""
-    scales, variances, odds = _explain(outlines, motions, usual_aspect, camera_m or 0.0)
-    each = np.ones(len(_KINDS)) @ odds
-    votes = np.log(each / (each @ _TILT_SHARES)[:, None] + _APART)
-    together = votes.sum(0) + np.log(_TILT_SHARES)
-    together -= together.max()
-    # Each one's tilt is what all the others show, or else their own.
-    others, belief = np.exp(together - votes), np.exp(together)
-    apart = _APART + (_BEFORE_HILL / (outlines["reach"] + 0.1)) ** 2
-    tilt_odds = others / others.sum(1, keepdims=True) + apart[:, None] * _TILT_SHARES
-    value, variance, nearer_variance = _decide(scales, variances, odds * tilt_odds[:, None])
-    value = np.maximum(value, outlines["person"] / _TALL_M)
-    return Scales(value, variance, nearer_variance, float(belief @ _TILTS / belief.sum()))
+    value: Array  # body heights for each metre
+    variance: Array  # of the range, relative
+    near_margin: Array  # the near end is nearer by this fraction of the range
 
 
-@kernel_using(position_filter)
-def _explain(outlines: Array, motions: Array, usual_aspect: float, camera_m: float) -> tuple[Array, Array, Array]:
-    """The scale, its variance and the odds of each explanation. Without the ground, `camera_m` is 0."""
-    scales = np.empty((len(outlines), len(_KINDS), len(_TILTS)))
-    variances, odds = np.empty_like(scales), np.empty_like(scales)
-    for track, outline in enumerate(outlines):
-        state = motions[track]
-        # What the vehicle's travel has shown is the filter's scale, without the guess that the filter began with.
-        information = 1 / state["covariance"][SCALE, SCALE]
-        shown = state["mean"][SCALE] * information - position_filter.FIRST_SCALE / position_filter.FIRST_SCALE_VARIANCE
-        information = max(information - 1 / position_filter.FIRST_SCALE_VARIANCE, 1e-9)
-        reach, aside = outline["reach"], state["mean"][1]
-        ground_noise = 1 / (outline["weight"] + 1e-9) + (_UNEVEN * reach) ** 2 + (_CAMBER * aside) ** 2
-        least = 1 / (_GIANT_M if outline["person"] else _TALLEST_M)
-        for number, kind in enumerate(_KINDS):
-            guess = _by_shape(outline, kind, usual_aspect)
-            guess = _update(guess, 1.0, shown / information, 1 / information + (_TRAVEL * guess[0]) ** 2)
-            # The camera is a known way above the feet. If those are hidden, it is a known way above the head.
-            above_m, depth, level_variance = camera_m, outline["depth"], _KERB_M**2
-            if kind.is_part:
-                above_m, depth = camera_m - ADULT_M, depth - 1
-                level_variance += (_ADULT.spread * ADULT_M) ** 2
-            noise = ground_noise + level_variance * guess[0] ** 2
-            for index, tilt in enumerate(_TILTS):
-                scale, variance, chance = _update(guess, above_m, depth + tilt * reach, noise) if camera_m else guess
-                at = track, number, index
-                scales[at], variances[at], odds[at] = max(scale, least), variance, chance
-    return scales, variances, odds
+def estimate(shapes: Array, box_variance: Array, camera_height_m: float | None) -> tuple[Scales, float]:
+    """The scales, and the road's tilt in radians. `box_variance` is the lasting relative error of apparent heights."""
+    scale, variance, weight = _priors(shapes)
+    if camera_height_m:
+        scale, variance, weight = _update_with_foot_point(shapes, scale, variance, weight, camera_height_m)
+    else:
+        weight = weight * np.ones(len(_TILTS))
+    tilt_weights, tilt_rad = _share_tilt(weight.sum(1))
+    scale = np.maximum(scale, np.where(shapes["is_person"], 1 / _MAX_PERSON_M, 1 / _MAX_OBJECT_M)[:, None, None])
+    variance = np.minimum(variance / scale**2, _MAX_SCALE_SIGMA**2) + box_variance[:, None, None]
+    weight *= tilt_weights[:, None]
+    return _summarise(scale, variance, weight / weight.sum((1, 2), keepdims=True)), tilt_rad
 
 
-@kernel
-def _by_shape(outline: Record, kind: _Kind, usual_aspect: float) -> _Guess:
-    if not outline["person"]:
-        return 1 / ADULT_M, (_THING_SPREAD / ADULT_M) ** 2, 0.0 if kind.is_part else 1.0
-    wideness = max(outline["aspect"] / usual_aspect, 1.0)  # a box that is narrower than a walker's tells nothing more
-    scale = (wideness if kind.is_part else 1.0) / kind.height_m
-    variance = scale**2 * (kind.spread**2 + (_GUESS**2 if outline["guessed"] else 0.0))
-    return scale, variance, kind.share * _density(math.log(wideness) - kind.wideness, kind.wideness_spread**2)
+def _gaussian(error: Array, variance: Array) -> Array:
+    """The density, up to a constant factor. It never reaches zero, so some hypothesis always remains."""
+    return np.exp(np.maximum(-0.5 * error * error / variance, -40.0)) / np.sqrt(variance)
 
 
-@kernel
-def _density(miss: float, variance: float) -> float:
-    return math.exp(max(-0.5 * miss * miss / variance, -40.0)) / math.sqrt(variance)
+def _priors(shapes: Array) -> tuple[Array, Array, Array]:
+    """Each hypothesis's scale, its variance and its weight, given the box's aspect ratio."""
+    is_person = shapes["is_person"][:, None, None]
+    # A box that is narrower than a walker's tells nothing more.
+    widening = np.log(np.maximum(shapes["aspect"] / WALKER_ASPECT, 1.0))[:, None, None] * is_person
+    scale = np.exp(widening * _LEGS_HIDDEN) / _HEIGHT_M
+    variance = (scale * np.where(is_person, _HEIGHT_SIGMA, _OBJECT_HEIGHT_SIGMA)) ** 2
+    weight = np.where(is_person, _PRIOR * _gaussian(widening - _WIDENING, _WIDENING_SIGMA**2), 1 - _LEGS_HIDDEN + 1e-30)
+    return scale, variance, weight
 
 
-@kernel
-def _update(guess: _Guess, slope: float, measured: float, noise: float) -> _Guess:
-    """Take in a measurement of the scale times `slope`."""
-    scale, variance, odds = guess
-    miss, total = measured - slope * scale, slope**2 * variance + noise
-    return scale + variance * slope / total * miss, variance * noise / total, odds * _density(miss, total)
+def _update_with_foot_point(
+    shapes: Array, scale: Array, variance: Array, weight: Array, camera_height_m: float
+) -> tuple[Array, Array, Array]:
+    """A Kalman update for each tilt. The camera is a known way above the feet or, if they are hidden, the head."""
+    drop, foot_range, foot_weight = (shapes[name][:, None, None] for name in ("foot_drop", "foot_range", "foot_weight"))
+    above_m = camera_height_m - _LEGS_HIDDEN * _HEIGHT_M
+    above_variance = _KERB_SIGMA_M**2 + _LEGS_HIDDEN * (_STATURE_FRACTION * _HEIGHT_SIGMA * _HEIGHT_M) ** 2
+    noise = 1 / (foot_weight + 1e-9) + (_SLOPE_SIGMA_RAD * foot_range) ** 2 + above_variance * scale**2
+    innovation = drop - _LEGS_HIDDEN - above_m * scale + _TILTS * foot_range
+    innovation_variance = above_m**2 * variance + noise
+    return (
+        scale + variance * above_m / innovation_variance * innovation,
+        variance * noise / innovation_variance,
+        weight * _gaussian(innovation, innovation_variance),
+    )
 
 
-@kernel
-def _favoured(scales: Array, odds: Array) -> float:
-    """The scale that one track's explanations come to. Odds are squared, as a range between two fits neither."""
-    total = favours = 0.0
-    for kind in range(len(_KINDS)):
-        kind_odds = kind_scale = weights = 1e-150
-        for tilt in range(len(_TILTS)):
-            kind_odds += odds[kind, tilt]
-            kind_scale += odds[kind, tilt] ** 2 * scales[kind, tilt]
-            weights += odds[kind, tilt] ** 2
-        kind_scale /= weights
-        favour = (kind_odds * kind_scale**_CAUTION) ** 2
-        total, favours = total + favour * kind_scale, favours + favour
-    return total / favours
+def _share_tilt(likelihoods: Array) -> tuple[Array, float]:
+    """For each track the prior of each tilt, which is what all the other tracks show; and the tilt that all show."""
+    votes = np.log(likelihoods / (likelihoods @ _TILT_PRIOR)[:, None] + _OWN_TILT_ODDS)
+    log_posterior = votes.sum(0) + np.log(_TILT_PRIOR)
+    log_posterior -= log_posterior.max()
+    others, posterior = np.exp(log_posterior - votes), np.exp(log_posterior)
+    priors = others / others.sum(1, keepdims=True) + _OWN_TILT_ODDS * _TILT_PRIOR
+    return priors, float(posterior @ _TILTS / posterior.sum())
 
 
-@kernel
-def _decide(scales: Array, variances: Array, odds: Array) -> Array:
-    """Rows of each one's scale, and of the two variances that tell how far from it the explanations lie."""
-    decided = np.zeros((3, len(scales)))
-    for track in range(len(scales)):
-        value, total, spread, nearer = _favoured(scales[track], odds[track]), odds[track].sum(), 0.0, 0.0
-        for kind in range(len(_KINDS)):
-            for tilt in range(len(_TILTS)):
-                at = track, kind, tilt
-                ratio, within = value / scales[at], min(variances[at] / scales[at] ** 2, _VAGUEST**2)
-                spread += odds[at] / total * (within * ratio**2 + (ratio - 1) ** 2)
-                nearer += odds[at] / total * (within + max(1 / ratio - 1, 0.0) ** 2 * _NEARER_WEIGHT)
-        decided[0, track], decided[1, track], decided[2, track] = value, spread, nearer
-    return decided
+def _summarise(scale: Array, variance: Array, probability: Array) -> Scales:
+    """The likeliest scale, the mixture's variance about it, and the mixture's near quantile."""
+    # Squared weights approach the mode, since a range between two hypotheses fits neither.
+    of_hypothesis, squared = probability.sum(2) + 1e-100, probability**2 + 1e-200
+    hypothesis_scale = (squared * scale).sum(2) / squared.sum(2)
+    preference = (of_hypothesis * hypothesis_scale**_CAUTION) ** 2
+    value = (preference * hypothesis_scale).sum(1) / preference.sum(1)
+    ratio = value[:, None, None] / scale  # of each component's range to the reported one
+    total_variance = (probability * (variance * ratio**2 + (ratio - 1) ** 2)).sum((1, 2))
+
+    # Each hypothesis is reduced to one Gaussian in the range's logarithm, and a logistic curve approximates its CDF.
+    log_ratio, within = np.log(ratio), probability / of_hypothesis[..., None]
+    mean = (within * log_ratio).sum(2, keepdims=True)
+    sigma = np.sqrt((within * (variance + (log_ratio - mean) ** 2)).sum(2, keepdims=True)) + 1e-6
+    cdfs = of_hypothesis[:, None] @ (0.5 + 0.5 * np.tanh(0.9 * (_RANGE_RATIOS - mean) / sigma))
+    near_end = [np.interp(_NEAR_END_PROBABILITY, cdf, _RANGE_RATIOS) for (cdf,) in cdfs]
+    return Scales(value, total_variance, 1 - np.exp(near_end))

@@ -1,7 +1,8 @@
-"""How tall each one looks as a whole, though the box may hold only a part of them, or they may crouch.
+"""The apparent height of a whole body, from a box that may hold only a part of it or someone who crouches.
 
-A box that shrinks would otherwise mean someone who runs away. Each track remembers its box's shape, and where its feet
-were. While the box is out of shape, its width and its sound end stand in for its height.
+A box that shrinks would otherwise mean someone who runs away. So each track keeps running averages of its box's aspect
+ratio and of how far its feet are below the camera. While the box is truncated, its width and its intact end stand in
+for its height. Apparent heights are tangents, as in `bearings`.
 """
 
 import math
@@ -14,193 +15,161 @@ from cascade_fusion_ros.base.jit import kernel
 
 Record = Any  # one row of a structured array
 
-OUTLINE = np.dtype(
+SHAPE_STATE = np.dtype(
     [
-        ("person", bool),
-        ("guessed", bool),  # they have never been seen whole
-        ("entering", bool),  # they are still coming in at the picture's side, perhaps one leg first
+        ("is_person", bool),
+        ("truncated_from_start", bool),  # the body has never been seen whole, so its aspect ratio is assumed
         ("aspect", float),  # width over height
-        ("aspect_s", float),  # for how long that has been seen
-        ("taller_s", float),  # for how long the box has been too tall
-        ("mended", float),  # the share of their height that the last box lacked
-        ("box_width", float),  # of the last sighting, in their own heights
+        ("aspect_s", float),  # for how long that has been averaged
+        ("too_tall_s", float),  # for how long the box has been taller than predicted
+        # Of the last detection.
+        ("side_cut", bool),
+        ("pixel", float),  # the length of one of the detector's pixels, in body heights
+        ("inferred", float),  # the fraction of the apparent height that the box did not show
+        ("box_width", float),  # in body heights
         ("box_height", float),
-        # Averages over the last second or so, in their own heights.
-        ("depth", float),  # from the camera down to the feet
-        ("reach", float),  # the range at which that was seen
-        ("weight", float),  # one over the variance of `depth`
+        # Weighted averages over the last second or so, in body heights.
+        ("foot_drop", float),  # from the camera down to the feet
+        ("foot_range", float),  # the range at which that was measured
+        ("foot_weight", float),  # one over the variance of `foot_drop`
     ],
     align=True,
 )
 
-# Standard deviations.
-PITCHING = math.radians(0.5)  # of the vehicle, which averages out
-_HEIGHT_JITTER, _WIDTH_JITTER, _DEPTH_ERROR = 0.03, 0.12, 0.03  # in shares
-_UNCLEAR = 6.0  # a box with a low score is often a part of someone, or two people
-_DOUBTED = 2.0  # times the jitter, for a box that may be cut and would push someone away
-_OUT_OF_SHAPE = 2.0
+WALKER_ASPECT = 0.38
+PITCH_SIGMA_RAD = math.radians(0.5)  # of the vehicle's pitching, which averages out
+_WIDTH_SIGMA, _FOOT_DROP_SIGMA = 0.12, 0.03  # as fractions of the width and of the body's height
+_LOW_CONFIDENCE_VARIANCE = 6.0  # a box with a low score is often a part of someone, or two people
+_OUTLIER_SIGMAS = 2.0
+_PITCH_CORRELATION_S, _MEMORY_S = 0.25, 1.2
+_STRIDE_S, _STRIDE_WIDENING = 0.4, 0.12  # until a stride has been averaged, a box may be wider by this fraction
+_TRUNCATED_WIDENING = 0.05  # over the average of a stride: such a box may have lost a part of its height
+_BONNET_ROW = 0.82  # a box that ends below this fraction of the image may be cut by the vehicle's bonnet
+_NEAR_WIDENING = 0.25  # this fraction of a box's widening is put down to the body's depth, which shows from near by
+_HEAD_STILL = 0.1  # body heights: a head that has moved less shows that it is the feet that are missing
+_MIN_FOOT_DROP = 0.3  # body heights: a lower camera sees the feet too flatly for them to tell a range
+_TOO_TALL_S = 0.3  # a box that stays too tall for this long shows that the earlier ones held only a part
+_CUT_OBJECT_RANGE = 0.75  # an object whose foot is cut off is put at this fraction of the range of the cut
 
-_PITCHING_S, _MEMORY_S = 0.25, 1.2
-_STRIDE_S, _STRIDE = 0.4, 0.25  # a walker's width swings by this share in this time
-_WIDER = 0.05  # than its own average over a stride: such a box may have lost a part of its height
-_WAS_CUT = 0.08  # a low box that lacked this much of its height stays in doubt
-# A box that is wider than a tight one also holds the body's depth, which shows more from near by. So this share of its
-# widening is not believed, up to its own slack.
-_TIGHT_ASPECT, _SLACK_SHARE, _MOST_SLACK = 0.34, 0.4, 1.15
-_HEAD_IN_PLACE = 0.1  # of their height: a head that has moved less shows that it is the feet that are missing
-_LEAST_DEPTH = 0.3  # a lower camera sees the feet too flatly for them to tell a range
-_TALLER_S = 0.3  # a box that stays too tall for this long shows that the earlier ones held only a part
-
-_USUAL_ASPECT, _USUAL_S = 0.38, 10.0  # detectors differ, so it is learnt from about this much time of seeing people
-_SLIM = 0.9  # of that, for someone who was never seen whole: taking them for slim puts them nearer
-_BONNET_ROW = 0.66  # no bonnet reaches higher up the picture
-_NEAR_CUT = 0.3  # of its own height: a detector may end a box this far above the line that cuts the feet
-_FORGETTING = 0.01  # of the picture's height in a second, so that one false box does not clear the bonnet for good
-_NEARER_THAN_EDGE = 0.75  # the guess for a thing whose foot is cut off
+MIN_JITTER = 0.03  # a good detector's relative error in height, from frame to frame
+_GOOD_ROUGHNESS, _MAX_ROUGHNESS = 0.055, 0.2  # its mean absolute second difference of log height; a limit for outliers
+_PRIOR_SAMPLES, _MAX_SAMPLES = 10, 300
 
 
-class BoxPriors:
-    """What the boxes of this camera and detector are like."""
+class DetectorJitter:
+    """Learns how noisy a detector's boxes are, from second differences of their heights, in which motion cancels."""
 
     def __init__(self) -> None:
-        self.usual_aspect = _USUAL_ASPECT
-        self.lowest_row = _BONNET_ROW  # until feet have been seen below a row, a bonnet may begin there
+        self._roughness, self._samples = _GOOD_ROUGHNESS, _PRIOR_SAMPLES
 
-    def learn(self, people: Array, seconds: float) -> None:
-        """From the ANGLES of sightings that are surely people."""
-        self.lowest_row, votes = _survey(people, self.lowest_row - _FORGETTING * seconds, self.usual_aspect)
-        # Steps of one size lead to the median, which riders and hidden legs do not move.
-        self.usual_aspect *= math.exp(_STRIDE * math.tanh(votes) * seconds / _USUAL_S)
+    @property
+    def sigma(self) -> float:
+        """The relative standard deviation of a box's height."""
+        return MIN_JITTER * max(1.0, self._roughness / _GOOD_ROUGHNESS)
 
-
-@kernel
-def _survey(people: Array, lowest_row: float, usual_aspect: float) -> tuple[float, int]:
-    """The lowest row of any feet, and how many more whole people are wider than usual than are not."""
-    votes = 0
-    for seen in people:
-        lowest_row = max(lowest_row, seen["foot_row"])
-        if not (_is_low(seen, lowest_row) or seen["feet_cut"] or seen["head_cut"] or seen["side_cut"]):
-            votes += 1 if seen["width"] > usual_aspect * seen["height"] else -1
-    return min(max(lowest_row, _BONNET_ROW), 1.0), votes
-
-
-@kernel
-def _is_low(seen: Record, lowest_row: float) -> bool:
-    """Whether a bonnet that nobody has masked may cut the box."""
-    return bool(seen["foot_row"] > max(lowest_row - _NEAR_CUT * seen["rows"], _BONNET_ROW))
+    def learn(self, history: Array, boxes: Array, usable: Array) -> None:
+        """`history` holds each track's log heights in the last two frames, or NaN. It is advanced by one frame."""
+        latest = np.where(usable, np.log(boxes["height"]), math.nan)
+        differences = np.abs(latest - 2 * history[:, 1] + history[:, 0]) - boxes["pixel"] / boxes["height"]
+        history[:, 0], history[:, 1] = history[:, 1], latest
+        for difference in differences[np.isfinite(differences)].tolist():
+            self._samples = min(self._samples + 1, _MAX_SAMPLES)
+            self._roughness += (min(max(difference, -_MAX_ROUGHNESS), _MAX_ROUGHNESS) - self._roughness) / self._samples
 
 
 @kernel
 def measure(
-    outline: Record,
-    seen: Record,
-    clarity: float,
-    predicted: float,
-    predicted_variance: float,
-    usual_aspect: float,
-    lowest_row: float,
-    seconds: float,
+    shape: Record, box: Record, confidence: float, jitter: float, predicted: float, predicted_variance: float, dt: float
 ) -> tuple[float, float, bool]:
-    """Judge one box against the height that was `predicted`, which is 0 for a new track, and update the outline.
+    """Compare one box with the `predicted` apparent height, which is 0 for a new track, and update the shape.
 
-    Returns how tall they look, the relative variance of that, and whether it starts afresh, so that its change from
-    the last one is no motion.
+    `jitter` is the detector's relative error in height. Returns the apparent height, its relative variance, and whether
+    the range starts again, so that its change from the last one is no motion.
     """
-    seen["feet_cut"] = seen["feet_cut"] or _feet_are_below_the_picture(outline, seen, predicted)
-    cut = seen["feet_cut"] or seen["head_cut"]
-    low = _is_low(seen, 0.0 if outline["mended"] > _WAS_CUT else lowest_row)
-    revealed = outline["entering"] or outline["taller_s"] > _TALLER_S or (outline["guessed"] and not (cut or low))
-    afresh = predicted == 0 or revealed
-    if afresh:
-        _start(outline, seen, usual_aspect)
-        predicted = seen["height"]
-    by_width = max(seen["width"] / outline["aspect"], predicted if seen["side_cut"] else 0.0)
-    noise = ((seen["pixel"] / seen["height"]) ** 2 + _HEIGHT_JITTER**2) * (1 + _UNCLEAR * (1 - clarity) ** 2)
+    cut, low = box["feet_cut"] or box["head_cut"], box["foot_row"] > _BONNET_ROW
+    restart = predicted == 0 or shape["too_tall_s"] > _TOO_TALL_S
+    if restart:
+        _initialise(shape, box)
+        predicted = box["height"]
+    from_width = max(box["width"] / shape["aspect"], predicted if box["side_cut"] else 0.0)
+    noise = ((box["pixel"] / box["height"]) ** 2 + jitter**2) * (1 + _LOW_CONFIDENCE_VARIANCE * (1 - confidence) ** 2)
 
-    surprise = math.log(seen["height"] / predicted)
-    odd, shorter = surprise**2 > _OUT_OF_SHAPE**2 * (noise + predicted_variance), surprise < 0
-    settled = outline["aspect_s"] > _STRIDE_S
-    wider = by_width > seen["height"] * (1 + (_WIDER if settled else _STRIDE))
-    hidden = (cut and (shorter or by_width > seen["height"])) or (low and wider)
-    misshapen = odd and abs(math.log(by_width / predicted)) < abs(surprise)
-    whole = not (hidden or misshapen)
-    if whole:
-        height, variance = seen["height"], noise * (_DOUBTED**2 if low and shorter else 1.0)
+    innovation = math.log(box["height"] / predicted)
+    outlier = innovation**2 > _OUTLIER_SIGMAS**2 * (noise + predicted_variance)
+    settled = shape["aspect_s"] > _STRIDE_S
+    widened = from_width > box["height"] * (1 + (_TRUNCATED_WIDENING if settled else _STRIDE_WIDENING))
+    truncated = (cut and (innovation < 0 or from_width > box["height"])) or (low and widened)
+    changed_posture = outlier and abs(math.log(from_width / predicted)) < abs(innovation)
+    whole = not (truncated or changed_posture)
+    height, variance = box["height"], noise
+    if not whole:
+        height, variance = _infer_height(shape, box, from_width, predicted)
+        at_least = _min_height(shape, box) if truncated else min(box["height"], predicted)
+        height, variance = max(height, at_least), variance + noise
+
+    shape["too_tall_s"] = shape["too_tall_s"] + dt if outlier and innovation > 0 else 0.0
+    shape["side_cut"], shape["pixel"] = box["side_cut"], box["pixel"] / height
+    shape["inferred"] = abs(1 - box["height"] / height)
+    shape["box_width"], shape["box_height"] = box["width"] / height, 1.0 if truncated else box["height"] / height
+    if whole and not (cut or box["side_cut"] or (low and settled)):
+        _average_aspect(shape, box, dt)
+        shape["truncated_from_start"] = False
+    if shape["truncated_from_start"]:
+        shows_ground = not (box["feet_cut"] and box["head_cut"])
     else:
-        height, variance = _mend(outline, seen, by_width, predicted)
-        least = _least_height(outline, seen) if hidden else min(seen["height"], predicted)
-        height, variance = max(height, least), variance + noise
-
-    outline["taller_s"] = outline["taller_s"] + seconds if odd and not shorter else 0.0
-    outline["mended"] = abs(1 - seen["height"] / height)
-    outline["box_width"], outline["box_height"] = seen["width"] / height, 1.0 if hidden else seen["height"] / height
-    if whole and not (cut or seen["side_cut"] or (low and settled)):
-        _average_aspect(outline, seen, seconds)
-    shows_the_ground = not (seen["feet_cut"] and seen["head_cut"]) if outline["guessed"] else whole and not cut
-    if shows_the_ground or (afresh and not outline["guessed"]):
-        _average_depth(outline, seen, height, 0.5 if afresh else min(seconds / _PITCHING_S, 1.0), noise)
-    return height, variance, afresh
+        shows_ground = restart or (whole and not cut)
+    if shows_ground:
+        _average_foot_drop(shape, box, height, 0.5 if restart else min(dt / _PITCH_CORRELATION_S, 1.0), noise)
+    return height, variance, restart
 
 
 @kernel
-def _feet_are_below_the_picture(outline: Record, seen: Record, predicted: float) -> bool:
-    """Of a person's box that ends near the lower edge: the track expects so, or is too new to tell."""
-    if not outline["person"] or seen["foot_row"] + _NEAR_CUT * seen["rows"] <= 1:
-        return False
-    lower = (outline["depth"] * predicted - seen["drop"]) / seen["height"]
-    return bool(predicted == 0 or seen["foot_row"] + lower * seen["rows"] > 1)
+def _initialise(shape: Record, box: Record) -> None:
+    aspect = box["width"] / box["height"]
+    shape["truncated_from_start"] = shape["is_person"] and (box["feet_cut"] or box["head_cut"])
+    if shape["is_person"] and box["side_cut"]:
+        aspect = max(aspect, WALKER_ASPECT)
+    shape["aspect"] = min(aspect, WALKER_ASPECT) if shape["truncated_from_start"] else aspect
+    shape["aspect_s"] = shape["too_tall_s"] = shape["foot_weight"] = 0.0
 
 
 @kernel
-def _start(outline: Record, seen: Record, usual_aspect: float) -> None:
-    aspect = seen["width"] / seen["height"]
-    outline["entering"] = seen["side_cut"]
-    outline["guessed"] = outline["person"] and (seen["feet_cut"] or seen["head_cut"])
-    if outline["person"] and seen["side_cut"]:
-        aspect = max(aspect, usual_aspect)
-    outline["aspect"] = min(aspect, _SLIM * usual_aspect) if outline["guessed"] else aspect
-    outline["aspect_s"] = outline["taller_s"] = outline["weight"] = 0.0
+def _min_height(shape: Record, box: Record) -> float:
+    """A body is as tall as its visible part, and feet that are cut off are nearer than the ground at the cut."""
+    if box["feet_cut"] and shape["foot_weight"] > 0 and shape["foot_drop"] > _MIN_FOOT_DROP:
+        return float(max(box["height"], box["foot_drop"] / shape["foot_drop"]))
+    return float(box["height"])
 
 
 @kernel
-def _least_height(outline: Record, seen: Record) -> float:
-    """They are as tall as the part that shows, and feet that are cut off are nearer than the ground at the cut."""
-    if seen["feet_cut"] and outline["weight"] > 0 and outline["depth"] > _LEAST_DEPTH:
-        return float(max(seen["height"], seen["drop"] / outline["depth"]))
-    return float(seen["height"])
+def _infer_height(shape: Record, box: Record, from_width: float, predicted: float) -> tuple[float, float]:
+    """The least-squares apparent height from the box's width and its intact end, and its relative variance."""
+    if not shape["truncated_from_start"] and from_width > box["height"]:
+        from_width /= (from_width / box["height"]) ** _NEAR_WIDENING
+    if shape["foot_weight"] == 0 or (box["feet_cut"] and box["head_cut"]):
+        return from_width, _WIDTH_SIGMA**2
+    drop, head_rise = shape["foot_drop"], box["height"] - box["foot_drop"]
+    feet_moved, head_moved = abs(box["foot_drop"] / predicted - drop), abs(head_rise / predicted - (1 - drop))
+    use_head = box["feet_cut"] or (not box["head_cut"] and head_moved < max(feet_moved, _HEAD_STILL))
+    end, fraction = (head_rise, 1 - drop) if use_head else (box["foot_drop"], drop)
+    end_weight = 1 / (_FOOT_DROP_SIGMA**2 + (PITCH_SIGMA_RAD / predicted) ** 2)
+    weight = _WIDTH_SIGMA**-2 + end_weight * fraction**2
+    return (from_width * _WIDTH_SIGMA**-2 + end_weight * fraction * end) / weight, 1 / weight
 
 
 @kernel
-def _mend(outline: Record, seen: Record, by_width: float, predicted: float) -> tuple[float, float]:
-    """The height that the width and the sound end tell, and its relative variance."""
-    if not outline["guessed"] and by_width > seen["height"]:
-        slack = min(max(outline["aspect"] / _TIGHT_ASPECT, 1.0), _MOST_SLACK)
-        by_width /= min((by_width / seen["height"]) ** _SLACK_SHARE, slack)
-    if outline["weight"] == 0 or (seen["feet_cut"] and seen["head_cut"]):
-        return by_width, _WIDTH_JITTER**2
-    depth, rise = outline["depth"], seen["height"] - seen["drop"]
-    feet_moved, head_moved = abs(seen["drop"] / predicted - depth), abs(rise / predicted - (1 - depth))
-    by_head = seen["feet_cut"] or (not seen["head_cut"] and head_moved < max(feet_moved, _HEAD_IN_PLACE))
-    end, share = (rise, 1 - depth) if by_head else (seen["drop"], depth)
-    end_weight = 1 / (_DEPTH_ERROR**2 + (PITCHING / predicted) ** 2)
-    weight = _WIDTH_JITTER**-2 + end_weight * share**2
-    return (by_width * _WIDTH_JITTER**-2 + end_weight * share * end) / weight, 1 / weight
+def _average_aspect(shape: Record, box: Record, dt: float) -> None:
+    shape["aspect_s"] = min(shape["aspect_s"] + dt, _MEMORY_S)
+    shape["aspect"] += dt / (shape["aspect_s"] + dt + 1e-9) * (box["width"] / box["height"] - shape["aspect"])
 
 
 @kernel
-def _average_aspect(outline: Record, seen: Record, seconds: float) -> None:
-    outline["aspect_s"] = min(outline["aspect_s"] + seconds, _MEMORY_S)
-    share = seconds / (outline["aspect_s"] + seconds + 1e-9)
-    outline["aspect"] += share * (seen["width"] / seen["height"] - outline["aspect"])
-
-
-@kernel
-def _average_depth(outline: Record, seen: Record, height: float, looks: float, noise: float) -> None:
-    """Frames that follow each other closely share one pitch, so each is only a part of a look."""
-    drop, weight = seen["drop"], looks / ((PITCHING / height) ** 2 + noise)
-    if seen["feet_cut"]:
-        drop = drop + height - seen["height"] if outline["person"] else drop / _NEARER_THAN_EDGE
-    outline["weight"] = outline["weight"] * math.exp(-looks * _PITCHING_S / _MEMORY_S) + weight
-    share = weight / (outline["weight"] + 1e-30)
-    outline["depth"] += share * (drop / height - outline["depth"])
-    outline["reach"] += share * (1 / height - outline["reach"])
+def _average_foot_drop(shape: Record, box: Record, height: float, samples: float, noise: float) -> None:
+    """Frames in quick succession share one pitch angle, so each counts as only a fraction of a sample."""
+    drop, weight = box["foot_drop"], samples / ((PITCH_SIGMA_RAD / height) ** 2 + noise)
+    if box["feet_cut"]:
+        drop = drop + height - box["height"] if shape["is_person"] else drop / _CUT_OBJECT_RANGE
+    shape["foot_weight"] = shape["foot_weight"] * math.exp(-samples * _PITCH_CORRELATION_S / _MEMORY_S) + weight
+    gain = weight / (shape["foot_weight"] + 1e-30)
+    shape["foot_drop"] += gain * (drop / height - shape["foot_drop"])
+    shape["foot_range"] += gain * (1 / height - shape["foot_range"])

@@ -1,4 +1,4 @@
-"""What a planner is told of each one: their place and velocity in metres, and when they would meet the vehicle."""
+"""The filter's state as a planner needs it: in metres, with honest covariances, a near end and a time to collision."""
 
 import math
 from collections.abc import Iterator
@@ -7,112 +7,137 @@ from typing import NamedTuple
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
+from cascade_fusion_ros.base.jit import kernel
 from cascade_fusion_ros.rig.view import CameraView
-from cascade_fusion_ros.tracking.bearings import detector_pixel
 from cascade_fusion_ros.tracking.body_height import Scales
 from cascade_fusion_ros.tracking.odometry import EgoMotion
-from cascade_fusion_ros.tracking.position_filter import PLACE, SCALE, VELOCITY
+from cascade_fusion_ros.tracking.position_filter import POSITION, SCALE, VELOCITY
 from cascade_fusion_ros.tracking.track import RangeSource
 
 # Standard deviations of errors that last, so that no filtering lessens them.
-_GROUND_M, _BODY_M = 0.1, 0.07  # the second is between the middles of the box and of the body
-_LOOSE_PIXELS = 1.5  # in a box's height
-_MENDING = 0.6  # of the part of the height that was not seen
-
-_LIKELY = 1.645  # standard deviations: the truth is nearer than this once in twenty
-_SURE_SPEED = 2.0  # likewise: a less sure speed towards the camera moves no prediction, and raises no alarm
-_RUNNING = 3.0  # m/s; over the ground, no prediction closes in faster
-_RADIUS_M = 0.25  # of a body
+_GROUND_SIGMA_M = 0.1
+_CENTRE_SIGMA_M, _LIDAR_CENTRE_SIGMA_M, _CUT_CENTRE_SIGMA_M = 0.07, 0.15, 0.3  # from the middle of a box to the body's
+NEAR_END_SIGMAS = 1.645  # the truth is nearer than this once in twenty times
+_SIGNIFICANT_SIGMAS = 2.0  # a less significant closing speed moves no prediction, and raises no alarm
+_MAX_RUNNING_SPEED = 3.0  # m/s; with odometry, no prediction approaches faster over the ground
+_BODY_RADIUS_M = 0.25
+_NEWTON_STEPS, _NEWTON_TOLERANCE_M = 4, 0.1
 
 
 class EgoVehicle(NamedTuple):
     view: CameraView
-    step: EgoMotion | None
+    motion: EgoMotion | None
+    curvature: float  # of its path, in 1/m; positive to the left
     width_m: float
 
 
 class Kinematics(NamedTuple):
-    """The fields of a `Track` that are in metres, in its order."""
+    """The fields of a `Track` that come from the range estimator."""
 
-    position: Array | None = None
-    velocity: Array | None = None
-    position_covariance: Array | None = None
-    velocity_covariance: Array | None = None
-    size: Array | None = None
-    ground_velocity: Array | None = None
-    time_to_collision_s: float = math.inf
-    nearer_m: float = 0.0
-    range_source: RangeSource = "camera"
+    position: Array
+    velocity: Array
+    position_covariance: Array
+    velocity_covariance: Array
+    size: Array
+    ground_velocity: Array | None
+    time_to_collision_s: float
+    nearer_m: float
+    range_source: RangeSource
 
 
-def of(motions: Array, outlines: Array, scales: Scales, unseen_s: Array, vehicle: EgoVehicle) -> Iterator[Kinematics]:
-    view, step, count = vehicle.view, vehicle.step, len(motions)
-    state, covariance, with_range = _in_metres(motions, scales.value)
-    place, own_velocity = state[:, PLACE], state[:, VELOCITY]
-    ranges = np.maximum(np.hypot(place[:, 0], place[:, 1]), 1e-3)
-    outward = place / ranges[:, None]
-    rush = _rush(own_velocity, covariance[:, VELOCITY, VELOCITY], outward)
-    if step:
-        rush = np.maximum(rush, (-(own_velocity * outward).sum(1) - _RUNNING) * (unseen_s > 0))
-    place += outward * (rush * unseen_s)[:, None]
-    sure_velocity = own_velocity + outward * rush[:, None]
-    own_velocity[unseen_s > 0] = sure_velocity[unseen_s > 0]
+def in_metres(
+    states: Array, scales: Scales, unseen_s: Array, sources: list[RangeSource], ego: EgoVehicle
+) -> Iterator[Kinematics]:
+    """`states` are the range estimator's."""
+    view, motion, shapes, count = ego.view, ego.motion, states["shape"], len(states)
+    mean, covariance, sensitivity = _condition_on_scale(states["filter"], scales.value)
+    offset, own_velocity = mean[:, POSITION], mean[:, VELOCITY]  # the offset is from the camera
+    outward = offset / np.maximum(np.hypot(offset[:, :1], offset[:, 1:]), 1e-3)
 
-    pixel_rad = detector_pixel(view.camera.size) / view.camera.focal[1]
-    loose = (_LOOSE_PIXELS * pixel_rad * ranges * scales.value) ** 2 + (_MENDING * outlines["mended"]) ** 2
-    passing = _variance_along(outward, covariance[:, PLACE, PLACE]) / ranges**2
-    nearest = ranges / (1 + _LIKELY * np.sqrt(scales.nearer_variance + loose + passing))
-    covariance += (scales.variance + loose)[:, None, None] * with_range[:, :, None] * with_range[:, None]
+    # A closing speed that may be only noise must not carry a prediction towards the vehicle.
+    closing = -(own_velocity * outward).sum(1)
+    insignificant = closing**2 < _SIGNIFICANT_SIGMAS**2 * _variance_along(outward, covariance[:, VELOCITY, VELOCITY])
+    doubtful = np.maximum(closing, 0) * insignificant
+    if motion:
+        doubtful = np.maximum(doubtful, (closing - _MAX_RUNNING_SPEED) * (unseen_s > 0))
+    offset += outward * (doubtful * unseen_s)[:, None]
+    credible_velocity = own_velocity + outward * doubtful[:, None]
+    own_velocity[unseen_s > 0] = credible_velocity[unseen_s > 0]
+
+    # Nor may the error in height matter less as a prediction comes nearer: nothing new has been measured.
+    shrinking = (sensitivity[:, VELOCITY] * outward).sum(1, keepdims=True) < 0
+    sensitivity[:, POSITION] -= sensitivity[:, VELOCITY] * unseen_s[:, None] * shrinking
+    filter_margin = NEAR_END_SIGMAS * np.sqrt(_variance_along(outward, covariance[:, POSITION, POSITION]))
+    nearer_m = np.hypot(filter_margin, scales.near_margin * (sensitivity[:, POSITION] * outward).sum(1))
+    covariance += scales.variance[:, None, None] * sensitivity[:, :, None] * sensitivity[:, None]
+    centre_sigma = np.where(np.isfinite(states["lidar_age_s"]), _LIDAR_CENTRE_SIGMA_M, _CENTRE_SIGMA_M)
+    centre_sigma[shapes["side_cut"]] = _CUT_CENTRE_SIGMA_M
 
     position, velocity, ground_velocity = np.zeros((3, count, 3))
-    position[:, :2], ground_velocity[:, :2] = place + view.pose[:2, 3], own_velocity
+    position[:, :2], velocity[:, :2], ground_velocity[:, :2] = offset + view.pose[:2, 3], own_velocity, own_velocity
     if view.height_m is None:
-        position[:, 2] = view.pose[2, 3] - outlines["depth"] / scales.value
-    velocity[:, :2], closing = own_velocity, sure_velocity
-    if step:
-        velocity[:, :2] += step.yaw_rate * position[:, 1::-1] * (1, -1) - step.velocity
-        closing = closing - step.velocity
+        position[:, 2] = view.pose[2, 3] - shapes["foot_drop"] / scales.value
+    if motion:
+        velocity[:, :2] += motion.yaw_rate * position[:, 1::-1] * (1, -1) - motion.velocity
+    ego_velocity = complex(*motion.velocity) if motion else 0j
+    path = ego_velocity, ego.curvature * ego_velocity.real, float(view.pose[0, 3]), ego.width_m / 2 + _BODY_RADIUS_M
     return map(
         Kinematics,
         position,
         velocity,
-        _in_space(covariance[:, PLACE, PLACE] + _BODY_M**2 * np.eye(2)),
-        _in_space(covariance[:, VELOCITY, VELOCITY]),
-        (np.array([outlines["box_width"], outlines["box_height"]]) / scales.value).T,
-        ground_velocity if step and step.has_pose else [None] * count,
-        _time_to_collision(place[:, 0], position[:, 1], closing, vehicle.width_m).tolist(),
-        (ranges - nearest).tolist(),
+        _with_height(covariance[:, POSITION, POSITION] + centre_sigma[:, None, None] ** 2 * np.eye(2)),
+        _with_height(covariance[:, VELOCITY, VELOCITY]),
+        (np.array([shapes["box_width"], shapes["box_height"]]) / scales.value).T,
+        ground_velocity if motion and motion.has_pose else [None] * count,
+        _times_to_collision(position, credible_velocity, *path).tolist(),
+        np.minimum(nearer_m, np.hypot(offset[:, 0], offset[:, 1])).tolist(),
+        sources,
     )
 
 
-def _in_metres(motions: Array, scale: Array) -> tuple[Array, Array, Array]:
-    """The place and the velocity at this scale, their covariance, and their change as the range's logarithm grows."""
-    mean, covariance = motions["mean"], motions["covariance"]
-    slope = covariance[:, :SCALE, SCALE] / covariance[:, SCALE, SCALE, None]
-    state = (mean[:, :SCALE] + slope * (scale - mean[:, SCALE])[:, None]) / scale[:, None]
-    rest = covariance[:, :SCALE, :SCALE] - slope[:, :, None] * covariance[:, None, SCALE, :SCALE]
-    return state, rest / scale[:, None, None] ** 2, state - slope
+def _condition_on_scale(filters: Array, scale: Array) -> tuple[Array, Array, Array]:
+    """The position and velocity in metres at this scale, their covariance, and their derivative by the log height."""
+    mean, covariance = filters["mean"], filters["covariance"]
+    regression = covariance[:, :SCALE, SCALE] / covariance[:, SCALE, SCALE, None]
+    conditional = (mean[:, :SCALE] + regression * (scale - mean[:, SCALE])[:, None]) / scale[:, None]
+    residual = covariance[:, :SCALE, :SCALE] - regression[:, :, None] * covariance[:, None, SCALE, :SCALE]
+    return conditional, residual / scale[:, None, None] ** 2, conditional - regression
 
 
 def _variance_along(directions: Array, covariances: Array) -> Array:
-    return np.einsum("ni,nij,nj->n", directions, covariances, directions)
+    return np.maximum(np.einsum("ni,nij,nj->n", directions, covariances, directions), 0)
 
 
-def _in_space(on_the_ground: Array) -> Array:
-    covariance = np.zeros((len(on_the_ground), 3, 3))
-    covariance[:, :2, :2], covariance[:, 2, 2] = on_the_ground, _GROUND_M**2
+def _with_height(planar: Array) -> Array:
+    covariance = np.zeros((len(planar), 3, 3))
+    covariance[:, :2, :2], covariance[:, 2, 2] = planar, _GROUND_SIGMA_M**2
     return covariance
 
 
-def _rush(velocity: Array, covariance: Array, outward: Array) -> Array:
-    """The part of the speed towards the camera that may be only noise: all of it or none."""
-    inward = -(velocity * outward).sum(1)
-    return np.maximum(inward, 0) * (inward**2 < _SURE_SPEED**2 * _variance_along(outward, covariance))
+@kernel
+def _times_to_collision(
+    positions: Array, velocities: Array, ego_velocity: complex, yaw_rate: float, camera_x: float, half_width_m: float
+) -> Array:
+    """The time until each track is level with the camera, if it is within the corridor then, and otherwise infinity.
 
-
-def _time_to_collision(ahead: Array, aside: Array, velocity: Array, vehicle_width_m: float) -> Array:
-    """Until each is level with the camera, if they are in the corridor then and both go straight on."""
-    closing = ahead * velocity[:, 0] < 0
-    seconds = -ahead / np.where(closing, velocity[:, 0], 1)
-    meets = closing & (np.abs(aside + velocity[:, 1] * seconds) <= vehicle_width_m / 2 + _RADIUS_M)
-    return np.where(meets, seconds, math.inf)
+    The track goes straight on, and the vehicle keeps its speed and yaw rate. Points on the ground are complex numbers.
+    Newton's method starts from the solution for a straight road.
+    """
+    times = np.full(len(positions), np.inf)
+    for i in range(len(positions)):
+        start, velocity = complex(positions[i, 0], positions[i, 1]), complex(velocities[i, 0], velocities[i, 1])
+        time_s = (
+            (camera_x - start.real) / (velocity - ego_velocity).real if velocity.real != ego_velocity.real else -1.0
+        )
+        for _ in range(_NEWTON_STEPS):
+            if not (time_s > 0 and abs(yaw_rate * time_s) < math.pi):
+                break
+            turn = yaw_rate * time_s
+            travel = ego_velocity * time_s * np.sinc(turn / (2 * math.pi)) * np.exp(0.5j * turn)  # the arc's chord
+            relative = (start + velocity * time_s - travel) * np.exp(-1j * turn)
+            if abs(relative.real - camera_x) < _NEWTON_TOLERANCE_M:
+                times[i] = time_s if abs(relative.imag) <= half_width_m else np.inf
+                break
+            rate = velocity * np.exp(-1j * turn) - ego_velocity - 1j * yaw_rate * relative
+            time_s -= (relative.real - camera_x) / rate.real
+    return times

@@ -1,9 +1,11 @@
-"""Where each one is and how they move, counted in their own heights: a Kalman filter.
+"""A constant-velocity Kalman filter for each track's position on the ground, in units of its own body height.
 
-A box tells the range in heights and not in metres. In that unit the filter is linear, and learning that someone is a
-child does not look like speed. The vehicle's travel is in metres, so the state also holds the `scale`: heights to a
-metre. Places are from the camera, in the base frame's axes. Velocities are over the ground where there is odometry, and
-otherwise relative to the vehicle.
+The state is x, y, vx, vy and the scale, which is body heights for each metre. Positions count from the camera, along
+the base frame's axes. Velocities are over the ground where there is odometry, and otherwise relative to the vehicle.
+
+In these units both measurements are linear. A box gives the bearing and the range in body heights. A lidar gives the
+range in metres, which says that the position minus that range times the scale is zero. And learning that someone is a
+child changes only the scale, so it does not look like motion.
 """
 
 import math
@@ -15,87 +17,90 @@ from cascade_fusion_ros.base.jit import kernel
 from cascade_fusion_ros.tracking.box_height import Record
 from cascade_fusion_ros.tracking.odometry import EgoMotion
 
-PLACE, VELOCITY, SCALE = slice(0, 2), slice(2, 4), 4
+POSITION, VELOCITY, SCALE = slice(0, 2), slice(2, 4), 4
 _STATES = 5
-MOTION = np.dtype([("mean", float, _STATES), ("covariance", float, (_STATES, _STATES))])
+FILTER_STATE = np.dtype([("mean", float, _STATES), ("covariance", float, (_STATES, _STATES))])
 
-# This leaves the scale open. `stature` puts what is known of people in its place.
-FIRST_SCALE, FIRST_SCALE_VARIANCE = 0.58, 0.3**2
+# The prior leaves the scale open. Without a lidar, `body_height` chooses it, and the state is conditioned on that.
+_PRIOR_SCALE, _PRIOR_SCALE_SIGMA = 0.58, 0.3
+_UNKNOWN_SIGMA = 1e3  # of a position that has not been measured
 
-# Standard deviations, in heights and seconds.
-_WALKING, _WALKING_WANDER = 0.6, 0.22  # a new track's speed, and its change in a second
-_DRIVING, _DRIVING_WANDER = np.array([6.0, 2.0]), 1.0  # the same without odometry, ahead and aside
-_TURN_WANDER = 0.1  # without odometry: of the vehicle's turning, in rad/s
-_HEIGHT_WANDER = 0.02  # a box's error in height changes slowly too, and that is no speed
-_CENTRE = 0.07  # of a box's width, between its middle and the body's
-_SIDE_CUT = 4.0  # times that
-_OUTLIER = 1.5  # a measurement that misses by more counts for less
-_UNKNOWN = 1e3
-
-
-def start(motions: Array, step: EgoMotion | None) -> None:
-    speed = _DRIVING if step is None else (_WALKING, _WALKING)
-    motions["mean"] = 0, 0, 0, 0, FIRST_SCALE
-    motions["covariance"] = np.diag([_UNKNOWN**2, _UNKNOWN**2, *np.square(speed), FIRST_SCALE_VARIANCE])
+# Standard deviations, in body heights and seconds. Process noise is what builds up in one second.
+_WALKING_SPEED, _WALKING_NOISE = 0.8, 0.22  # a new track's speed, and its change
+_RIDING_NOISE = 0.2  # times the squared speed: someone faster than a walker also changes speed faster
+_RELATIVE_SPEED, _RELATIVE_NOISE = np.array([6.0, 2.0]), 1.0  # the same without odometry; ahead and sideways
+_YAW_RATE_NOISE = 0.1  # rad/s, without odometry
+_BOX_DRIFT = 0.02  # a box's relative error in height changes slowly, and that is no motion
+_BOX_DRIFT_PER_SCAN = 0.05  # the same while a lidar shows it, which leaves the range to the lidar
+# In box widths, between the middles of the box and of the body. The first is a multiple of the error in height.
+_CENTRE_PER_JITTER, _CUT_CENTRE_SIGMA = 2.5, 0.28
+_HUBER_SIGMAS = 1.5  # a box with a larger innovation counts for less
 
 
-def _apply(motions: Array, matrix: Array) -> None:
-    motions["mean"] = motions["mean"] @ matrix.T
-    motions["covariance"] = matrix @ motions["covariance"] @ matrix.T
+def initialise(states: Array, motion: EgoMotion | None) -> None:
+    speed = _RELATIVE_SPEED if motion is None else (_WALKING_SPEED, _WALKING_SPEED)
+    states["mean"] = 0, 0, 0, 0, _PRIOR_SCALE
+    states["covariance"] = np.diag(np.square([_UNKNOWN_SIGMA, _UNKNOWN_SIGMA, *speed, _PRIOR_SCALE_SIGMA]))
 
 
-def _add_velocity(motions: Array, velocity: Array, yaw_rate: float) -> None:
+def has_position(states: Array) -> Array:
+    return states["covariance"][:, 0, 0] < _UNKNOWN_SIGMA**2 / 2
+
+
+def _transform(states: Array, matrix: Array) -> None:
+    states["mean"] = states["mean"] @ matrix.T
+    states["covariance"] = matrix @ states["covariance"] @ matrix.T
+
+
+def _add_ego_velocity(states: Array, velocity: Array, yaw_rate: float) -> None:
     matrix = np.eye(_STATES)
-    matrix[VELOCITY, PLACE], matrix[VELOCITY, SCALE] = [[0, -yaw_rate], [yaw_rate, 0]], velocity
-    _apply(motions, matrix)
+    matrix[VELOCITY, POSITION], matrix[VELOCITY, SCALE] = [[0, -yaw_rate], [yaw_rate, 0]], velocity
+    _transform(states, matrix)
 
 
-def count_over_the_ground(motions: Array, step: EgoMotion) -> None:
-    """When odometry comes."""
-    _add_velocity(motions, step.velocity, step.yaw_rate)
+def to_ground_velocities(states: Array, motion: EgoMotion) -> None:
+    """For when odometry starts."""
+    _add_ego_velocity(states, motion.velocity, motion.yaw_rate)
 
 
-def count_from_the_vehicle(motions: Array, last_step: EgoMotion) -> None:
-    """When odometry goes."""
-    _add_velocity(motions, -last_step.velocity, -last_step.yaw_rate)
-    motions["covariance"][:, VELOCITY, VELOCITY] += np.diag(_DRIVING**2)
+def to_relative_velocities(states: Array, last_motion: EgoMotion) -> None:
+    """For when odometry stops."""
+    _add_ego_velocity(states, -last_motion.velocity, -last_motion.yaw_rate)
+    states["covariance"][:, VELOCITY, VELOCITY] += np.diag(_RELATIVE_SPEED**2)
 
 
-def predict(motions: Array, seconds: float, step: EgoMotion | None, travel: Array) -> None:
-    """`travel` is the camera's, in metres along the base frame's present axes."""
-    turn, matrix = np.eye(2) if step is None else step.now_from_before[:2, :2], np.eye(_STATES)
-    matrix[PLACE, PLACE] = matrix[VELOCITY, VELOCITY] = turn
-    matrix[PLACE, VELOCITY], matrix[PLACE, SCALE] = seconds * turn, -travel
-    _apply(motions, matrix)
-    speed_wander, turn_wander = (_WALKING_WANDER, 0.0) if step else (_DRIVING_WANDER, _TURN_WANDER)
-    motions["covariance"] += _wander(motions["mean"].copy(), seconds, speed_wander, turn_wander)
+def predict(states: Array, dt: float, motion: EgoMotion | None, camera_travel_m: Array) -> None:
+    """The prediction step. The camera's travel is along the base frame's present axes."""
+    rotation, transition = np.eye(2) if motion is None else motion.now_from_before[:2, :2], np.eye(_STATES)
+    transition[POSITION, POSITION] = transition[VELOCITY, VELOCITY] = rotation
+    transition[POSITION, VELOCITY], transition[POSITION, SCALE] = dt * rotation, -camera_travel_m
+    _transform(states, transition)
+    states["covariance"] += _process_noise(states["mean"].copy(), dt, motion is not None)
 
 
 @kernel
-def _wander(means: Array, seconds: float, speed_wander: float, turn_wander: float) -> Array:
-    """The covariance that each state gains."""
-    gained = np.zeros((len(means), _STATES, _STATES))
+def _process_noise(means: Array, dt: float, over_ground: bool) -> Array:
+    """White-noise acceleration, plus the drift of the box's height along the line of sight."""
+    noise = np.zeros((len(means), _STATES, _STATES))
     for track, mean in enumerate(means):
-        place, aside = (mean[0], mean[1]), (-mean[1], mean[0])
+        radial, tangential = (mean[0], mean[1]), (-mean[1], mean[0])
+        speed_noise, yaw_rate_noise = _RELATIVE_NOISE, _YAW_RATE_NOISE
+        if over_ground:
+            speed_noise, yaw_rate_noise = max(_WALKING_NOISE, _RIDING_NOISE * (mean[2] ** 2 + mean[3] ** 2)), 0.0
         for row in range(2):
             for column in range(2):
-                rate = turn_wander**2 * aside[row] * aside[column] + (speed_wander**2 if row == column else 0.0)
-                of_height = _HEIGHT_WANDER**2 * place[row] * place[column]
-                gained[track, row, column] = seconds**3 / 3 * rate + seconds * of_height
-                gained[track, row, column + 2] = gained[track, row + 2, column] = seconds**2 / 2 * rate
-                gained[track, row + 2, column + 2] = seconds * rate
-    return gained
-
-
-def is_placed(motions: Array) -> Array:
-    return motions["covariance"][:, 0, 0] < _UNKNOWN**2 / 2
+                density = yaw_rate_noise**2 * tangential[row] * tangential[column] + speed_noise**2 * (row == column)
+                noise[track, row, column] = dt**3 / 3 * density + dt * _BOX_DRIFT**2 * radial[row] * radial[column]
+                noise[track, row, column + 2] = noise[track, row + 2, column] = dt**2 / 2 * density
+                noise[track, row + 2, column + 2] = dt * density
+    return noise
 
 
 @kernel
-def expected(state: Record) -> tuple[float, float]:
-    """How tall someone should look, or 0 if they have never been placed, and the relative variance of that."""
+def predicted_height(state: Record) -> tuple[float, float]:
+    """The apparent height that the state implies, or 0 if it has no position, and the relative variance of that."""
     x, y, covariance = state["mean"][0], state["mean"][1], state["covariance"]
-    if covariance[0, 0] >= _UNKNOWN**2 / 2:
+    if covariance[0, 0] >= _UNKNOWN_SIGMA**2 / 2:
         return 0.0, 0.0
     squared = max(x * x + y * y, 1e-6)
     variance = x * x * covariance[0, 0] + 2 * x * y * covariance[0, 1] + y * y * covariance[1, 1]
@@ -103,25 +108,49 @@ def expected(state: Record) -> tuple[float, float]:
 
 
 @kernel
-def correct(state: Record, seen: Record, height: float, height_variance: float, afresh: bool) -> None:
-    if afresh:
-        state["covariance"][0, 0] += _UNKNOWN**2
-        state["covariance"][1, 1] += _UNKNOWN**2
-    x, y, reach = seen["heading"][0], seen["heading"][1], 1 / height
-    off_centre = (_CENTRE * seen["width"] * (_SIDE_CUT if seen["side_cut"] else 1.0)) ** 2 + (seen["pixel"] / 2) ** 2
-    _measure(state, -y, x, 0.0, off_centre * reach**2)
-    _measure(state, x, y, reach, height_variance * reach**2)
+def update_with_box(
+    state: Record, box: Record, height: float, height_variance: float, jitter: float, restart: bool
+) -> None:
+    """Measure the bearing, and the range in body heights. With `restart`, the earlier position is forgotten."""
+    if restart:
+        state["covariance"][0, 0] += _UNKNOWN_SIGMA**2
+        state["covariance"][1, 1] += _UNKNOWN_SIGMA**2
+    x, y, heights = box["direction"][0], box["direction"][1], 1 / height
+    centre_sigma = box["width"] * (_CUT_CENTRE_SIGMA if box["side_cut"] else _CENTRE_PER_JITTER * jitter)
+    _update(state, -y, x, 0.0, 0.0, (centre_sigma**2 + (box["pixel"] / 2) ** 2) * heights**2, _HUBER_SIGMAS)
+    _update(state, x, y, 0.0, heights, height_variance * heights**2, _HUBER_SIGMAS)
 
 
 @kernel
-def _measure(state: Record, x: float, y: float, value: float, noise: float) -> None:
-    """Take in how far the place lies in one direction."""
-    mean, covariance, spread = state["mean"], state["covariance"], np.empty(_STATES)
+def lidar_sigmas(state: Record, box: Record, range_m: float, sigma_m: float) -> float:
+    """By how many standard deviations a range in metres misses the state."""
+    row = np.array([box["direction"][0], box["direction"][1], 0.0, 0.0, -range_m])
+    variance = (state["covariance"] * row * row.reshape(-1, 1)).sum() + (sigma_m * state["mean"][SCALE]) ** 2
+    return float(abs((state["mean"] * row).sum()) / math.sqrt(variance))
+
+
+@kernel
+def update_with_lidar(state: Record, box: Record, range_m: float, sigma_m: float) -> None:
+    """Measure the range in metres, after the same frame's box."""
+    mean, x, y = state["mean"], box["direction"][0], box["direction"][1]
+    scale = (x * mean[0] + y * mean[1]) / range_m
+    _update(state, x, y, -range_m, 0.0, (sigma_m * scale) ** 2, math.inf)
+    # Multiplying the whole state by a factor changes nothing in metres. The next box will pull mostly along that line.
     for row in range(_STATES):
-        spread[row] = covariance[row, 0] * x + covariance[row, 1] * y
-    miss, variance = value - mean[0] * x - mean[1] * y, spread[0] * x + spread[1] * y + noise
-    variance *= max(1.0, abs(miss) / (_OUTLIER * math.sqrt(variance)))
-    for row in range(_STATES):
-        mean[row] += spread[row] * miss / variance
         for column in range(_STATES):
-            covariance[row, column] -= spread[row] * spread[column] / variance
+            state["covariance"][row, column] += _BOX_DRIFT_PER_SCAN**2 * mean[row] * mean[column]
+
+
+@kernel
+def _update(state: Record, x: float, y: float, scale: float, value: float, noise: float, huber_sigmas: float) -> None:
+    """The update step for one scalar measurement, whose row of the measurement matrix is x, y, 0, 0, scale."""
+    mean, covariance, cross = state["mean"], state["covariance"], np.empty(_STATES)
+    for row in range(_STATES):
+        cross[row] = covariance[row, 0] * x + covariance[row, 1] * y + covariance[row, SCALE] * scale
+    innovation = value - mean[0] * x - mean[1] * y - mean[SCALE] * scale
+    variance = cross[0] * x + cross[1] * y + cross[SCALE] * scale + noise
+    variance *= max(1.0, abs(innovation) / (huber_sigmas * math.sqrt(variance)))
+    for row in range(_STATES):
+        mean[row] += cross[row] * innovation / variance
+        for column in range(_STATES):
+            covariance[row, column] -= cross[row] * cross[column] / variance

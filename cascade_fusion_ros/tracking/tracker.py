@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import GroundSettings, Settings, TrackingSettings, build
+from cascade_fusion_ros.cameras.clock import SECOND, Order, StreamClock
 from cascade_fusion_ros.rig.camera import CameraModel, Side, same_shape
+from cascade_fusion_ros.rig.lidar import checked_points
 from cascade_fusion_ros.rig.poses import Pose
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.rig.view import CameraView, camera_pose
@@ -24,7 +27,7 @@ class _ImageSize(Settings):
 
 
 class _FrameArguments(Settings):
-    time_s: float
+    time_s: float = Field(gt=-1e19, lt=1e19)
     pose: Pose | None
 
 
@@ -100,24 +103,35 @@ class Tracker:
             raise InputError(f"the calibration is for images of {camera.size}, which is not the shape of {self._size}")
         if ground.camera_height_m:
             if camera is None:
-                raise InputError("camera_height_m gives no metres without camera_matrix or calibration")
+                raise InputError("camera_height_m gives no positions without camera_matrix or calibration")
             extrinsics = camera_pose(ground.camera_height_m, math.radians(ground.camera_pitch_deg))
         self._view = CameraView(camera.resized(self._size), extrinsics) if camera else None
         given = {name: x for name, x in settings.items() if x is not None}
         self._manager = TrackManager(build(TrackingSettings, given))
+        self.reset()
         warm_up()
 
-    def update(self, boxes: ArrayLike, time_s: float, pose: ArrayLike | None = None) -> list[Track]:
+    def update(
+        self, boxes: ArrayLike, time_s: float, pose: ArrayLike | None = None, points: ArrayLike | None = None
+    ) -> list[Track]:
         """The confirmed tracks, after a frame with these rows of left, top, right, bottom and score.
 
         Boxes below the threshold help to continue tracks. `pose` is the base frame's 4x4 pose in a fixed frame.
+        `points` is a lidar's N x 3 scan in the base frame at `time_s`. A late frame changes nothing.
         """
         base = None if pose is None else _finite_array(pose, "pose")
         given = build(_FrameArguments, {"time_s": time_s, "pose": None if base is None else base.tolist()}, "argument")
-        return self._manager.update(
-            Observation(_person_boxes(boxes), given.time_s, self._size, self._view, base)
-        ).tracks
+        people, scan = _person_boxes(boxes), checked_points(points)
+        order = self._clock.tick(round(given.time_s * SECOND)).order
+        if order is Order.NEW_EPOCH:
+            self._manager.reset()
+        if order is not Order.LATE:
+            observation = Observation(people, given.time_s, self._size, self._view, base, points=scan)
+            self._latest = self._manager.update(observation).tracks
+        return list(self._latest)
 
     def reset(self) -> None:
         """Forget every track."""
         self._manager.reset()
+        self._clock = StreamClock()
+        self._latest: list[Track] = []

@@ -46,10 +46,10 @@ class ThermalLens:
     def errors(self, calibration, reference=None):
         """In visible pixels, where both cameras see. `reference` is the fit of the pairs as they were."""
         pixels = grid(np.arange(4, 640, 8.0), np.arange(4, 480, 8.0))
-        aligned = Warp(reference, VGA, VGA).at(pixels)
+        aligned = Warp(reference, VGA, VGA).to_thermal(pixels)
         truth = self.project(aligned)
         steps = np.stack([self.project(aligned + step) - truth for step in np.eye(2)], axis=-1)
-        misses = np.linalg.solve(steps, (Warp(calibration, self.size, VGA).at(pixels) - truth)[..., None])
+        misses = np.linalg.solve(steps, (Warp(calibration, self.size, VGA).to_thermal(pixels) - truth)[..., None])
         return np.linalg.norm(misses[..., 0], axis=1)[((truth >= 0) & (truth < self.size)).all(axis=1)]
 
 
@@ -123,7 +123,7 @@ def misses(calibration, points, visible=LENSES["plumb_bob"], thermal=THERMAL, po
     seen, truth = visible.project(points), thermal.project(moved(pose, points))
     both = np.isfinite(seen + truth).all(axis=1)
     assert both.sum() > 20
-    where = Warp(calibration, thermal.size, visible.size).where()
+    where = Warp(calibration, thermal.size, visible.size).pixel_map()
     x, y = seen[both].astype(int).clip(0, np.subtract(visible.size, 2)).T
     steps = np.stack([where[y, x + 1] - where[y, x], where[y + 1, x] - where[y, x]], axis=-1)
     found = np.column_stack([x, y]) + np.linalg.solve(steps, (truth[both] - where[y, x])[..., None])[..., 0]

@@ -282,3 +282,14 @@ def test_a_missing_frame_is_reported_with_the_likely_ones_and_the_parameter():
     assert all(text in status for text in ("'car/base_link'", "'cam'", "and others", "set base_frame"))
     status = rig_source(links=links, base_frame="car/base_link").latest.range_status(None)
     assert all(text in status for text in ("without odometry", "'car/odom'", "set odom_frame"))
+
+
+@pytest.mark.parametrize("prefix", ["", "robot/", "a200_"])
+@pytest.mark.parametrize("footprint_is_parent", [True, False])
+def test_base_footprint_gives_the_base_frame_s_height_unless_that_is_stated(prefix, footprint_is_parent):
+    base, footprint, lift = f"{prefix}base_link", f"{prefix}base_footprint", turned((0, 0, 0), (0, 0, 0.5))
+    link = (footprint, base, lift) if footprint_is_parent else (base, footprint, np.linalg.inv(lift))
+    links = [link, (base, "cam", np.linalg.inv(lift) @ BASE_FROM_VISIBLE)]
+    rig = rig_source(links=links, base_frame=base).latest
+    assert (rig.base, rig.road_from_camera) == ((base, pytest.approx(0.5)), pytest.approx(BASE_FROM_VISIBLE))
+    assert rig_source(links=links, base_frame=base, base_height_m=0.2).latest.base.height_m == 0.2

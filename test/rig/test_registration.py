@@ -27,7 +27,7 @@ def test_thermal_is_read_at_the_shifted_map_and_mirrored_beyond_its_view(view):
     thermal = scene(size=(96, 72))[1]
     warp = Warp(view and Calibration.from_matrix(homography((96, 72), *view), VGA, (96, 72)), (96, 72), VGA)
     for shift in (0, 0), (1.3, -2.6), (-500.5, 7), (0, 0):
-        where = warp.where() + np.float32(shift)
+        where = warp.pixel_map() + np.float32(shift)
         expected = cv2.remap(thermal, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
         assert difference(warp(thermal, shift), expected).max() <= 1
     with pytest.raises(ValueError, match="shape"):
@@ -142,5 +142,7 @@ def test_a_calibration_that_release_0_2_0_wrote_gives_the_same_map(kind):
     calibration = Calibration.load(DATA / f"format2_{kind}.yaml")
     warp = Warp(calibration, (160, 128), (320, 240))
     expected = json.loads((DATA / "format2_maps.json").read_text())[kind]
-    assert warp.at(np.array([[40.0, 30], [160, 120], [250, 220]])) == pytest.approx(np.array(expected), abs=1e-3)
+    assert warp.to_thermal(np.array([[40.0, 30], [160, 120], [250, 220]])) == pytest.approx(
+        np.array(expected), abs=1e-3
+    )
     assert kind == "fit" or calibration.base_from_visible[2, 3] == 1.4

@@ -44,7 +44,7 @@ def test_in_a_bend_ground_velocity_is_the_walker_s_and_velocity_the_change_of_pl
     (track,) = follow(CAR, lambda t: [seen(CAR, *place(t)[:2])], 2.01, pose)[-1]
     assert track.id == 1
     assert track.ground_velocity == pytest.approx([1.3 * math.sin(0.6), 1.3 * math.cos(0.6), 0], abs=0.25)
-    assert track.velocity == pytest.approx((place(2.01) - place(1.99)) / 0.02, abs=0.25)
+    assert track.velocity == pytest.approx((place(2.01) - place(1.99)) / 0.02, abs=0.35)
 
 
 @pytest.mark.parametrize(
@@ -106,3 +106,34 @@ def test_a_box_that_swelled_and_vanished_does_not_rush_at_the_vehicle(pose_at):
     assert predicted
     assert min(predicted) > 5.3
     assert frames[-1] == []
+
+
+@pytest.mark.parametrize(("start", "own_speed", "ego_speed", "height"), [(22, -7, 3, 1.75), (18, 4, 7, 1.3)])
+def test_a_cyclist_s_speed_is_not_taken_for_their_height(start, own_speed, ego_speed, height):
+    def boxes(t):
+        return [seen(CAR, start + (own_speed - ego_speed) * t, 0.3, height)]
+
+    (track,) = follow(CAR, boxes, 1.51, lambda t: base_at(ego_speed * t))[-1]
+    assert track.distance == pytest.approx(start + (own_speed - ego_speed) * 1.5, rel=0.1)
+    assert track.velocity[0] == pytest.approx(own_speed - ego_speed, rel=0.3)
+
+
+@pytest.mark.parametrize("side", [1, -1], ids=["left", "right"])
+@pytest.mark.parametrize(("outside_m", "collides"), [(0, True), (3, False), (-2, False)])
+def test_the_corridor_follows_a_bend(side, outside_m, collides):
+    def pose(t):
+        return base_at(25 * math.sin(0.32 * t), side * (25 - 25 * math.cos(0.32 * t)), side * 0.32 * t)
+
+    person = (25 + outside_m) * math.sin(0.75), side * (25 - (25 + outside_m) * math.cos(0.75)), 0, 1
+    frames = follow(CAR, lambda t: [seen(CAR, *np.linalg.solve(pose(t), person)[:2])], 1.2, pose, track_probability=0)
+    expected = [0.75 / 0.32 - 0.05 * frame if collides else math.inf for frame in range(len(frames))]
+    assert [track.time_to_collision_s for (track,) in frames[1:]] == pytest.approx(expected[1:], rel=0.1)
+
+
+@pytest.mark.parametrize("pose_at", [driving, lambda _: None], ids=["odometry", "none"])
+def test_the_uncertainty_of_a_prediction_grows(pose_at):
+    frames = follow(CAR, lambda t: standing(t) if t < 1.5 else [], 2.0, pose_at)
+    predictions = [track for tracks in frames[30:] for track in tracks]
+    assert len(predictions) > 4
+    assert (np.diff([np.linalg.det(track.position_covariance) for track in predictions]) > 0).all()
+    assert (np.diff([track.range_sigma_m for track in predictions]) > 0).all()

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from scenes import CAR, LENS, follow, holds, seen
+from scenes import CAR, LENS, base_at, follow, holds, seen
 
 from cascade_fusion_ros.base.boxes import Box
 from cascade_fusion_ros.base.settings import TrackingSettings
@@ -21,19 +21,52 @@ BENT = LENS.model_copy(update={"distortion": (-0.3, 0.1)})
     [CAR, CameraView(BENT, camera_pose(0.5, -0.1)), CameraView(LENS, camera_pose(2.8, 0.25))],
     ids=["car", "robot", "bus"],
 )
-def test_adults_are_within_a_tenth(view, height, metres):
+def test_adults_are_ranged_within_ten_percent(view, height, metres):
     (track,) = follow(view, lambda _: [seen(view, metres, metres / 4, height)])[-1]
     assert track.position == pytest.approx([metres, metres / 4, 0], rel=0.1)
     assert track.size[1] == pytest.approx(height, rel=0.1)
     assert holds(track, metres, metres / 4)
 
 
-@pytest.mark.parametrize(("metres", "tolerance"), [(5, 0.05), (10, 0.1), (15, 0.2), (40, 0.85)])
+@pytest.mark.parametrize(("metres", "tolerance"), [(5, 0.05), (10, 0.1), (15, 0.2)])
 @pytest.mark.parametrize("height", [0.9, 1.15])
 def test_a_child_is_not_taken_for_a_distant_adult(height, metres, tolerance):
     (track,) = follow(CAR, lambda _: [seen(CAR, metres, 0, height)])[-1]
     assert track.distance == pytest.approx(metres, rel=tolerance)
     assert holds(track, metres)
+
+
+@pytest.mark.parametrize("metres", [25, 40])
+@pytest.mark.parametrize("height", [0.9, 1.15])
+def test_the_near_end_covers_a_distant_child_whom_the_ground_cannot_tell_from_an_adult(height, metres):
+    (track,) = follow(CAR, lambda _: [seen(CAR, metres, 0, height)])[-1]
+    assert track.nearest_position[0] == pytest.approx(metres, rel=0.15)
+    assert holds(track, metres)
+
+
+@pytest.mark.parametrize(("height", "hidden_to"), [(1.15, 0.8), (1.15, 0.55), (1.25, 0.4), (1.72, 0.5), (1.72, 1.1)])
+def test_the_near_end_covers_someone_behind_a_parked_car(height, hidden_to):
+    def boxes(t):
+        return [seen(CAR, 12 - 5 * t, -2, height - hidden_to, width=0.36 * height, z=hidden_to)]
+
+    frames = follow(CAR, boxes, 0.7, lambda t: base_at(5 * t), track_probability=0)
+    ratios = [track.nearest_position[0] / (12 - 0.25 * frame) for frame, (track,) in enumerate(frames)]
+    assert 0.6 < min(ratios) < max(ratios) < 1.2
+
+
+@pytest.mark.parametrize("height", [1.6, 1.8])
+def test_a_walker_in_mid_stride_is_not_taken_for_someone_half_hidden(height):
+    (track,) = follow(CAR, lambda _: [seen(CAR, 7.3, 0, height, width=0.6 * height)])[-1]
+    assert track.distance == pytest.approx(7.3, rel=0.2)
+
+
+def test_a_noisy_detector_widens_the_covariance():
+    def sigma(jitter):
+        rng = np.random.default_rng(0)
+        frames = follow(CAR, lambda _: [seen(CAR, 10, 0, 1.71 * rng.normal(1, jitter), width=0.62)], 5)
+        return frames[-1][0].range_sigma_m
+
+    assert sigma(0.08) > 1.5 * sigma(0.01)
 
 
 def test_learning_that_someone_is_a_child_does_not_look_like_speed():
@@ -94,7 +127,7 @@ def test_a_near_walker_s_stride_is_not_taken_for_hidden_feet():
 def test_someone_who_crouches_or_rises_stays_where_they_are(heights, pose):
     frames = follow(CAR, lambda t: [seen(CAR, 10, 0, np.interp(t, (1.5, 2.1), heights), width=0.62)], 4, lambda _: pose)
     for (track,) in frames[25:]:
-        assert track.distance == pytest.approx(10, rel=0.15)
+        assert 8 < track.distance < 11.5  # someone who is first seen crouching may be a child behind a wall
         assert abs(track.velocity[0]) < 1.5
 
 

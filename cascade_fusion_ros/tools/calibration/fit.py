@@ -21,13 +21,12 @@ from cascade_fusion_ros.rig.edges import (
     find_peak,
     has_edges,
     spectrum,
-    summed_spectrum,
 )
 from cascade_fusion_ros.rig.geometry import transform
 from cascade_fusion_ros.rig.overlap import Overlap
 from cascade_fusion_ros.rig.registration import Calibration, Warp
 from cascade_fusion_ros.tools.calibration.footage import ADVICE, Footage, OverlapEdges, Registration
-from cascade_fusion_ros.tools.calibration.search import search
+from cascade_fusion_ros.tools.calibration.search import search, summed_spectrum
 from cascade_fusion_ros.tools.calibration.solver import Matches, solve
 
 MIN_PAIRS = 4
@@ -46,7 +45,7 @@ class Fit(NamedTuple):
 
     def describe(self) -> str:
         warp = Warp(self.calibration, self.calibration.thermal_size, self.calibration.visible_size)
-        across, down = Overlap(warp).steps.diagonal() < 0
+        across, down = Overlap(warp).jacobian.diagonal() < 0
         orientation = _ORIENTATIONS[int(across)][int(down)]
         if self.stationary:  # its two halves agree whether the fit is good or not
             return f"the thermal image is {orientation}; the cameras stood still, so the fit rests on one scene alone"

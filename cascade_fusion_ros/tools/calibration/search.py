@@ -1,13 +1,13 @@
 """An exhaustive search for the initial registration: the thermal image's scale, mirroring, roll and shift."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array, Size, fit, resize
 from cascade_fusion_ros.rig.camera import scaling
-from cascade_fusion_ros.rig.edges import correlation, find_peak, spectrum, summed_spectrum
+from cascade_fusion_ros.rig.edges import correlation, find_peak, spectrum
 from cascade_fusion_ros.tools.calibration.footage import Footage, OverlapEdges, Registration
 
 _ZOOMS = np.geomspace(0.18, 2.2, 37)  # the thermal view's long side, against the visible one's
@@ -72,3 +72,11 @@ def _fine(footage: Footage, estimate: Registration) -> tuple[float, Registration
 
 def _about_centre(size: Size, degrees: float, zoom: float) -> Array:
     return np.vstack([cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), degrees, zoom), [0, 0, 1]])
+
+
+def summed_spectrum(spectra: Sequence[Array], fields: Array) -> Array:
+    """The cross-power spectrum for `edges.correlation`, summed over several pairs of images."""
+    total = np.zeros_like(spectra[0])
+    for first, field in zip(spectra, fields, strict=True):
+        total += first * spectrum(field, total.shape).conj()
+    return total
