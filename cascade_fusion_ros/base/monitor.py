@@ -15,7 +15,7 @@ from cascade_fusion_ros.base.errors import FrameError
 
 SILENCE_S = 1.5  # without a frame, a stream has stopped
 SILENT_PERIODS = 2.2  # unless it is so slow that this many of its periods are longer; one lost frame is no silence
-_PERIOD_EVENTS, _LEAST_PERIOD_EVENTS = 8, 3
+_PERIOD_EVENTS, _MIN_PERIOD_EVENTS = 8, 3
 _WINDOW_S = 2.0  # of rates and medians, and how long a passing fault is shown
 _SAMPLES = 120  # that are kept of each event
 
@@ -46,7 +46,7 @@ def _name(cause: Cause, subject: str) -> str:
 
 def _period_s(events: Events) -> float | None:
     times = [when for when, _ in islice(reversed(events), _PERIOD_EVENTS)]
-    return median(after - before for after, before in pairwise(times)) if len(times) >= _LEAST_PERIOD_EVENTS else None
+    return median(after - before for after, before in pairwise(times)) if len(times) >= _MIN_PERIOD_EVENTS else None
 
 
 def _is_silence(wait_s: float, events: Events) -> bool:

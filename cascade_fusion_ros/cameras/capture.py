@@ -33,7 +33,7 @@ from cascade_fusion_ros.cameras.preprocessing import in_byte_order, validated
 from cascade_fusion_ros.cameras.soiling import Zones
 from cascade_fusion_ros.cameras.stuck_pixels import StuckPixels
 
-_LONGEST_HOLD_S = 0.3  # a thermal image that is older than this is left out of a held frame
+_MAX_HOLD_S = 0.3  # a thermal image that is older than this is left out of a held frame
 
 
 class ImageFormat(NamedTuple):
@@ -57,6 +57,7 @@ class Capture:
     degradation: Degradation = Degradation.NONE
     held: bool = False  # these two are the frame set's
     already_shown: bool = False
+    late: bool = False  # a caller's arrays that are older than the latest ones: they must not update the tracks
     received: Mapping[Camera, Array] = field(default_factory=dict, repr=False)  # the images of failed cameras too
 
     @property
@@ -130,7 +131,7 @@ class CaptureStage:
         notices = self._correct(received)
         timed = frames if frames.states is not None else self.intake.add_synchronised(frames, received)
         if timed is None:
-            return None
+            return None if frames.arrays is None else self._late(frames, received, notices)
         assert timed.time_s is not None
         assert timed.states is not None
         if timed.epoch != self._intake_epoch:
@@ -191,13 +192,22 @@ class CaptureStage:
             received=received,
         )
 
+    def _late(self, frames: FrameSet, received: Mapping[Camera, Array], notices: dict[str, str]) -> Capture:
+        """A late message is dropped, but a caller who hands us arrays waits for a result of those very images."""
+        delivered = dict.fromkeys(self.names, OK)
+        states = self.health.judge({camera: received.get(camera) for camera in self.names}, delivered)
+        images = {camera: image for camera, image in received.items() if states[camera] == OK}
+        notices[Cause.OUT_OF_ORDER.value] = "this frame is older than the latest one, so it has not updated the tracks"
+        time_s, white = frames.time_s or 0.0, self._bit_depth.white(images["visible"]) if "visible" in images else 255
+        return Capture(frames.header, time_s, self._epoch, states, images, self._formats, white, {}, notices, late=True)
+
     def _held(self, frames: FrameSet, received: Mapping[Camera, Array]) -> Capture | None:
         """For a visible image that brings no new thermal one: the latest capture, with this visible image in it."""
         latest, time_s = self._to_hold, frames.time_s or 0.0
         if latest is None or "visible" not in received:
             return None
         images = dict(latest.images)
-        if time_s - latest.time_s > _LONGEST_HOLD_S:
+        if time_s - latest.time_s > _MAX_HOLD_S:
             images.pop("thermal", None)
         if not frames.held:  # a caller's arrays, or a core that repeats each frame
             if "thermal" not in images or any(state != OK for state in (frames.states or {}).values()):

@@ -13,9 +13,9 @@ from statistics import median
 from typing import NamedTuple
 
 SECOND = 1_000_000_000
-_LEAST_JUMP_NS = SECOND // 4  # a stamp that goes back by less is always late
+_MIN_JUMP_NS = SECOND // 4  # a stamp that goes back by less is always late
 _STAMPS_CONFIRMING_JUMP = 3  # this many rising stamps in a row, all far behind, start a new epoch
-_LONGEST_REPEAT_NS = SECOND // 2  # a message may come twice, but a working clock does not stand still for longer
+_MAX_REPEAT_NS = SECOND // 2  # a message may come twice, but a working clock does not stand still for longer
 _ROUNDING_NS = 1000  # of stamps that have been floats
 _PERIOD_WINDOW = 16  # stamps
 
@@ -80,7 +80,7 @@ class StreamClock:
             return Order.IN_ORDER
         if time_ns == newest_ns:
             return Order.REPEATED
-        if newest_ns - time_ns <= _LEAST_JUMP_NS:
+        if newest_ns - time_ns <= _MIN_JUMP_NS:
             return Order.LATE
         self._behind = [*(earlier for earlier in self._behind if earlier < time_ns), time_ns]
         # A recording that loops returns to its very first stamp, which needs no confirmation.
@@ -91,4 +91,4 @@ class StreamClock:
         """For how long the stamps have stood still. A stamp of zero was never set, so it is no repeat."""
         if self._standing is None or self._standing[0] != stamp_ns:
             self._standing = stamp_ns, arrival_ns
-        return max(0, arrival_ns - self._standing[1] - (_LONGEST_REPEAT_NS if stamp_ns else 0))
+        return max(0, arrival_ns - self._standing[1] - (_MAX_REPEAT_NS if stamp_ns else 0))

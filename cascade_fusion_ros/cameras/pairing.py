@@ -18,7 +18,7 @@ from cascade_fusion_ros.cameras.matching import MakeMatcher, Matcher
 
 _EPOCH_OVERLAP_NS = SECOND // 2  # how long after one camera's jump the other may still be in the previous epoch
 _TOGETHER_NS = SECOND // 20  # frames that arrive within this time are taken to be of the same moment
-_OFFSET_WINDOW, _LEAST_OFFSET_SAMPLES = 15, 5
+_OFFSET_WINDOW, _MIN_OFFSET_SAMPLES = 15, 5
 # A busy machine delivers in bursts, which look like an offset for a while. A real one stays within 40 ms for 1.2 s.
 _OFFSET_TOLERANCE_S, _OFFSET_SETTLING_NS = 0.04, 1.2 * SECOND
 
@@ -41,7 +41,7 @@ class ClockOffset:
         waited_ns, apart_ns = frame.arrival_ns - previous[0].arrival_ns, time_ns - previous[1]
         if waited_ns <= _TOGETHER_NS or apart_ns < 0 or apart_ns > 10 * waited_ns:
             self._samples_ns.append(apart_ns - waited_ns if frame.camera == "visible" else waited_ns - apart_ns)
-        if len(self._samples_ns) >= _LEAST_OFFSET_SAMPLES:
+        if len(self._samples_ns) >= _MIN_OFFSET_SAMPLES:
             self.seconds = median(self._samples_ns) / SECOND
             if abs(self.seconds - self._steady_s) > _OFFSET_TOLERANCE_S:
                 self._steady_s, self._steady_since_ns = self.seconds, frame.arrival_ns

@@ -10,10 +10,10 @@ import numpy as np
 from cascade_fusion_ros.base.images import Array
 
 _SEARCH_PERIOD_FRAMES = 30
-_LEAST_FRACTION = 1e-3  # of the pixels; fewer may be fine detail that a video codec repeats in a still scene
+_MIN_FRACTION = 1e-3  # of the pixels; fewer may be fine detail that a video codec repeats in a still scene
 _SCENE_SPANS = 0.25  # a stuck pixel lies this far from its median, in spans of the scene's counts
 _TEXTURE_MULTIPLE = 8  # and this many times as far as nine pixels in ten do
-_LEAST_COUNTS = 16  # and at least this far, in an image of integers
+_MIN_COUNTS = 16  # and at least this far, in an image of integers
 _FILTERABLE = (np.uint8, np.uint16, np.int16, np.float32)  # by OpenCV's median
 
 
@@ -51,10 +51,10 @@ class StuckPixels:
         with np.errstate(invalid="ignore"):  # an image with NaN or infinity has no threshold, and no stuck pixel
             low, high = np.percentile(median[sample], (1, 99))
             texture = np.percentile(distance[sample], 90)
-            least = 0 if thermal.dtype.kind == "f" else _LEAST_COUNTS
+            least = 0 if thermal.dtype.kind == "f" else _MIN_COUNTS
             threshold = np.max([_SCENE_SPANS * (high - low), _TEXTURE_MULTIPLE * texture, least])
         outliers = np.flatnonzero(distance > threshold)
         indices = outliers[thermal.take(outliers) == earlier.take(outliers)]
-        self._indices = indices if len(indices) >= _LEAST_FRACTION * thermal.size else indices[:0]
+        self._indices = indices if len(indices) >= _MIN_FRACTION * thermal.size else indices[:0]
         self._values = thermal.take(self._indices)
         self._earlier, self._frames_to_search = thermal.copy(), _SEARCH_PERIOD_FRAMES

@@ -33,7 +33,7 @@ _NOISE_SPAN = 175  # times the smoothest band's detail, which keeps a flat scene
 # These are in units of the scene's contrast.
 _WARM_REACH = 140  # how far above its background a person may be
 _COLD_REACH = 3  # how much is kept just below a band with detail
-_LEAST_SPAN = 50
+_MIN_SPAN = 50
 
 
 def knots(window: Any) -> tuple[Any, Any]:
@@ -133,7 +133,7 @@ def _fit_knots(xp: Any, bands: Any, detail: Any) -> list[Any]:
     cold = _COLD_REACH * contrast * weight
     # What a flat scene leaves over is for people too small to be in the sample, so most of it goes to the warm side.
     used = xp.minimum(widths, first + cold).sum()
-    least = xp.maximum(_LEAST_SPAN * contrast, _NOISE_SPAN * ranked[0] - used / 2)
+    least = xp.maximum(_MIN_SPAN * contrast, _NOISE_SPAN * ranked[0] - used / 2)
     spare = least - xp.minimum(least, used)
     cold = xp.concatenate([cold[:2] + spare / 8, cold[2:]])
     last = xp.minimum(widths - first, xp.concatenate([cold[1:], cold[:1]]))

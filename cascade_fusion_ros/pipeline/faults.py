@@ -20,10 +20,10 @@ _NOTABLE_OFFSET_S = 0.08  # between the cameras' clocks
 _STAMP_TOLERANCE_S = 0.5  # how old stamps may be when they arrive, or how far in the future
 # Stamps that are further off than this come from a recording, or count from another origin.
 _OTHER_CLOCK_PAST_S, _OTHER_CLOCK_FUTURE_S = 3600.0, 86400.0
-_LONGEST_LIVE_PERIOD_S = 0.5  # the source_timeout that we advise for Nav2
-_LONGEST_ENCODER_DELAY_S = 5.0
+_MAX_LIVE_PERIOD_S = 0.5  # the source_timeout that we advise for Nav2
+_MAX_ENCODER_DELAY_S = 5.0
 _STUCK_S = 2.5  # of work on one frame
-_LEAST_DETECTION_HZ, _OLDEST_DETECTION_MS = 8.0, 250.0  # a slow thermal core has 8.7 Hz
+_MIN_DETECTION_HZ, _MAX_DETECTION_AGE_MS = 8.0, 250.0  # a slow thermal core has 8.7 Hz
 _DEFAULT_TRANSPORT_ADVICE = "give its driver or ros2 bag play our fastdds.xml"
 _FAILURES = {
     SILENT: (Cause.SILENT, "is silent: no usable frames; check its driver"),
@@ -170,7 +170,7 @@ def _clock_offset_faults(cameras: CaptureStage) -> Iterator[Fault]:
         return
     level = Level.ERROR if intake.clocks_disagree else Level.WARN
     trailing: Camera = "thermal" if offset_s > 0 else "visible"
-    if trailing in intake.video_cameras and abs(offset_s) < _LONGEST_ENCODER_DELAY_S:
+    if trailing in intake.video_cameras and abs(offset_s) < _MAX_ENCODER_DELAY_S:
         message = (
             f"the video on {names[trailing]} arrives {abs(offset_s):.3f} s late, as when its encoder holds frames "
             "back; give the encoder tune:zerolatency, or raise sync.max_delay_s"
@@ -203,7 +203,7 @@ def stamp_faults(monitor: Monitor) -> Iterator[Fault]:
 def _rate_faults(parts: MonitoredParts) -> Iterator[Fault]:
     """A recording may have been throttled on purpose, but a vehicle cannot drive on so few frames."""
     for name in parts.inputs:
-        if (period_s := parts.monitor.period_s(name) or 0) > _LONGEST_LIVE_PERIOD_S:
+        if (period_s := parts.monitor.period_s(name) or 0) > _MAX_LIVE_PERIOD_S:
             message = f"{name} frames come at {1 / period_s:.1f} Hz, too slowly to drive by; check the driver and link"
             yield Fault(Cause.SLOW, Level.WARN, message, name)
 
@@ -217,7 +217,7 @@ def _throughput_faults(parts: MonitoredParts) -> Iterator[Fault]:
     if parts.fusion:
         if skipped_hz > output_hz / 2:
             yield Fault(Cause.DROPPING, Level.WARN, f"the model is slower than the camera and skips frames; {remedy}")
-    elif (age_ms := monitor.typical("output") or 0) > _OLDEST_DETECTION_MS:
+    elif (age_ms := monitor.typical("output") or 0) > _MAX_DETECTION_AGE_MS:
         yield Fault(Cause.DROPPING, Level.WARN, f"detections are too old: {age_ms:.0f} ms; {remedy}")
-    elif skipped_hz > output_hz / 2 and output_hz < _LEAST_DETECTION_HZ:
+    elif skipped_hz > output_hz / 2 and output_hz < _MIN_DETECTION_HZ:
         yield Fault(Cause.DROPPING, Level.WARN, f"detections are too rare: {output_hz:.1f} Hz; {remedy}")

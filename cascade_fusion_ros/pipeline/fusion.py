@@ -24,7 +24,7 @@ from cascade_fusion_ros.tracking.camera_motion import CameraMotion
 _IDENTITY_WINDOW = np.asarray(fixed_window(ThermalSettings(), np.dtype(np.uint8)))  # of 8-bit thermal
 _DEFAULT_SIZE = (640, 480)  # for warming up, where the rig does not tell
 _CACHED_WARPS = 4
-_LEAST_MOTION_PX = 1.0  # less is within the noise of its measurement, and would make a still image shimmer
+_MIN_MOTION_PX = 1.0  # less is within the noise of its measurement, and would make a still image shimmer
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class FusionStage:
         motion = CameraMotion()
         motion.shift(self._paired_visible)
         shift = motion.shift(visible_to_uint8(visible, white))
-        if shift is None or np.hypot(*shift) < _LEAST_MOTION_PX:
+        if shift is None or np.hypot(*shift) < _MIN_MOTION_PX:
             return 0.0, 0.0
         return float(shift[0]), float(shift[1])
 

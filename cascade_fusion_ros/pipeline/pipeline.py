@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from cascade_fusion_ros.base.causes import Cause
 from cascade_fusion_ros.base.images import Array, size_of
 from cascade_fusion_ros.base.monitor import Fault, Monitor
 from cascade_fusion_ros.base.parameters import Parameters
@@ -17,7 +18,7 @@ from cascade_fusion_ros.cameras.frames import Camera, FrameSet, cameras_of
 from cascade_fusion_ros.inference.detector import Detector
 from cascade_fusion_ros.pipeline.faults import MonitoredParts, active_faults
 from cascade_fusion_ros.pipeline.fusion import FusionStage
-from cascade_fusion_ros.pipeline.perception import PerceptionStage
+from cascade_fusion_ros.pipeline.perception import PerceptionStage, crop_hint
 from cascade_fusion_ros.pipeline.result import Result
 from cascade_fusion_ros.pipeline.soiling_zones import soiling_zones
 from cascade_fusion_ros.rig.lidar import LidarBuffer, checked_points
@@ -52,6 +53,8 @@ class Stages:
         if (capture := capture_frames(self.cameras, frames, rig)) is None:
             return None
         fused = self.fusion.fuse(capture, rig)
+        if capture.late:
+            return Result.of(fused)
         if points is None and self.perception and not capture.held:
             points = self.lidar.points_at(self.rig, capture.header.stamp_ns)
         result = self.perception.perceive(fused, points) if self.perception else Result.of(fused)
@@ -121,15 +124,29 @@ class Pipeline:
 
         Without `time_s`, frames count as 1/30 s apart, and an image that is given again does not count as frozen.
         `pose` is the base frame's in a fixed frame, as a 4x4 matrix, and `points` are a lidar's, as N x 3 in the base
-        frame. A late frame is dropped, and gives the latest result again.
+        frame. A frame whose time goes back leaves the tracks as they are.
         """
         rig = self.rig.latest if pose is None else self.rig.latest.at_pose(pose)
-        if result := self._stages.process(FrameSet.of_arrays(visible, thermal, time_s), rig, checked_points(points)):
-            self._latest = result
-            return result
+        result = self._stages.process(FrameSet.of_arrays(visible, thermal, time_s), rig, checked_points(points))
+        assert result  # arrays are never dropped
+        if result.capture.late:
+            return self._with_latest_tracks(result)
+        self._latest = result
+        return result
+
+    def _with_latest_tracks(self, late: Result) -> Result:
+        """A late frame has its own image and detections, and the tracks as the latest frame left them."""
         assert self._latest  # the first frame is never late
-        notice = {Cause.OUT_OF_ORDER.value: "the frame was late and is dropped; this is the latest frame's result"}
-        return replace(self._latest, capture=replace(self._latest.capture, notices={**self._latest.notices, **notice}))
+        detections, perception = None, self._stages.perception
+        if perception and late.fused is not None:
+            size, horizon = size_of(late.fused), perception.detector.settings.horizon
+            boxes = perception.detector.find(late.images, None, crop_hint(late.rig.view(size), horizon, 0))
+            corners = np.reshape([(box.left, box.top, box.right, box.bottom) for box in boxes], (-1, 4))
+            detections = list(compress(boxes, ~perception.tracking.manager.mask.covers(corners / (*size, *size))))
+        capture = replace(late.capture, degradation=self._latest.capture.degradation)
+        return replace(
+            self._latest, capture=capture, fused=late.fused, images=late.images, warp=late.warp, detections=detections
+        )
 
     def reset(self) -> None:
         """Forget the frames seen so far."""

@@ -32,7 +32,7 @@ def detector(miss_every=0):
         missed = miss_every and next(calls) % miss_every == 0
         return [PERSON] if images.thermal.any() and not missed else []
 
-    return SimpleNamespace(find=find, problem=None, adapter=None, change=lambda _: None)
+    return SimpleNamespace(find=find, problem=None, adapter=None, settings=SimpleNamespace(horizon=-1))
 
 
 def parameters(**values):

@@ -87,13 +87,15 @@ def cloud_of(result):
 @pytest.mark.parametrize("cameras", ["both", "thermal"])
 def test_pipeline(hz, cameras):
     drive, pipeline, clouds = Drive(hz), night_scene.pipeline(miss_every=7, cameras=cameras), []
+    newest_s = 0
     for _, time_s, thermal in drive.messages("thermal", seed=1):
         result = pipeline.process(night_scene.image("visible", round(time_s * hz)), thermal, time_s)
+        newest_s = max(newest_s, time_s)
         if (ids := cloud_of(result)) is not None:
-            clouds.append((result.capture.time_s, ids))
+            clouds.append((newest_s, ids))
         else:
             assert result.cloud_withheld
-            assert result.cameras["thermal"] != "ok"
+            assert result.cameras["thermal"] != "ok" or result.capture.late
     drive.check(clouds)
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import night_scene
 import numpy as np
 import pytest
 
@@ -140,13 +141,14 @@ def test_one_camera_is_a_rig_with_metres_from_its_own_file(weights, day_pair, tm
     assert pipeline.process(None, None).fused is None
 
 
-def test_a_late_frame_gives_the_latest_result_and_a_confirmed_jump_starts_afresh():
-    pipeline, (visible, thermal) = Pipeline(faults={"detect_frozen": False}), street((160, 120))
-    results = [pipeline.process(visible, thermal, time_s) for time_s in (50, 51, 50.5, 52, 7, 8, 9)]
-    assert [result.capture.time_s for result in results] == [50, 51, 51, 52, 52, 52, 9]
-    assert ["out_of_order" in result.notices for result in results] == [False, False, True, False, True, True, False]
-    assert len({result.capture.epoch for result in results[:-1]}) == 1
-    assert results[-1].capture.epoch != results[0].capture.epoch
+def test_a_late_frame_has_its_own_image_and_only_a_confirmed_jump_ends_the_tracks():
+    pipeline, times_s = night_scene.pipeline(), (50, 50.1, 50.2, 49, 50.3, 7, 7.1, 7.2, 7.3, 7.4)
+    pairs = [[night_scene.image(camera, n) for camera in HEALTHY] for n in range(len(times_s))]
+    results = [pipeline.process(*pair, time_s) for pair, time_s in zip(pairs, times_s, strict=True)]
+    assert [n for n, result in enumerate(results) if "out_of_order" in result.notices] == [3, 5, 6]
+    assert np.array_equal(results[3].fused, Fuser().fuse(*pairs[3]))
+    assert results[3].detections == [night_scene.PERSON]
+    assert [[track.id for track in results[n].tracks] for n in (2, 3, 4, 5, 6, 9)] == [[1]] * 5 + [[2]]
 
 
 def test_points_that_are_no_cloud_are_refused():
