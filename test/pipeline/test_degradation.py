@@ -183,7 +183,7 @@ def test_a_held_thermal_image_follows_the_camera_and_expires(night_pair, repeats
 def test_only_stuck_pixels_are_replaced_and_only_while_they_are_stuck(dtype, values):
     clean, rng = read_image(shared("data/thermal16/0040.tiff")), np.random.default_rng(0)
     stuck, wrong, pixels = rng.random(clean.shape) < 0.012, rng.choice(values, clean.shape), StuckPixels()
-    for _ in range(3):
+    for _ in range(4):
         frame = (clean + rng.integers(0, 4, clean.shape)).astype(dtype)
         corrected, count = pixels.corrected(np.where(stuck, wrong, frame).astype(dtype))
     assert count == pytest.approx(stuck.sum(), rel=0.1)  # a dead pixel in the cold sky does not stand out
@@ -196,6 +196,15 @@ def test_only_stuck_pixels_are_replaced_and_only_while_they_are_stuck(dtype, val
 def test_a_healthy_camera_has_no_stuck_pixels(clip):
     video, pixels = cv2.VideoCapture(str(shared(f"data/{clip}"))), StuckPixels()
     assert not any(pixels.corrected(video.read()[1][..., 0].copy())[1] for _ in range(125))
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_sharp_detail_in_a_small_still_scene_is_not_stuck(noise):
+    pixels = StuckPixels()
+    for n in range(10):
+        frame = image("thermal", n * noise)
+        frame[0, 0] = n
+        assert pixels.corrected(frame)[1] == 0
 
 
 def test_the_byte_order_is_corrected_only_where_it_shows(night_pair):
