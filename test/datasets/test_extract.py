@@ -29,6 +29,7 @@ def test_pairs_are_spaced_aligned_and_tone_mapped(tmp_path, capsys, caplog):
     bag = make_bag(tmp_path, [(visible, resize(thermal, (48, 32))) for visible, thermal in scenes], 3)
     narrow_rig((96, 64), (48, 32)).save(tmp_path / "rig.yaml")
     command = "extract", bag, "--output", tmp_path / "set", "--calibration", tmp_path / "rig.yaml", "--every", 0.6
+    command += "--set", "faults.detect_blocked=false"  # the smooth scene looks out of focus
     assert cli(*command) == 0
     assert "no detector weights" in capsys.readouterr().out
     assert "no detector weights" in caplog.text

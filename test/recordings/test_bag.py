@@ -9,6 +9,7 @@ import sys
 import time
 
 import av
+import numpy as np
 import pytest
 import yaml
 from rosbags.highlevel import AnyReader
@@ -20,9 +21,21 @@ from cascade_fusion_ros.messages.wire import standard_types
 from cascade_fusion_ros.tools.recordings.bag_files import BagFiles
 from cascade_fusion_ros.tools.recordings.message_types import as_cdr
 
-from support import TYPE_HASH, K, cli, difference, drive_messages, read_bag, read_pairs, scene, shared, write_bag
+from support import (
+    TYPE_HASH,
+    K,
+    cli,
+    difference,
+    drive_messages,
+    read_bag,
+    read_pairs,
+    scene,
+    shared,
+    street,
+    write_bag,
+)
 
-SCENES = [scene(seed) for seed in range(20)]
+SCENES = [[np.roll(image, step, 1) for image in street((96, 64))] for step in range(20)]
 EVENTS = drive_messages(SCENES, 2)
 COMMAND = [sys.executable, "-m", "cascade_fusion_ros.cli.main", "bag"]
 
@@ -216,7 +229,7 @@ def test_a_truncated_bag_gives_what_can_be_read(tmp_path, capsys, storage, compr
     file = next(bag.glob("in.*")) if bag.is_dir() else bag
     os.truncate(file, file.stat().st_size * 6 // 10)
     before = digest(bag)
-    assert cli("bag", bag, "--output", tmp_path / "out") == 1
+    assert cli("bag", bag, "--output", tmp_path / "out", "--set", "faults.detect_blocked=false") == 1
     assert "s into the recording" in capsys.readouterr().err
     assert 7 <= len(fused_of(tmp_path / "out")) <= 11
     assert digest(bag) == before

@@ -35,7 +35,7 @@ def fused(folder, *settings, visible=lambda image: raw(image, "bgr8"), thermal=l
                 message = store.types[kind](stored_header(time_ns, "cam"), *fields)
                 writer.write(connection, time_ns, store.serialize_cdr(message, kind))
     assert cli("bag", folder / "in", "--images", "--output", folder / "out", *(f"--set={x}" for x in settings)) == 0
-    return np.array([cv2.imread(str(path)) for path in sorted((folder / "out").iterdir())])
+    return np.array([cv2.imread(str(path)) for path in sorted((folder / "out").glob("*.png"))])
 
 
 @pytest.fixture(scope="module")

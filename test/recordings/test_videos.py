@@ -122,8 +122,9 @@ def test_rotation_and_mirror_flags_are_applied(matrix, stored, thermal, tmp_path
 def test_fuse_pairs_every_frame_of_unlike_videos(thermal, tmp_path):
     for name in ("v.mp4", "v.avi", "v.h264"):
         video, output = write_video(tmp_path / name, VISIBLE), tmp_path / name[2:]
-        assert cli("fuse", "--visible", video, "--thermal", thermal, "--output", output) == 0
-        fused, expected = ([cv2.imread(str(x)) for x in sorted(y.iterdir())] for y in (output, tmp_path / "mp4"))
+        options = "--output", output, "--set", "faults.detect_blocked=false"  # the smooth scene looks out of focus
+        assert cli("fuse", "--visible", video, "--thermal", thermal, *options) == 0
+        fused, expected = ([cv2.imread(str(x)) for x in sorted(y.glob("*.png"))] for y in (output, tmp_path / "mp4"))
         assert len(fused) == COUNT
         assert difference(np.array(fused), np.array(expected)).mean() < 1
 
