@@ -49,7 +49,7 @@ def test_the_drive_is_whole_with_people_marked_and_a_camera_that_fails_and_retur
 def test_the_drive_gives_metres_and_its_odometry():
     drive = DemoDrive(0.2)
     rig = RigSource(Parameters(), drive.calibration())
-    assert rig.latest.metres(None).startswith("tracks are in metres")
+    assert rig.latest.range_status(None).startswith("tracks are in metres")
     *_, odometry, visible, _ = drive.items()
     (link,) = odometry.message.transforms
     assert (link.header.frame_id, link.child_frame_id, stamp_of(link)) == ("odom", "base_link", visible.stamp_ns)
