@@ -14,8 +14,8 @@ from cascade_fusion_ros.base.files import scratch_folder
 from cascade_fusion_ros.base.settings import DEFAULT_MODEL
 from cascade_fusion_ros.cli import options
 from cascade_fusion_ros.inference.devices import choose_device
-from cascade_fusion_ros.networks.adapter_file import NIGHT, NIGHT_FAST, AdapterFile, is_adapter, load_adapter
-from cascade_fusion_ros.networks.model_file import ModelFile, load_model
+from cascade_fusion_ros.networks.adapter_file import NIGHT, NIGHT_FAST, AdapterFile
+from cascade_fusion_ros.networks.model_file import ModelFile
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.tools.datasets.folders import find_sets
 from cascade_fusion_ros.tools.outputs import GrowingFolder, Outputs
@@ -35,7 +35,7 @@ from cascade_fusion_ros.tools.training.config import (
 )
 from cascade_fusion_ros.tools.training.data import Sets, split_sets
 from cascade_fusion_ros.tools.training.negatives import store_frames
-from cascade_fusion_ros.tools.training.recipes import Sources, make_recipe
+from cascade_fusion_ros.tools.training.recipes import Sources, load_start, make_recipe
 from cascade_fusion_ros.tools.training.validation import compared_figures
 
 log = logging.getLogger(__name__)
@@ -81,9 +81,7 @@ def run(arguments: Namespace) -> None:
     if soiling.is_soiling_config(arguments.config):
         print(f"wrote {soiling.run(arguments)}")
         return
-    start: ModelFile | AdapterFile | None = None
-    if arguments.init:
-        start = load_adapter(arguments.init) if is_adapter(arguments.init) else load_model(arguments.init)
+    start = load_start(arguments.init) if arguments.init else None
     config = _config(arguments, start)
     output = open_run(arguments, config.result)
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors
 
 from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.base.images import Array
@@ -89,15 +88,6 @@ def adapter_path(adapter: str | Path) -> Path:
     if not path.is_file():
         raise ModelError(f"adapter '{adapter}' is neither a file nor {NIGHT} or {NIGHT_FAST}")
     return path
-
-
-def is_adapter(name: str | Path) -> bool:
-    """Whether this names an adapter, and not a fusion model or anything else."""
-    try:
-        with safetensors.safe_open(adapter_path(name), "numpy") as file:
-            return bool((file.metadata() or {}).get("architecture") == NIGHT)
-    except (safetensors.SafetensorError, OSError, ModelError):
-        return False
 
 
 def load_adapter(adapter: str | Path) -> AdapterFile:

@@ -1,6 +1,4 @@
-"""Converts fusion model files to PyTorch modules and back."""
-
-from typing import Any
+"""Converts fusion model files to PyTorch modules."""
 
 import torch
 from torch import nn
@@ -20,9 +18,3 @@ def to_module(model: ModelFile) -> nn.Module:
     except RuntimeError as error:
         raise ModelError(f"the weights do not fit '{model.architecture}': {one_line(error)}") from error
     return network.eval()
-
-
-def to_file(network: nn.Module, config: dict[str, Any]) -> ModelFile:
-    architecture = next(name for name, kind in ARCHITECTURES.items() if isinstance(network, kind))
-    weights = {name: x.detach().cpu().numpy().copy() for name, x in network.state_dict().items()}
-    return ModelFile(architecture, weights, config)

@@ -162,8 +162,6 @@ class DriveCascade(nn.Module):
             tint=tint,
         )
 
-    plan_planes = coefficients_from_planes
-
     def forward(self, visible: Tensor, thermal: Tensor) -> tuple[Tensor, Tensor]:
         width, height = grid_size(tensor_size(visible))
         thumbnail = (2 * width, 2 * height)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cascade_fusion_ros.base.images import Array, Size
+from cascade_fusion_ros.base.images import Size
 from cascade_fusion_ros.networks.constants import BGR_TO_YCRCB, SOBEL_X, YCRCB_TO_BGR
 
 # As plain numbers, nothing is uploaded to a GPU, autocast leaves them alone, and torch.compile can guard on them.
@@ -74,8 +74,3 @@ def sobel_magnitude(image: Tensor, kernels: Tensor, padding: int) -> Tensor:
     count = int(kernels.shape[0]) // 2
     gx, gy = (functional.conv2d(image, k, padding=padding, groups=count) for k in kernels.split(count))
     return gx.abs() + gy.abs()
-
-
-def from_image(image: Array) -> Tensor:
-    """A uint8 image, grey or BGR, as (C, H, W) in [0, 1]."""
-    return torch.from_numpy(image.reshape(*image.shape[:2], -1)).permute(2, 0, 1).contiguous() / 255

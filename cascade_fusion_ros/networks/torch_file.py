@@ -50,13 +50,6 @@ class Placeholder:
                 self.__dict__.update(members)
 
 
-def read_torch_file(path: Path) -> Any:
-    """Return the file's content, with its tensors as PyTorch tensors on the CPU."""
-    import torch
-
-    return read_arrays(path, torch.from_numpy)
-
-
 def read_arrays(path: Path, convert: Callable[[Array], Any] = np.asarray) -> Any:
     """Return the content, with each tensor converted. A ModelError's message completes "The file is ..."."""
     if not zipfile.is_zipfile(path):

@@ -15,7 +15,7 @@ from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.networks.adapter_file import THERMAL_STEM, AdapterFile
 from cascade_fusion_ros.networks.yolov5_layout import MERGE_LAYER, Layer, Layout, class_channels
 
-IMAGE_INPUT, THERMAL_INPUT = "images", "heat"
+IMAGE_INPUT, THERMAL_INPUT = "images", "thermal"
 _OPSET, _IR_VERSION = 13, 7
 _MIX = Layer("conv", options={"stride": (1, 1), "padding": (0, 0), "dilation": (1, 1), "groups": 1})
 
@@ -128,9 +128,11 @@ def _floats(name: str, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto
 def decode(levels: Sequence[Array], layout: Layout, min_objectness: float) -> Array:
     """Decode the graph's logits as `yolov5.Head` does, but only for the anchors above `min_objectness`."""
     rows = []
+    with np.errstate(divide="ignore"):  # The logits of 0 and 1 are infinite.
+        min_logit = np.log(max(min_objectness, 0)) - np.log1p(-min_objectness)
     for logits, stride, anchors_px in zip(levels, layout.strides, layout.anchors_px, strict=True):
         cells = logits.reshape(len(anchors_px), -1, *logits.shape[2:])
-        anchor, y, x = np.nonzero(_sigmoid(cells[:, 4]) > min_objectness)
+        anchor, y, x = np.unravel_index(np.flatnonzero(cells[:, 4] > min_logit), cells[:, 4].shape)
         found = _sigmoid(cells[anchor, :, y, x])
         found[:, :2] = (2 * found[:, :2] - 0.5 + np.stack([x, y], axis=1)) * stride
         found[:, 2:4] = 4 * found[:, 2:4] ** 2 * anchors_px[anchor]

@@ -1,4 +1,4 @@
-"""The shipped default model on real pairs: it must keep its lead, and stay a picture to trust."""
+"""The shipped default model on real pairs: it must keep its lead, and stay an image to trust."""
 
 import cv2
 import numpy as np

@@ -22,19 +22,19 @@ FORMAT_1 = Path(__file__).parent / "format1"
 
 
 @pytest.mark.parametrize("model", SHIPPED)
-def test_files_of_format_1_give_the_picture_that_they_gave(model):
+def test_files_of_format_1_give_the_image_that_they_gave(model):
     visible, thermal = read_image(FORMAT_1 / "visible.png"), read_image(FORMAT_1 / "thermal.png")
     fusers = [Fuser(FORMAT_1 / f"{model}.safetensors", "cpu", rig) for rig in (None, FORMAT_1 / "rig.yaml")]
     errors = difference(np.hstack([x.fuse(visible, thermal) for x in fusers]), read_image(FORMAT_1 / f"{model}.png"))
     assert errors[:, : visible.shape[1]].max() <= 1
     assert (
         np.percentile(errors, 99) <= 1
-    )  # with the rig, 0.1.0's own picture varies by 9 levels between OpenCV's releases
+    )  # with the rig, 0.1.0's own image varies by 9 levels between OpenCV's releases
     assert errors.mean() < 0.1
 
 
 def test_the_shipped_graphs_are_in_step_with_pytorch(tmp_path, monkeypatch):
-    """By what they compute, since the bytes differ between PyTorch's releases. Run inference.export to mend it."""
+    """Their bytes differ between PyTorch's releases, so outputs are compared. tools.export.fusion_graphs mends it."""
     rng, shipped = np.random.default_rng(0), model_file.GRAPHS
     for name, graph in shipped_graphs().items():
         onnx.save(graph, tmp_path / f"{name}.onnx")

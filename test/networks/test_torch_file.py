@@ -11,7 +11,7 @@ import torch
 
 from cascade_fusion_ros.base.errors import ModelError
 from cascade_fusion_ros.networks import yolov5_file
-from cascade_fusion_ros.networks.torch_file import Placeholder, read_arrays, read_torch_file
+from cascade_fusion_ros.networks.torch_file import Placeholder, read_arrays
 from cascade_fusion_ros.networks.yolov5_file import load_checkpoint
 
 
@@ -38,7 +38,7 @@ def test_tensors_and_containers_come_back_as_saved(tmp_path, protocol):
     tensors |= {"parameter": torch.nn.Parameter(torch.ones(2)), **torch.nn.BatchNorm1d(2).state_dict()}
     plain = {"text": "größe", "list": [1, (2.5, None)], 3: True}
     torch.save({"tensors": tensors, "plain": plain, "other": np.ones(1)}, tmp_path / "m.pt", pickle_protocol=protocol)
-    content = read_torch_file(tmp_path / "m.pt")
+    content = read_arrays(tmp_path / "m.pt", torch.from_numpy)
     tensors["bfloat16"] = tensors["bfloat16"].float()
     torch.testing.assert_close(content["tensors"], tensors, rtol=0, atol=0)
     assert content["plain"] == plain
@@ -76,7 +76,7 @@ def test_a_model_of_the_ultralytics_package_is_named(tmp_path):
 )
 def test_a_small_file_cannot_claim_much_memory(tmp_path, program, cause):
     with pytest.raises(ModelError, match=cause):
-        read_torch_file(write_archive(tmp_path / "m.pt", program, zipfile.ZIP_DEFLATED))
+        read_arrays(write_archive(tmp_path / "m.pt", program, zipfile.ZIP_DEFLATED), torch.from_numpy)
 
 
 @pytest.mark.parametrize(("count", "offset", "stride"), [(4, 1, 1), (4, 0, 2), (4, 0, -1), (4, -1, 1), (0, 0, 1)])
@@ -86,7 +86,7 @@ def test_a_tensor_cannot_reach_outside_its_samples(tmp_path, count, offset, stri
     )
     torch.save(Calls(torch._utils._rebuild_tensor_v2, storage, offset, (4,), (stride,)), tmp_path / "m.pt")
     with pytest.raises(ModelError, match=r"outside its samples|size of buffer"):
-        read_torch_file(tmp_path / "m.pt")
+        read_arrays(tmp_path / "m.pt", torch.from_numpy)
 
 
 @pytest.mark.parametrize(

@@ -28,13 +28,13 @@ def test_nothing_in_a_crowd_is_a_false_alarm():
     assert (rows.grad[0, :, 4] != 0).tolist() == [False] * 6 + [True]
 
 
-def test_the_floor_presses_on_every_faint_score():
+def test_the_floor_loss_penalises_every_low_score():
     rows = torch.tensor([[[150.0, 50, 20, 40, 0.01, 0.9, 0]] * 500], requires_grad=True)
     adapter_losses(rows, PERSON * 0 - 1, torch.ones(1, 2))["floor"].backward()
     assert rows.grad[0, :, 4].min() > 0.4
 
 
-def test_only_unlabelled_classes_follow_the_teacher():
+def test_only_unlabelled_classes_follow_the_stock_detector():
     teacher = torch.tensor([[[50.0, 50, 20, 40, 0.9, 0.9, 0.9]]])
     rows = torch.tensor([[[50.0, 50, 20, 40, 0.9, 0.2, 0.2]]], requires_grad=True)
     unlabelled = torch.tensor([[0.0, 1]])

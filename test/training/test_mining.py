@@ -23,7 +23,7 @@ def road():
 
 
 class GullibleDetector(torch.nn.Linear):
-    """A detector that sees a person in each thing of the post's heat, and of the person's."""
+    """A detector that sees a person in each thing as warm as the post or as the person."""
 
     def answer(self, batch):
         rows = [[0, 0, 1, 1, 0, 0]]
@@ -49,7 +49,7 @@ def test_false_alarms_are_found_where_they_are_and_crops_are_cut_around_them(tmp
     assert all(crop["images"].max() == 255 for crop in sampler(rng, 10, alarms))
 
 
-def test_a_loud_alarm_is_learnt_from_only_where_nobody_is_labelled():
+def test_a_confident_alarm_is_learnt_from_only_where_nobody_is_labelled():
     highest, scene = POST._replace(score=0.8), road()
     assert is_false_alarm(POST._replace(score=0.3), scene)
     assert not is_false_alarm(highest, scene)

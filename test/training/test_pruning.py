@@ -75,7 +75,7 @@ def test_the_stored_file_gives_the_same_rows_in_pytorch_and_onnx_runtime(stock, 
     graph = write_graph(layout, adapter, [0])
     assert any(node.op_type == "Relu" for node in graph.graph.node)
     session = onnxruntime.InferenceSession(graph.SerializeToString())
-    rows = decode(session.run(None, {IMAGE_INPUT: RGB.numpy(), THERMAL_INPUT: THERMAL.numpy()}), layout, -1)
+    rows = decode(session.run(None, {IMAGE_INPUT: RGB.numpy(), THERMAL_INPUT: THERMAL.numpy()}), layout, 0)
     assert rows == pytest.approx(TwoStream(stock, adapter)(RGB, THERMAL)[0].numpy(), abs=1e-2)
     assert rows == pytest.approx(TwoStream(stock, pruned[1])(RGB, THERMAL)[0].numpy(), abs=0.05, rel=0.05)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cascade_fusion_ros.base.errors import InputError, ModelError, one_line
 from cascade_fusion_ros.base.settings import build, flatten
-from cascade_fusion_ros.networks.torch_file import read_torch_file
+from cascade_fusion_ros.networks.torch_file import read_arrays
 from cascade_fusion_ros.tools.training.config import TrainingConfig
 
 # Format 1 has no buffers, which keep their first values, and no config entries that came later, which have defaults.
@@ -27,7 +27,7 @@ def trained_state(objective: nn.Module) -> dict[str, Tensor]:
 
 def read_state(path: Path) -> dict[str, Any]:
     try:
-        state: dict[str, Any] = read_torch_file(path)
+        state: dict[str, Any] = read_arrays(path, torch.from_numpy)
         version = state["format_version"]
     except (OSError, ModelError, LookupError, TypeError) as error:
         raise InputError(f"cannot resume from {path}: {one_line(error)[:200]}") from error

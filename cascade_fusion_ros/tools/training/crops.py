@@ -77,13 +77,13 @@ class CropSampler:
             factor = 2 if draw < large else 3
             side, count = factor * side, math.ceil(count / factor**2)
         probabilities = _probabilities([alarm.box.score for alarm in alarms])
-        cuts = []
+        windows = []
         for _ in range(count):
             if alarms and rng.random() < self._alarm_share:
-                cuts.append(self._around_alarm(alarms[rng.choice(len(alarms), p=probabilities)], side, rng))
+                windows.append(self._around_alarm(alarms[rng.choice(len(alarms), p=probabilities)], side, rng))
             else:
-                cuts.append(self._around_object(side, rng))
-        return [self.render(self._misaligned(window, rng)) for window in cuts]
+                windows.append(self._around_object(side, rng))
+        return [self.render(self._misaligned(window, rng)) for window in windows]
 
     def mining_window(self, rng: Generator) -> CropWindow:
         """A wide view in which to search for false alarms."""
@@ -118,9 +118,8 @@ class CropSampler:
         return any(box.name == "car" for x in sources for box in self._scenes.boxes[x] or [])
 
     def _boxes(self, source: SampleFiles) -> list[Box]:
-        return [
-            box for box in self._pseudo_labels.get(source) or self._scenes.boxes[source] or [] if box.name in CLASSES
-        ]
+        boxes = self._pseudo_labels.get(source) or self._scenes.boxes[source] or []
+        return [box for box in boxes if box.name in CLASSES]
 
     def _people(self, source: SampleFiles) -> list[Box]:
         return [box for box in self._boxes(source) if box.name == "person"]
@@ -143,9 +142,8 @@ class CropSampler:
             scene, target = lay_down(self._scenes[source], standing[rng.integers(len(standing))], rng)
         else:
             # The better of two draws, so that labelled frames with people come up more often.
-            source = max(
-                (self._sets[index][x] for x in rng.integers(len(self._sets[index]), size=2)), key=self._priority
-            )
+            frames = self._sets[index]
+            source = max((frames[x] for x in rng.integers(len(frames), size=2)), key=self._priority)
             scene, people = self._scenes[source], self._people(source)
             targets = people if people and rng.random() < 0.8 else self._boxes(source)
             if targets and rng.random() < 0.85:

@@ -61,6 +61,11 @@ class Scene(NamedTuple):
         return [box for box in self.boxes or [] if box.name == "person"]
 
 
+def from_image(image: Array) -> Tensor:
+    """A uint8 image, grey or BGR, as (C, H, W) in [0, 1]."""
+    return torch.from_numpy(image.reshape(*image.shape[:2], -1)).permute(2, 0, 1).contiguous() / 255
+
+
 def overlaps(a: Box, b: Box) -> bool:
     return a.left < b.right and b.left < a.right and a.top < b.bottom and b.top < a.bottom
 

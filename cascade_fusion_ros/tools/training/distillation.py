@@ -16,7 +16,7 @@ from cascade_fusion_ros.networks.yolov5_layout import MERGE_LAYER
 from cascade_fusion_ros.tools.training.detection_loss import class_scores, in_ignored_region, iou
 
 RIDGE = 1e-3  # regularises the projection of the student's features, as a fraction of their mean variance
-PERSON_IOU = 0.5  # A row whose box overlaps a labelled person by more than this belongs to that person.
+PERSON_IOU = 0.1  # A row that overlaps a label by more than this is on that person. It is low, as labels may be loose.
 FEATURE_MAPS = 3  # The last map, at stride 32, has too few cells in a batch to fit a projection to.
 
 

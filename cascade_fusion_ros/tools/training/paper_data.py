@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array
-from cascade_fusion_ros.networks.operators import from_image
-from cascade_fusion_ros.tools.training.data import Batch, Scenes, Sets
+from cascade_fusion_ros.tools.training.data import Batch, Scenes, Sets, from_image
 
 _WARM_CROP_PROBABILITY = 0.5
 _WARM_PERCENTILE = 99.5

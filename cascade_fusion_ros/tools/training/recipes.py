@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import safetensors
 import torch
 from numpy.random import Generator
 from torch import nn
 from tqdm import tqdm
 
 from cascade_fusion_ros.base.errors import InputError, ModelError
-from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile, load_adapter
-from cascade_fusion_ros.networks.cascades import ARCHITECTURES, to_file, to_module
+from cascade_fusion_ros.networks.adapter_file import NIGHT, AdapterFile, adapter_path, load_adapter
+from cascade_fusion_ros.networks.cascades import ARCHITECTURES, to_module
 from cascade_fusion_ros.networks.download import checksum, find_weights
 from cascade_fusion_ros.networks.drive import DriveCascade
 from cascade_fusion_ros.networks.model_file import ModelFile, load_model
@@ -56,6 +57,16 @@ class Sources:
     weights: str  # the stock detector
     model: str  # the `drive` model that prepares an adapter's input
     empty: Set[SampleFiles] = frozenset()  # the frames of `split` that show nobody and have no label files
+
+
+def load_start(name: str) -> ModelFile | AdapterFile:
+    """Open the adapter or the fusion model that a run starts from."""
+    try:
+        with safetensors.safe_open(adapter_path(name), "numpy") as file:
+            is_adapter = (file.metadata() or {}).get("architecture") == NIGHT
+    except (safetensors.SafetensorError, OSError, ModelError):
+        is_adapter = False
+    return load_adapter(name) if is_adapter else load_model(name)
 
 
 def make_recipe(config: TrainingConfig, sources: Sources, device: torch.device) -> Recipe:
@@ -146,4 +157,5 @@ def _export(config: TrainingConfig, objective: nn.Module, path: Path) -> None:
     if isinstance(objective, AdapterObjective):
         objective.to_file(config).save(path)
     else:
-        to_file(objective.get_submodule("network"), config.model_dump()).save(path)
+        weights = {name: x.cpu().numpy() for name, x in objective.get_submodule("network").state_dict().items()}
+        ModelFile(config.architecture, weights, config.model_dump()).save(path)

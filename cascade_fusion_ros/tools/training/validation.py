@@ -10,12 +10,12 @@ from cascade_fusion_ros.base.images import resize
 from cascade_fusion_ros.base.settings import DetectorSettings
 from cascade_fusion_ros.inference.letterbox import canvas_for, non_max_suppression
 from cascade_fusion_ros.networks.drive import measure_scene
-from cascade_fusion_ros.networks.operators import from_image, luma, tensor_size
+from cascade_fusion_ros.networks.operators import luma, tensor_size
 from cascade_fusion_ros.networks.yolov5 import YoloV5
 from cascade_fusion_ros.tools.evaluation.precision import NMS_THRESHOLD, SCORE_THRESHOLD, Precision
 from cascade_fusion_ros.tools.training.adapter import AdapterObjective, NightObjective
 from cascade_fusion_ros.tools.training.crops import CLASSES, DETECTOR_SIDE
-from cascade_fusion_ros.tools.training.data import Batch, Scene
+from cascade_fusion_ros.tools.training.data import Batch, Scene, from_image
 from cascade_fusion_ros.tools.training.drive import DriveObjective
 
 _STOCK_LABEL_SCORE, _TEACHER_LABEL_SCORE = 0.35, 0.5  # A detection above this becomes a pseudo-label.
