@@ -16,6 +16,7 @@ from cascade_fusion_ros.networks.model_file import load_model
 from cascade_fusion_ros.tools.training import loop
 from cascade_fusion_ros.tools.training.config import load_config
 from cascade_fusion_ros.tools.training.data import split_sets
+from cascade_fusion_ros.tools.training.validation import compared_figures
 
 from support import cli, scene, shared, write_pairs
 
@@ -184,3 +185,18 @@ def test_buffers_are_averaged_and_resumed(tmp_path):
     assert whole.running_mean.item() == pytest.approx(5, abs=0.5)
     assert resumed.running_mean == whole.running_mean
     assert resumed.num_batches_tracked == 40
+
+
+@pytest.mark.parametrize(
+    ("after", "worse"),
+    [
+        ((79.5, 70, 0.6), []),
+        ((80, 65, 0), ["person_recall"]),
+        ((80, 70, 1), ["false_alarms_per_frame"]),
+        ((85, 80, 1), []),
+    ],
+)
+def test_which_validation_figures_count_as_worse(after, worse):
+    names = ("person_AP50", "person_recall", "false_alarms_per_frame")
+    figures = compared_figures(*(dict(zip(names, values, strict=True)) for values in ((80, 70, 0.5), after)))
+    assert [name for name in names if figures[name]] == worse

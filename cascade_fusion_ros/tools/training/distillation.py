@@ -16,7 +16,7 @@ from cascade_fusion_ros.networks.yolov5_layout import MERGE_LAYER
 from cascade_fusion_ros.tools.training.detection_loss import class_scores, in_ignored_region, iou
 
 RIDGE = 1e-3  # regularises the projection of the student's features, as a fraction of their mean variance
-PERSON_IOU = 0.1  # A row that overlaps a label by more than this is on that person. It is low, as labels may be loose.
+BACKGROUND_IOU, PERSON_IOU = 0.1, 0.5  # with the nearest labelled person; between them, a row may be either
 FEATURE_MAPS = 3  # The last map, at stride 32, has too few cells in a batch to fit a projection to.
 
 
@@ -48,13 +48,14 @@ def answer_loss(rows: Tensor, teacher_rows: Tensor, temperature: float = 1) -> T
 def corrected_by_labels(teacher_rows: Tensor, rows: Tensor, boxes: Tensor) -> Tensor:
     """The teacher's rows, but the student's own wherever it has moved from the teacher towards the labels.
 
-    So the teacher does not resist a higher score on a labelled person, or a lower one on the background. In an ignored
-    region the labels say nothing, and the teacher's answer stands.
+    So the teacher does not resist a higher score on a labelled person, or a lower one on the background. Where the
+    labels say nothing, in an ignored region or beside a loosely drawn box, the teacher's answer stands.
     """
     rows = rows.detach()[..., : teacher_rows.shape[2]]
     overlap = (iou(boxes[:, :, None], teacher_rows[:, None]) * (boxes[..., 4:5] == 0)).amax(1)
     score_rose = (class_scores(rows) > class_scores(teacher_rows))[..., 0]
-    improved = torch.where(overlap > PERSON_IOU, score_rose, ~score_rose & ~in_ignored_region(boxes, teacher_rows))
+    background = (overlap < BACKGROUND_IOU) & ~in_ignored_region(boxes, teacher_rows)
+    improved = torch.where(score_rose, overlap > PERSON_IOU, background)
     return torch.where(improved[..., None], rows, teacher_rows)
 
 

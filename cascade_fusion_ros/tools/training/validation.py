@@ -21,8 +21,7 @@ from cascade_fusion_ros.tools.training.drive import DriveObjective
 _STOCK_LABEL_SCORE, _TEACHER_LABEL_SCORE = 0.35, 0.5  # A detection above this becomes a pseudo-label.
 _TEACHER_SIDE = 960  # pixels; a teacher that sees the image enlarged finds more of the small people
 _DRIVE_STRIDE = 32
-# For each figure, the direction in which it improves, and the largest change for the worse that gives no warning.
-_TOLERANCES = {"person_AP50": (1, 1.0), "person_recall": (1, 1.0), "false_alarms_per_frame": (-1, 0.25)}
+_POINTS_TOLERANCE, _FALSE_ALARM_TOLERANCE = 1.0, 0.25  # A smaller change for the worse gives no warning.
 
 
 def _whole_frame(scene: Scene, detector: YoloV5, long_side: int = DETECTOR_SIDE) -> Batch:
@@ -83,5 +82,11 @@ def detection_figures(objective: nn.Module, scenes: Iterable[Scene], classes: It
 
 def compared_figures(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, bool]:
     """The figures by which a run is judged, and whether each got worse. The loss serves where nothing is labelled."""
-    tolerances = {name: x for name, x in _TOLERANCES.items() if name in after} or {"loss": (-1, 0.0)}
-    return {name: sign * (before[name] - after[name]) > allowed for name, (sign, allowed) in tolerances.items()}
+    change = {name: after[name] - before[name] for name in after.keys() & before.keys()}
+    if "false_alarms_per_frame" not in change:
+        return {"loss": change["loss"] > 0}
+    worse = {name: change[name] < -_POINTS_TOLERANCE for name in ("person_AP50", "person_recall") if name in change}
+    # Some more false alarms are the usual price of a higher recall, and AP50 judges that trade.
+    recall_rose = change.get("person_recall", 0) > _POINTS_TOLERANCE
+    worse["false_alarms_per_frame"] = change["false_alarms_per_frame"] > _FALSE_ALARM_TOLERANCE and not recall_rose
+    return worse
