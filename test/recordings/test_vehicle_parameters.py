@@ -13,9 +13,9 @@ from cascade_fusion_ros.pipeline.faults import MonitoredParts, active_faults, no
 from cascade_fusion_ros.rig.source import RigSource
 from cascade_fusion_ros.tools.parameter_file import read_parameters
 
-from support import EPOCH, cli, drive_messages, read_bag, scene, write_bag
+from support import EPOCH, cli, drive_messages, read_bag, scene, street, write_bag
 
-PAIRS = [scene(seed, (96, 72)) for seed in range(40)]
+PAIRS = [[np.roll(image, step - 20, 1) for image in street((96, 72))] for step in range(40)]
 
 
 def convert(tmp_path, events, *options):
@@ -34,9 +34,9 @@ def test_each_dropout_has_its_own_interval(tmp_path, capsys):
         return topic == "/boson/image_raw" and int((at - EPOCH) / SECOND) in (1, 3, 5)
 
     assert convert(tmp_path, [event for event in drive_messages(PAIRS, 7) if not lost(*event[:2])]) == 0
-    lines = [line.split() for line in capsys.readouterr().out.splitlines() if "is silent" in line]
-    spells = [(float(words[2]), float(words[5])) for words in lines]
-    np.testing.assert_allclose(spells, [(1.2, 2), (3.2, 4), (5.2, 6)], atol=0.15)
+    lines = [line.split() for line in capsys.readouterr().out.splitlines() if " s: the thermal camera" in line]
+    intervals = [(float(words[2]), float(words[5])) for words in lines]
+    np.testing.assert_allclose(intervals, [(1.2, 2), (3.2, 4), (5.2, 6)], atol=0.15)
 
 
 @pytest.mark.parametrize(("camera", "left_out"), [("thermal", "/cam/"), ("visible", "/boson/")])
@@ -82,7 +82,7 @@ def test_a_camera_info_of_another_shape_is_a_fault(tmp_path, capsys, weights):
     assert convert(tmp_path, drive_messages([scene(seed) for seed in range(15)], 0.5), *options) == 0
     summary = capsys.readouterr().out
     assert "tracks are in metres" not in summary
-    assert "s: no metres: the camera's intrinsics are for 640x480, which does not fit images of 96x64" in summary
+    assert "s: no tracks in metres: the intrinsics are for 640x480, which does not fit images of 96x64" in summary
 
 
 @pytest.mark.parametrize(
