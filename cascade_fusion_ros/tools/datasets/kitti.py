@@ -85,6 +85,3 @@ def read_kitti_drives(root: Path) -> list[KittiDrive]:
     if not files:
         raise InputError(f"{root / _DETECTIONS} holds no .txt file of a detector's boxes")
     return [_read_drive(root, file) for file in files]
-
-
-read_boxed_drives = read_kitti_drives

@@ -86,7 +86,7 @@ def _boxes_and_ignored(objects: list[Annotation] | None) -> tuple[list[Box] | No
 
 def _warped(objects: Sequence[Annotation], warp: Warp) -> Iterator[Annotation]:
     """Boxes on the thermal image, moved to the visible one. Those outside its view are dropped."""
-    x, y = np.moveaxis(warp.where() + 0.5, 2, 0)
+    x, y = np.moveaxis(warp.pixel_map() + 0.5, 2, 0)
     for box, ignored in objects:
         inside = (box.left <= x) & (x < box.right) & (box.top <= y) & (y < box.bottom)
         columns, rows = (np.flatnonzero(inside.any(axis)).tolist() for axis in (0, 1))

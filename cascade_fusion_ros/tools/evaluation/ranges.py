@@ -105,6 +105,3 @@ def measure_ranges(runs: Sequence[Run]) -> dict[str, float]:
         if differences := [math.dist(a[:2], b[:2]) for a, b in pairs if b is not None and np.isfinite(a).all()]:
             metrics[f"{name}_error"], metrics[f"{name}_error_90"] = np.percentile(differences, [50, 90]).tolist()
     return metrics
-
-
-range_figures = measure_ranges
