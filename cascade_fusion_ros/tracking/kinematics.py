@@ -17,6 +17,7 @@ from cascade_fusion_ros.tracking.track import RangeSource
 # Standard deviations of errors that last, so that no filtering lessens them.
 _GROUND_SIGMA_M = 0.1
 _CENTRE_SIGMA_M, _LIDAR_CENTRE_SIGMA_M, _CUT_CENTRE_SIGMA_M = 0.07, 0.15, 0.3  # from the middle of a box to the body's
+_SCAN_SKEW_SIGMA_S = 0.05  # between a scan and its image; only odometry can remove the travel in that time
 NEAR_END_SIGMAS = 1.645  # the truth is nearer than this once in twenty times
 _SIGNIFICANT_SIGMAS = 2.0  # a less significant closing speed moves no prediction, and raises no alarm
 _MAX_RUNNING_SPEED = 3.0  # m/s; with odometry, no prediction approaches faster over the ground
@@ -67,10 +68,14 @@ def in_metres(
     # Nor may the error in height matter less as a prediction comes nearer: nothing new has been measured.
     shrinking = (sensitivity[:, VELOCITY] * outward).sum(1, keepdims=True) < 0
     sensitivity[:, POSITION] -= sensitivity[:, VELOCITY] * unseen_s[:, None] * shrinking
+    lidar_ranged = np.isfinite(states["lidar_age_s"])
+    if not motion:
+        skew_variance = (_SCAN_SKEW_SIGMA_S * closing * lidar_ranged) ** 2
+        covariance[:, POSITION, POSITION] += skew_variance[:, None, None] * outward[:, :, None] * outward[:, None]
     filter_margin = NEAR_END_SIGMAS * np.sqrt(_variance_along(outward, covariance[:, POSITION, POSITION]))
     nearer_m = np.hypot(filter_margin, scales.near_margin * (sensitivity[:, POSITION] * outward).sum(1))
     covariance += scales.variance[:, None, None] * sensitivity[:, :, None] * sensitivity[:, None]
-    centre_sigma = np.where(np.isfinite(states["lidar_age_s"]), _LIDAR_CENTRE_SIGMA_M, _CENTRE_SIGMA_M)
+    centre_sigma = np.where(lidar_ranged, _LIDAR_CENTRE_SIGMA_M, _CENTRE_SIGMA_M)
     centre_sigma[shapes["side_cut"]] = _CUT_CENTRE_SIGMA_M
 
     position, velocity, ground_velocity = np.zeros((3, count, 3))

@@ -130,3 +130,11 @@ def test_real_scans_with_jittered_boxes():
     assert in_full_view >= 0.97
     assert partly_hidden >= 0.8
     assert too_far <= 0.02
+
+
+def test_without_odometry_the_covariance_covers_the_travel_between_scan_and_image():
+    tracker = Tracker(**CAMERA)
+    for frame in range(15):
+        tracks = tracker.update([seen(CAR, 30 - frame)[1:6]], frame / 10, points=scan(body(30.8 - frame)))
+    assert (tracks[0].range_source, holds(tracks[0], 16)) == ("lidar", True)
+    assert tracks[0].nearest_position[0] < 16.1
