@@ -42,8 +42,8 @@ _WIDTH_SIGMA, _FOOT_DROP_SIGMA = 0.12, 0.03  # as fractions of the width and of 
 _LOW_CONFIDENCE_VARIANCE = 6.0  # a box with a low score is often a part of someone, or two people
 _OUTLIER_SIGMAS = 2.0
 _PITCH_CORRELATION_S, _MEMORY_S = 0.25, 1.2
-_STRIDE_S, _STRIDE_WIDENING = 0.4, 0.12  # until a stride has been averaged, a box may be wider by this fraction
-_TRUNCATED_WIDENING = 0.05  # over the average of a stride: such a box may have lost a part of its height
+_STRIDE_S = 0.4  # the aspect ratio is known once it has been averaged over a stride
+_TRUNCATED_WIDENING = 0.11  # a box whose aspect ratio has grown by this fraction may have lost a part of its height
 _BONNET_ROW = 0.82  # a box that ends below this fraction of the image may be cut by the vehicle's bonnet
 _NEAR_WIDENING = 0.25  # this fraction of a box's widening is put down to the body's depth, which shows from near by
 _HEAD_STILL = 0.1  # body heights: a head that has moved less shows that it is the feet that are missing
@@ -96,11 +96,12 @@ def measure(
 
     innovation = math.log(box["height"] / predicted)
     outlier = innovation**2 > _OUTLIER_SIGMAS**2 * (noise + predicted_variance)
-    settled = shape["aspect_s"] > _STRIDE_S
-    widened = from_width > box["height"] * (1 + (_TRUNCATED_WIDENING if settled else _STRIDE_WIDENING))
+    widened = from_width > box["height"] * (1 + _TRUNCATED_WIDENING)
     truncated = (cut and (innovation < 0 or from_width > box["height"])) or (low and widened)
+    # If the width still fits the prediction and the height does not, the person has crouched or risen.
     changed_posture = outlier and abs(math.log(from_width / predicted)) < abs(innovation)
     whole = not (truncated or changed_posture)
+
     height, variance = box["height"], noise
     if not whole:
         height, variance = _infer_height(shape, box, from_width, predicted)
@@ -111,7 +112,7 @@ def measure(
     shape["side_cut"], shape["pixel"] = box["side_cut"], box["pixel"] / height
     shape["inferred"] = abs(1 - box["height"] / height)
     shape["box_width"], shape["box_height"] = box["width"] / height, 1.0 if truncated else box["height"] / height
-    if whole and not (cut or box["side_cut"] or (low and settled)):
+    if whole and not (cut or box["side_cut"] or (low and shape["aspect_s"] > _STRIDE_S)):
         _average_aspect(shape, box, dt)
         shape["truncated_from_start"] = False
     if shape["truncated_from_start"]:

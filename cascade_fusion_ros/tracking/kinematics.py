@@ -49,29 +49,26 @@ class Kinematics(NamedTuple):
 def in_metres(
     states: Array, scales: Scales, unseen_s: Array, sources: list[RangeSource], ego: EgoVehicle
 ) -> Iterator[Kinematics]:
-    """`states` are the range estimator's."""
+    """Convert the range estimator's states to metres, and add the errors that the Kalman filter does not model."""
     view, motion, shapes, count = ego.view, ego.motion, states["shape"], len(states)
     mean, covariance, sensitivity = _condition_on_scale(states["filter"], scales.value)
     offset, own_velocity = mean[:, POSITION], mean[:, VELOCITY]  # the offset is from the camera
     outward = offset / np.maximum(np.hypot(offset[:, :1], offset[:, 1:]), 1e-3)
 
     # A closing speed that may be only noise must not carry a prediction towards the vehicle.
-    closing = -(own_velocity * outward).sum(1)
-    insignificant = closing**2 < _SIGNIFICANT_SIGMAS**2 * _variance_along(outward, covariance[:, VELOCITY, VELOCITY])
-    doubtful = np.maximum(closing, 0) * insignificant
-    if motion:
-        doubtful = np.maximum(doubtful, (closing - _MAX_RUNNING_SPEED) * (unseen_s > 0))
+    doubtful = _doubtful_speed(own_velocity, covariance[:, VELOCITY, VELOCITY], outward, unseen_s, motion)
     offset += outward * (doubtful * unseen_s)[:, None]
     credible_velocity = own_velocity + outward * doubtful[:, None]
     own_velocity[unseen_s > 0] = credible_velocity[unseen_s > 0]
 
-    # Nor may the error in height matter less as a prediction comes nearer: nothing new has been measured.
-    shrinking = (sensitivity[:, VELOCITY] * outward).sum(1, keepdims=True) < 0
-    sensitivity[:, POSITION] -= sensitivity[:, VELOCITY] * unseen_s[:, None] * shrinking
     lidar_ranged = np.isfinite(states["lidar_age_s"])
     if not motion:
-        skew_variance = (_SCAN_SKEW_SIGMA_S * closing * lidar_ranged) ** 2
-        covariance[:, POSITION, POSITION] += skew_variance[:, None, None] * outward[:, :, None] * outward[:, None]
+        skew_m = _SCAN_SKEW_SIGMA_S * own_velocity * lidar_ranged[:, None]
+        covariance[:, POSITION, POSITION] += skew_m[:, :, None] * skew_m[:, None]
+    # An error in the body's height would matter less as a prediction comes nearer. It is kept at its size at the last
+    # detection, so that a prediction's uncertainty only grows.
+    shrinking = (sensitivity[:, VELOCITY] * outward).sum(1, keepdims=True) < 0
+    sensitivity[:, POSITION] -= sensitivity[:, VELOCITY] * unseen_s[:, None] * shrinking
     filter_margin = NEAR_END_SIGMAS * np.sqrt(_variance_along(outward, covariance[:, POSITION, POSITION]))
     nearer_m = np.hypot(filter_margin, scales.near_margin * (sensitivity[:, POSITION] * outward).sum(1))
     covariance += scales.variance[:, None, None] * sensitivity[:, :, None] * sensitivity[:, None]
@@ -107,6 +104,15 @@ def _condition_on_scale(filters: Array, scale: Array) -> tuple[Array, Array, Arr
     conditional = (mean[:, :SCALE] + regression * (scale - mean[:, SCALE])[:, None]) / scale[:, None]
     residual = covariance[:, :SCALE, :SCALE] - regression[:, :, None] * covariance[:, None, SCALE, :SCALE]
     return conditional, residual / scale[:, None, None] ** 2, conditional - regression
+
+
+def _doubtful_speed(
+    velocity: Array, covariance: Array, outward: Array, unseen_s: Array, motion: EgoMotion | None
+) -> Array:
+    """The part of each speed towards the camera that is not significant or, for a prediction, is beyond running."""
+    closing = -(velocity * outward).sum(1)
+    doubtful = np.maximum(closing, 0) * (closing**2 < _SIGNIFICANT_SIGMAS**2 * _variance_along(outward, covariance))
+    return np.maximum(doubtful, (closing - _MAX_RUNNING_SPEED) * (unseen_s > 0)) if motion else doubtful
 
 
 def _variance_along(directions: Array, covariances: Array) -> Array:
