@@ -71,7 +71,7 @@ class Fused:
         for camera, own in self.capture.blocked.items():
             levels = 255 * (own > 0).astype(np.uint8)
             if camera == "thermal" and self.warp:
-                levels = self.warp.lay_over(resize(levels, self.warp.thermal_size))
+                levels = self.warp.warp_mask(resize(levels, self.warp.thermal_size))
             mask[resize(levels, size_of(mask)) > 127] = 255
         return mask
 
