@@ -77,7 +77,7 @@ class ImageChecks:
         if abs(context.time_s - self._checked_s) >= _CHECK_PERIOD_S and (self._model or can_freeze):
             self._checked_s, grey = context.time_s, thumbnail(image, context.quarter_turns)
             self._motion.update(grey, context.pose if can_freeze else None, context.time_s)
-            self._check_lens(grey, context)
+            self._check_lens(grey, image.shape[1], context)
         if self.blockage and self.blockage.failure:
             self.failure, self.failed_since_s = self.blockage.failure, self._soiling.window_start_s
         else:
@@ -94,17 +94,18 @@ class ImageChecks:
         closed = contrast < _SHUTTER_CONTRAST * self._scene_contrast
         if closed and (not self._shutter_closed or abs(context.time_s - self._checked_s) >= _CHECK_PERIOD_S):
             self._checked_s = context.time_s
-            closed = bool(self._model(thumbnail(image, context.quarter_turns), None).mean() > _WHOLE_VIEW)
+            probabilities = self._model(thumbnail(image, context.quarter_turns), None, image.shape[1])
+            closed = bool(probabilities.mean() > _WHOLE_VIEW)
         if not closed:
             self._scene_contrast = contrast
         self._shutter_closed = closed
         return closed
 
-    def _check_lens(self, grey: Array, context: FrameContext) -> None:
+    def _check_lens(self, grey: Array, width: int, context: FrameContext) -> None:
         if self._model is None:
             return
         white, zones = context.white if self._camera == "visible" else None, context.zones.get(self._camera, Zones())
-        self._soiling.update(self._model(grey, white), context.time_s, zones, context.quarter_turns)
+        self._soiling.update(self._model(grey, white, width), context.time_s, zones, context.quarter_turns)
         blockage = self._soiling.blockage
         if blockage and white and np.quantile(grey, 0.8) < _NIGHT_BRIGHTNESS * white:
             # Darkness looks like a cover. It is a failure only if the rig is then left with nothing to see by.

@@ -22,6 +22,7 @@ VERSION_KEY = "soiling_format_version"
 SHIPPED_MODEL = Path(__file__).parent / "weights" / "soiling.onnx"
 THUMBNAIL_SIZE = (96, 72)
 GRID_SIZE = (12, 9)
+SMALL_SENSOR_PX = 240  # with fewer columns than this, even a sharp image gives a soft thumbnail
 _LARGEST_VALUE = 1e9  # a floating-point pixel beyond it is no measurement
 
 
@@ -41,11 +42,12 @@ def thumbnail(image: Array, quarter_turns: int = 0) -> Array:
     return np.ascontiguousarray(np.rot90(resize(grey, (width, height)), quarter_turns))
 
 
-def features(grey: Array, white: float | None) -> Array:
-    """The network's four input planes, from a thumbnail. `white` is a visible image's, and None for thermal.
+def features(grey: Array, white: float | None, width: int) -> Array:
+    """The network's four input planes, from the thumbnail of an image of this width. `white` is None for thermal.
 
     The first three do not depend on gain or offset, so raw counts and 8-bit video look alike: the standardised image,
-    its contrast-normalised high pass, and the logarithm of the local contrast. The fourth is the visible brightness.
+    its contrast-normalised high pass, and the logarithm of the local contrast. The fourth describes the camera: it is
+    the brightness of a visible image, -1 for a small thermal sensor, and 0 for any other.
     """
     values = np.sort(grey[::3, ::3], axis=None)
     low, median, high = values[[len(values) // 10, len(values) // 2, -len(values) // 10]]
@@ -53,9 +55,12 @@ def features(grey: Array, white: float | None) -> Array:
     scaled = centred / (high - low + 0.02 * centred.std() + 1e-12)
     high_pass = scaled - cv2.blur(scaled, (3, 3))
     contrast = cv2.blur(np.abs(high_pass), (5, 5)) + 2e-4
-    brightness = np.zeros_like(grey) if white is None else 0.5 + np.sqrt(np.minimum(grey / white, 1))
+    if white is None:
+        camera = np.full_like(grey, -1 if width < SMALL_SENSOR_PX else 0)
+    else:
+        camera = 0.5 + np.sqrt(np.minimum(grey / white, 1))
     planes = [scaled / np.sqrt(0.25 + np.abs(scaled)), 0.5 * high_pass / contrast, 0.6 * np.log(contrast) + 3]
-    return np.stack([*planes, brightness], dtype=np.float32)
+    return np.stack([*planes, camera], dtype=np.float32)
 
 
 class SoilingModel:
@@ -74,9 +79,9 @@ class SoilingModel:
         if version != str(FORMAT_VERSION):
             raise ModelError(f"{path} has format version {version}, and this release reads {FORMAT_VERSION}")
 
-    def __call__(self, grey: Array, white: float | None) -> Array:
-        """For each cell of a thumbnail, the probability that it is blocked."""
-        probabilities: Array = self._session.run(None, {"features": features(grey, white)[None]})[0]
+    def __call__(self, grey: Array, white: float | None, width: int) -> Array:
+        """For each cell of a thumbnail, the probability that it is blocked. The arguments are those of `features`."""
+        probabilities: Array = self._session.run(None, {"features": features(grey, white, width)[None]})[0]
         return probabilities[0]
 
 

@@ -19,7 +19,7 @@ def test_the_command_trains_a_model_that_the_runtime_loads(tmp_path):
     assert cli("train", tmp_path / "data", "--config", "soiling", "--output", tmp_path / "run", *short) == 0
     path = tmp_path / "run/soiling.onnx"
     assert len(json.loads(path.with_name("history.json").read_text())) == 2
-    assert SoilingModel(path)(thumbnail(street((160, 120))[1]), None).shape == (9, 12)
+    assert SoilingModel(path)(thumbnail(street((160, 120))[1]), None, 160).shape == (9, 12)
     assert Health(["thermal"], FaultSettings(soiling_model=str(path))).states() == {"thermal": "ok"}
 
 

@@ -11,12 +11,12 @@ import cv2
 import numpy as np
 
 from cascade_fusion_ros.base.images import Array, Size, resize, size_of
-from cascade_fusion_ros.cameras.soiling_model import GRID_SIZE, THUMBNAIL_SIZE, features, thumbnail
+from cascade_fusion_ros.cameras.soiling_model import GRID_SIZE, SMALL_SENSOR_PX, THUMBNAIL_SIZE, features, thumbnail
 
 STORED_WIDTH = 352  # of the frames in memory, which leaves room to zoom in
 WIDTH, HEIGHT = SIZE = (2 * THUMBNAIL_SIZE[0], 2 * THUMBNAIL_SIZE[1])
 _ATTEMPTS = 4  # at a clean example that shows its scene
-_LEAST_CORRELATION = 0.45
+_LEAST_CORRELATION = 0.5
 _Y, _X = np.mgrid[:HEIGHT, :WIDTH].astype(np.float32)
 _RADIUS_SQUARED = ((_X - WIDTH / 2) ** 2 + (_Y - HEIGHT / 2) ** 2) / np.float32(WIDTH / 2) ** 2
 
@@ -55,20 +55,22 @@ class ExampleMaker:
 
     def __call__(self, frame: Array, *, visible: bool, covered: bool) -> tuple[Array, Array]:
         """The network's input, and the blocked fraction of each cell. The frame is grey, in 8 bits."""
+        small = not visible and self._chance(0.45)
         for _ in range(_ATTEMPTS):
             crop = self._crop(frame)
             mean, deviation = float(crop.mean()), float(crop.std()) + 1
             image = self._vary_scene((crop - mean) / deviation, visible=visible)
+            image = self._soften(image, small=small)
             blocked = np.zeros_like(image)
             if covered:
-                image, blocked = self._cover(image, black=-mean / deviation if visible else None)
+                image, blocked = self._cover(image, black=-mean / deviation if visible else None, small=small)
             if visible:
                 grey = self._visible_sensor(image * deviation + mean)
             else:
-                grey = self._thermal_sensor(image, capped=bool(blocked.min() > 0.9))
+                grey = self._thermal_sensor(image, small=small, capped=bool(blocked.min() > 0.9))
             if covered or _shows(grey, image):
                 break
-        return features(grey, 255 if visible else None), resize(blocked, GRID_SIZE)
+        return features(grey, 255 if visible else None, WIDTH if small else SMALL_SENSOR_PX), resize(blocked, GRID_SIZE)
 
     # Random numbers and patterns
 
@@ -125,7 +127,7 @@ class ExampleMaker:
             knee = self._log_uniform(0.3, 1.5) * (1 if self._chance(0.5) else -1)
             image = np.exp(knee * image.clip(-2.5, 2.5)) + 0.1 * knee * image
             image = (image - image.mean()) / (image.std() + 1e-3) * (1 if knee > 0 else -1)
-        if self._chance(0.15):
+        if self._chance(0.2):
             image = self._bare_ground(image)
         if self._chance(0.1):
             image = self._plain_object(image)
@@ -133,11 +135,13 @@ class ExampleMaker:
             image = self._sky(image, visible=visible)
         if visible and self._chance(0.2):
             image = self._smoke(image)
-        if self._chance(0.4):
-            image = _blur(image, self._log_uniform(0.5, 1.6))
-        if self._chance(0.15):  # motion blur in a turn
-            image = cv2.blur(image, (int(self._uniform(3, 11)), 1))
         return -image if not visible and self._chance(0.12) else image
+
+    def _soften(self, image: Array, *, small: bool) -> Array:
+        """The blur of a healthy camera: its optics, which are soft on a small sensor, and its motion in a turn."""
+        if self._chance(0.55 if small else 0.4):
+            image = _blur(image, self._uniform(0.5, 2.8) if small else self._log_uniform(0.5, 1.7))
+        return cv2.blur(image, (int(self._uniform(3, 16 if small else 11)), 1)) if self._chance(0.15) else image
 
     def _without_texture(self, image: Array) -> Array:
         """A guided filter, which keeps the edges and weakens what lies between them."""
@@ -148,11 +152,15 @@ class ExampleMaker:
         return mean + np.maximum(kept, self._uniform(0.05, 0.3)) * (image - mean)
 
     def _bare_ground(self, image: Array) -> Array:
-        row = self._uniform(0.4, 0.8) * HEIGHT
+        row = self._uniform(0.35, 0.8) * HEIGHT
         level = float(image[int(row) :].mean()) + self._normal(0.4)
-        texture = image if self._chance(0.7) else cv2.resize(self._noise((24, 48), 0.6), SIZE)
+        texture = image if self._chance(0.65) else cv2.resize(self._noise((24, 48), 0.6), SIZE)
+        if self._chance(0.3):  # a highway's lanes and tyre marks, which meet at the horizon
+            angle = np.arctan2(np.abs(_Y - row + 4), _X - WIDTH * self._uniform(0.3, 0.7))
+            streaks = self._noise((WIDTH, 1), self._rng.choice([1.5, 4]))[0]
+            texture = 1.5 * streaks[(angle * (WIDTH - 1) / np.pi).astype(int)] + 0.1 * texture
         ground = level + self._log_uniform(0.04, 0.4) * texture + self._slope() * self._uniform(0, 0.5)
-        return _mix(image, ground, self._outline(row).clip(0, 1))
+        return _mix(image, ground, (self._outline(row) / (1 if self._chance(0.8) else 8)).clip(0, 1))
 
     def _sky(self, image: Array, *, visible: bool) -> Array:
         """A clear thermal sky is far colder than the ground, and may meet it with no edge at all."""
@@ -188,17 +196,17 @@ class ExampleMaker:
 
     # Covers
 
-    def _cover(self, image: Array, black: float | None) -> tuple[Array, Array]:
+    def _cover(self, image: Array, black: float | None, *, small: bool) -> tuple[Array, Array]:
         """The covered image, and how far each pixel is blocked. `black` is a visible camera's level of no light."""
         kind, everywhere = self._rng.random(), np.ones_like(image)
         if kind < 0.15:
-            return self._defocus(image), everywhere
+            return self._defocus(image, self._log_uniform(4.5 if small else 2.7, 11)), everywhere
         if kind < 0.17:  # rolling bars, from a broken link
             phase = _Y[:, :1] / self._log_uniform(1.2, 12) + self._uniform(0, 7)
             bars = np.sin(phase) if self._chance(0.7) else np.sign(np.sin(phase))
             return everywhere * bars * self._uniform(0.3, 2), everywhere
         surface = self._surface(image, black)
-        if kind < 0.3:
+        if kind < 0.32:
             return surface, everywhere
         opacity = self._cover_shape()
         if self._chance(0.15):  # water or grease, which passes the light but not the detail
@@ -207,8 +215,7 @@ class ExampleMaker:
             surface = _mix(surface, _blur(image, self._uniform(5, 12)), self._uniform(0, 0.5) * everywhere)
         return _mix(image, surface, opacity), (2.5 * opacity - 1).clip(0, 1)
 
-    def _defocus(self, image: Array) -> Array:
-        sigma = self._log_uniform(2.5, 10)
+    def _defocus(self, image: Array, sigma: float) -> Array:
         if self._chance(0.75) or sigma > 5:
             return _blur(image, sigma)
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(2 * sigma) + 1,) * 2).astype(np.float32)
@@ -245,20 +252,21 @@ class ExampleMaker:
 
     # Sensors
 
-    def _thermal_sensor(self, image: Array, *, capped: bool) -> Array:
-        if self._chance(0.5):
-            vignetting = self._log_uniform(0.01, 0.6) * (1 if self._chance(0.5) else -1)
-            image = image + vignetting * (_RADIUS_SQUARED + 0.5 * self._slope())
-        if self._chance(0.4):
-            width = int(self._uniform(80, 170))
+    def _thermal_sensor(self, image: Array, *, small: bool, capped: bool) -> Array:
+        noise = self._log_uniform(0.004, 0.15) if self._chance(0.88) else self._log_uniform(0.15, 0.6)
+        if self._chance(0.55):
+            vignetting = min(0.8, noise * self._log_uniform(0.5, 20)) * (1 if self._chance(0.5) else -1)
+            shading = _RADIUS_SQUARED if self._chance(0.5) else 2 * np.exp(-self._uniform(1, 3) * _RADIUS_SQUARED)
+            image = image + vignetting * (shading + 0.5 * self._slope())
+        if small or self._chance(0.1):  # some drivers enlarge a small sensor's image
+            width = int(self._uniform(80 if small else 150, 190))
             image = cv2.resize(_blur(image, 60 / width), (width, width * 3 // 4))
         size = size_of(image)
-        noise = self._log_uniform(0.004, 0.15) if self._chance(0.88) else self._log_uniform(0.15, 0.6)
         image = image + noise * self._noise(size, self._rng.choice([0, 0, 0.6, 1.0]))
-        for stripes in (size[0], 1), (1, size[1]):
-            if self._chance(0.5):
-                image += noise * self._log_uniform(0.1, 1.5) * self._noise(stripes)
-        if self._chance(0.35):  # raw counts
+        if self._chance(0.6):
+            for stripes in (size[0], 1), (1, size[1]):
+                image += noise * self._uniform(0, 1.2) * self._noise(stripes, self._rng.choice([0, 0, 0.6]))
+        if self._chance(0.5 if small else 0.3):  # raw counts
             return self._shrink(self._overlay(image, -self._log_uniform(3, 300), self._log_uniform(3, 30)))
         automatic_gain = self._chance(0.4 if capped else 0.2)
         gain = self._uniform(25, 60) / (float(image.std()) + 1e-6) if automatic_gain else self._log_uniform(3, 55)

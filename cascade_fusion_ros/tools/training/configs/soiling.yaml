@@ -1,7 +1,7 @@
 # The soiling model, which finds caps, dirt and defocus on either camera. docs/camera-health.md has its model card.
 architecture: soiling
 seed: 0
-epochs: 20
+epochs: 44
 steps_per_epoch: 500
 batch_size: 32
 learning_rate: 0.005
