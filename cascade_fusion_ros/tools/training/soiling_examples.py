@@ -157,7 +157,7 @@ class ExampleMaker:
         texture = image if self._chance(0.65) else cv2.resize(self._noise((24, 48), 0.6), SIZE)
         if self._chance(0.3):  # a highway's lanes and tyre marks, which meet at the horizon
             angle = np.arctan2(np.abs(_Y - row + 4), _X - WIDTH * self._uniform(0.3, 0.7))
-            streaks = self._noise((WIDTH, 1), self._rng.choice([1.5, 4]))[0]
+            streaks = self._noise((WIDTH, 1), self._rng.choice([1.5, 3.5]))[0]
             texture = 1.5 * streaks[(angle * (WIDTH - 1) / np.pi).astype(int)] + 0.1 * texture
         ground = level + self._log_uniform(0.04, 0.4) * texture + self._slope() * self._uniform(0, 0.5)
         return _mix(image, ground, (self._outline(row) / (1 if self._chance(0.8) else 8)).clip(0, 1))
