@@ -19,8 +19,8 @@ _SAMPLED_BYTES = 16384
 _FROZEN_AFTER_M, _FROZEN_AFTER_RAD = 2.0, math.radians(20)
 _LARGEST_STEP = 0.4  # of that motion, which one update can add, so that a jump in odometry convicts no camera
 _CHANGE_OVER_NOISE = 2.5  # a cell has changed if it differs this many times more than the typical cell
-_LEAST_CHANGE, _CERTAIN_CHANGE = 0.1, 0.3  # of the image's detail: less may be a codec's doing, and more is no noise
-_CAPTION_CELLS = 6  # a running clock in a frozen image changes at most this many
+_LEAST_CHANGE, _CERTAIN_CHANGE = 0.1, 0.5  # of the image's detail: less may be a codec's doing, and more is no noise
+_CAPTION_FRACTION = 0.075  # of the cells; a running clock in a frozen image changes fewer
 
 
 def without_captions(image: Array) -> Array:
@@ -58,12 +58,13 @@ class MotionCheck:
         self._reference: tuple[Array, Array] | None = None  # the thumbnail's detail then, and the pose
         self._motion = self._credited_motion = 0.0  # since then, where 1 is enough to convict
 
-    def update(self, grey: Array, pose: Array | None, time_s: float) -> None:
+    def update(self, grey: Array, view: Array, pose: Array | None, time_s: float) -> None:
+        """`view` is true for the cells of the thumbnail that do not show the vehicle itself."""
         if pose is None and not self.frozen:
             self._reference = None
             return
         detail = cv2.GaussianBlur(grey - cv2.blur(grey, (7, 7)), (3, 3), 0)
-        if self._reference is None or _has_changed(detail, self._reference[0]):
+        if self._reference is None or _has_changed(detail, self._reference[0], view):
             self._reference = None if pose is None else (detail, pose.copy())
             self.frozen, self.changed_s, self._motion, self._credited_motion = False, time_s, 0.0, 0.0
         elif pose is not None:
@@ -78,9 +79,13 @@ def _motion_between(start: Array, end: Array) -> float:
     return float(max(np.linalg.norm(end[:3, 3] - start[:3, 3]) / _FROZEN_AFTER_M, angle_rad / _FROZEN_AFTER_RAD))
 
 
-def _has_changed(detail: Array, reference: Array) -> bool:
+def _has_changed(detail: Array, reference: Array, view: Array) -> bool:
     """Compares two band-passed thumbnails cell by cell, allowing for a change of gain. In doubt, they differ."""
     gain = np.vdot(detail, reference) / (np.vdot(reference, reference) + 1e-20)
-    change, strength = (without_captions(resize(np.abs(x), GRID_SIZE)) for x in (detail - gain * reference, detail))
-    noise = min(_CHANGE_OVER_NOISE * np.median(change), _CERTAIN_CHANGE * strength.mean())
-    return np.count_nonzero(change > np.maximum(noise, _LEAST_CHANGE * (strength + strength.mean()))) > _CAPTION_CELLS
+    cells = without_captions(view)
+    if not cells.any():
+        return True
+    change, strength = (without_captions(resize(abs(x), GRID_SIZE))[cells] for x in (detail - gain * reference, detail))
+    typical = np.median(strength)  # a mean would follow a few strong edges that never move, such as a black border's
+    noise = min(_CHANGE_OVER_NOISE * np.median(change), _CERTAIN_CHANGE * typical)
+    return bool(np.mean(change > np.maximum(noise, _LEAST_CHANGE * (strength + typical))) > _CAPTION_FRACTION)

@@ -76,8 +76,9 @@ class ImageChecks:
             return
         if abs(context.time_s - self._checked_s) >= _CHECK_PERIOD_S and (self._model or can_freeze):
             self._checked_s, grey = context.time_s, thumbnail(image, context.quarter_turns)
-            self._motion.update(grey, context.pose if can_freeze else None, context.time_s)
-            self._check_lens(grey, image.shape[1], context)
+            zones, pose = context.zones.get(self._camera, Zones()), context.pose if can_freeze else None
+            self._motion.update(grey, zones.view_cells(context.quarter_turns), pose, context.time_s)
+            self._check_lens(grey, image.shape[1], zones, context)
         if self.blockage and self.blockage.failure:
             self.failure, self.failed_since_s = self.blockage.failure, self._soiling.window_start_s
         else:
@@ -101,10 +102,10 @@ class ImageChecks:
         self._shutter_closed = closed
         return closed
 
-    def _check_lens(self, grey: Array, width: int, context: FrameContext) -> None:
+    def _check_lens(self, grey: Array, width: int, zones: Zones, context: FrameContext) -> None:
         if self._model is None:
             return
-        white, zones = context.white if self._camera == "visible" else None, context.zones.get(self._camera, Zones())
+        white = context.white if self._camera == "visible" else None
         self._soiling.update(self._model(grey, white, width), context.time_s, zones, context.quarter_turns)
         blockage = self._soiling.blockage
         if blockage and white and np.quantile(grey, 0.8) < _NIGHT_BRIGHTNESS * white:

@@ -20,6 +20,7 @@ _WINDOW_S = 0.95  # a cover must last this long
 _BLOCKED_ABOVE, _CLEAR_BELOW = 0.65, 0.45  # a cell's mean probability over the window
 _WARNING_FRACTION = 0.07  # of the view
 _FAILURE_FRACTION = 0.6  # of the view, or of the path
+_MASKED_FRACTION = 0.25  # of a cell
 
 # Without the camera's pose, the path is taken to be the middle of the image and the part just below it.
 _DEFAULT_PATH = np.zeros(GRID_SIZE[::-1], np.float32)
@@ -31,6 +32,16 @@ class Zones(NamedTuple):
 
     ego_vehicle: Array | None = None  # 1 on what `mask` marks
     path: Array | None = None  # the weight of each cell in the space that the vehicle is about to drive through
+
+    def view_cells(self, quarter_turns: int) -> Array:
+        """True for each cell of the upright image that shows the scene and not the vehicle."""
+        if self.ego_vehicle is None:
+            return np.ones(GRID_SIZE[::-1], bool)
+        # A cell that the mask only touches is left out too, since the outline of a bonnet is often out of focus.
+        return resize(np.rot90(self.ego_vehicle, quarter_turns).copy(), GRID_SIZE) < _MASKED_FRACTION
+
+    def path_cells(self, quarter_turns: int) -> Array:
+        return _DEFAULT_PATH if self.path is None else resize(np.rot90(self.path, quarter_turns).copy(), GRID_SIZE)
 
 
 class Blockage(NamedTuple):
@@ -68,10 +79,8 @@ class SoilingFilter:
         self.blockage = self._assess(zones, quarter_turns) if self._blocked.any() else None
 
     def _assess(self, zones: Zones, quarter_turns: int) -> Blockage | None:
-        ego_vehicle, path = (x if x is None else resize(np.rot90(x, quarter_turns).copy(), GRID_SIZE) for x in zones)
-        # A cell that the mask only touches is left out too, since the outline of a bonnet is often out of focus.
-        view = np.ones_like(self._blocked) if ego_vehicle is None else ego_vehicle < 0.25
-        path = view * (_DEFAULT_PATH if path is None else path)
+        view = zones.view_cells(quarter_turns)
+        path = view * zones.path_cells(quarter_turns)
         blocked = self._blocked & view
         if blocked.sum() < _WARNING_FRACTION * view.size:
             return None

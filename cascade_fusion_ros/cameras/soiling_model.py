@@ -30,8 +30,9 @@ def thumbnail(image: Array, quarter_turns: int = 0) -> Array:
     """A small upright grey copy, as float32 in the image's own levels, without dead pixels or NaN."""
     width, height = THUMBNAIL_SIZE[::-1] if quarter_turns % 2 else THUMBNAIL_SIZE
     if image.dtype not in (np.uint8, np.uint16):
-        valid = np.abs(image, dtype=np.float64) < _LARGEST_VALUE
-        image = np.where(valid, image, image[valid].mean() if valid.any() else 0).astype(np.float32)
+        if not (valid := np.abs(image) < np.float32(_LARGEST_VALUE)).all():
+            image = np.where(valid, image, image[valid].mean() if valid.any() else 0)
+        image = image.astype(np.float32, copy=False)
     # Averaging every pixel of a large image would take longer than the network does.
     large = image.shape[1] >= 3 * width
     if large:

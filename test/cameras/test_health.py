@@ -146,6 +146,15 @@ def test_a_standing_vehicle_is_not_frozen_even_if_its_odometry_jitters_or_jumps(
     assert set(Stream().play((noisy(drive()[0]) for _ in range(100)), odometry)) == {"ok"}
 
 
+def test_strong_edges_that_never_move_do_not_freeze_a_bland_scene():
+    bordered = (np.pad(28000 + x.astype(np.uint16), ((0, 40), (15, 15))) for x in drive("highway"))
+    assert set(Stream().play(bordered, lambda t: pose(20 * t))) == {"ok"}
+    body = np.kron(RNG.integers(0, 255, (32, 40)), np.ones((8, 8)))
+    images = (noisy(np.where(ROWS > 0.5, body, x / 5 + 100)) for x in drive("highway"))
+    zones = soiling_zones(Rig(), "0,0.5 0.4,0.5 0.4,0.6 0.6,0.6 0.6,0.5 1,0.5 1,1 0,1")
+    assert set(Stream(detect_blocked=False).play(images, lambda t: pose(20 * t), zones=zones)) == {"ok"}
+
+
 @pytest.mark.parametrize("shutter", [lambda held: held, np.zeros_like, lambda held: noisy(110 + 0 * held, 1.5)])
 def test_a_shutter_is_found_at_once_and_its_outage_is_measured(shutter):
     stream = Stream()
