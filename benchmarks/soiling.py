@@ -18,7 +18,7 @@ import numpy as np
 
 from cascade_fusion_ros.base.images import Array, resize, size_of
 from cascade_fusion_ros.base.settings import FaultSettings
-from cascade_fusion_ros.cameras.frames import OK, Camera
+from cascade_fusion_ros.cameras.frames import CAMERAS, OK, Camera
 from cascade_fusion_ros.cameras.health import FrameContext, Health
 
 PERIOD_S = 1 / 3  # of the frames that are read, which is how often the model runs
@@ -145,7 +145,7 @@ def main(data: Path, lsi: Path | None = None) -> None:
     capped = [cv2.imread(str(path), -1) for path in sorted(data.glob("raw/capped/thermal/*"))]
     print("raw/capped:", *verdicts("thermal", capped))
 
-    for camera, shape in ("thermal", (512, 640)), ("visible", (480, 640, 3)):
+    for camera, shape in zip(CAMERAS, [(480, 640, 3), (512, 640)], strict=True):
         frames, start_s = [RNG.integers(0, 256, shape, np.uint8)] * 300, time.process_time()
         verdicts(camera, frames)
         print(f"one check of a {camera} image: {(time.process_time() - start_s) / len(frames) * 1000:.2f} ms")

@@ -23,16 +23,18 @@ SHIPPED_MODEL = Path(__file__).parent / "weights" / "soiling.onnx"
 THUMBNAIL_SIZE = (96, 72)
 GRID_SIZE = (12, 9)
 SMALL_SENSOR_PX = 240  # with fewer columns than this, even a sharp image gives a soft thumbnail
-_LARGEST_VALUE = 1e9  # a floating-point pixel beyond it is no measurement
+_LARGEST_VALUE = np.float32(1e9)  # a floating-point pixel beyond it is no measurement
 
 
 def thumbnail(image: Array, quarter_turns: int = 0) -> Array:
     """A small upright grey copy, as float32 in the image's own levels, without dead pixels or NaN."""
     width, height = THUMBNAIL_SIZE[::-1] if quarter_turns % 2 else THUMBNAIL_SIZE
-    if image.dtype not in (np.uint8, np.uint16):
-        if not (valid := np.abs(image) < np.float32(_LARGEST_VALUE)).all():
-            image = np.where(valid, image, image[valid].mean() if valid.any() else 0)
-        image = image.astype(np.float32, copy=False)
+    if image.ndim == 2 and image.dtype != np.uint8:
+        # Pixels without data lie far outside the scene's range. They are shown as the coldest, as tone mapping does.
+        valid = (np.abs(image) < _LARGEST_VALUE) & (image != 0) & (image != 65535) & (image != -9999)
+        if not valid.all():
+            image = np.where(valid, image, image[valid].min() if valid.any() else 0)
+        image = image if image.dtype == np.uint16 else image.astype(np.float32)
     # Averaging every pixel of a large image would take longer than the network does.
     large = image.shape[1] >= 3 * width
     if large:
