@@ -20,6 +20,7 @@ from cascade_fusion_ros.base.images import Array, resize, size_of
 from cascade_fusion_ros.base.settings import FaultSettings
 from cascade_fusion_ros.cameras.frames import CAMERAS, OK, Camera
 from cascade_fusion_ros.cameras.health import FrameContext, Health
+from cascade_fusion_ros.cameras.soiling_model import SMALL_SENSOR_PX
 
 PERIOD_S = 1 / 3  # of the frames that are read, which is how often the model runs
 COVER_FRAMES = 9  # 3 s
@@ -135,7 +136,8 @@ def main(data: Path, lsi: Path | None = None) -> None:
                 print(f"false alarm on {stream.name}, {name}: {dict(counts)}")
         for name, frames in covered_clips(stream):
             worst = max(verdicts(stream.camera, frames), key=(OK, "warning", "failure").index)
-            named.setdefault(name, Counter())[worst] += 1
+            small = stream.frames[0].shape[1] < SMALL_SENSOR_PX
+            named.setdefault(name + ", small sensor" * (small and "defocus" in name), Counter())[worst] += 1
     for name, counts in clean.items():
         total, failed, warned = (x * PERIOD_S for x in (counts.total(), counts["failure"], counts["warning"]))
         print(f"{name}: {total:.0f} s, {failed:.1f} s failed, {warned:.1f} s warned")

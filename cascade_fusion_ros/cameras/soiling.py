@@ -1,7 +1,7 @@
 """Decides from the soiling model's outputs whether a lens is blocked, and whether that is a warning or a failure.
 
-The algorithm is a moving average with hysteresis. Its state is each cell's probabilities over the last second, and
-which cells count as blocked. The result is an estimate, so it never changes pixels.
+The algorithm is a moving average with hysteresis. Its state is each cell's probabilities over the last second, and the
+latest verdict. The result is an estimate, so it never changes pixels.
 """
 
 from collections import deque
@@ -17,7 +17,8 @@ MOSTLY_BLOCKED = "mostly blocked, or far out of focus"
 PATH_BLOCKED = "blocked where the vehicle drives"
 
 _WINDOW_S = 0.95  # a cover must last this long
-_BLOCKED_ABOVE, _CLEAR_BELOW = 0.65, 0.45  # a cell's mean probability over the window
+# A cell's mean probability over the window. The first starts a blockage; the second gives its extent, and keeps it.
+_SURELY_BLOCKED, _BLOCKED = 0.92, 0.7
 _WARNING_FRACTION = 0.07  # of the view
 _FAILURE_FRACTION = 0.6  # of the view, or of the path
 _MASKED_FRACTION = 0.25  # of a cell
@@ -60,7 +61,6 @@ class SoilingFilter:
     def __init__(self) -> None:
         self.blockage: Blockage | None = None
         self._window: deque[tuple[float, Array]] = deque()
-        self._blocked = np.zeros(GRID_SIZE[::-1], bool)
 
     @property
     def window_start_s(self) -> float:
@@ -74,19 +74,15 @@ class SoilingFilter:
             self._window.popleft()
         if time_s - self.window_start_s < _WINDOW_S:
             return
-        mean = np.mean([cells for _, cells in self._window], axis=0)
-        self._blocked = mean > np.where(self._blocked, _CLEAR_BELOW, _BLOCKED_ABOVE)
-        self.blockage = self._assess(zones, quarter_turns) if self._blocked.any() else None
-
-    def _assess(self, zones: Zones, quarter_turns: int) -> Blockage | None:
         view = zones.view_cells(quarter_turns)
-        path = view * zones.path_cells(quarter_turns)
-        blocked = self._blocked & view
-        if blocked.sum() < _WARNING_FRACTION * view.size:
-            return None
+        mean = view * np.mean([cells for _, cells in self._window], axis=0)
+        if np.mean(mean > (_BLOCKED if self.blockage else _SURELY_BLOCKED)) < _WARNING_FRACTION:
+            self.blockage = None
+            return
+        blocked, path = mean > _BLOCKED, view * zones.path_cells(quarter_turns)
         fraction, failure = float(blocked.sum() / view.sum()), None
         if fraction > _FAILURE_FRACTION:
             failure = MOSTLY_BLOCKED
         elif path[blocked].sum() > _FAILURE_FRACTION * path.sum():
             failure = PATH_BLOCKED
-        return Blockage(np.rot90(blocked, -quarter_turns), fraction, failure)
+        self.blockage = Blockage(np.rot90(blocked, -quarter_turns), fraction, failure)
