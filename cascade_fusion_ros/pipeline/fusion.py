@@ -123,7 +123,7 @@ class FusionStage:
             motion_px = self._motion_since_pair(visible, capture.white)
             # What the thermal image showed at the view's centre is now to be drawn this much further on.
             centre = np.divide(warp.size, 2)
-            now, then = warp.at(np.array([centre - motion_px, centre]))
+            now, then = warp.to_thermal(np.array([centre - motion_px, centre]))
             shift = shift[0] + float(now[0] - then[0]), shift[1] + float(now[1] - then[1])
         elif self._settings.sync.hold_thermal and not capture.held:
             self._paired_visible = visible_to_uint8(visible, capture.white).copy()
