@@ -29,12 +29,12 @@ class TorchEngine(TorchRunner):
 
     def run(self, job: FusionInput) -> tuple[Array, FusionImages]:
         warp, size = job.warp, size_of(job.visible)
-        only_scaled = warp.plain and not any(job.shift)
+        only_scaled = warp.only_scales and not any(job.shift)
         values = [
             job.visible,
             job.thermal,
             with_all_knots(job.window),
-            ConstantArray(warp.where()),
+            ConstantArray(warp.pixel_map()),
             constant_coverage(warp.coverage, size),
             np.array([job.white, only_scaled, *job.shift], np.float32),
         ]

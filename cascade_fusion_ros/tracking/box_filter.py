@@ -29,7 +29,6 @@ _SHIFT_NOISE, _PITCH_NOISE, _UNKNOWN_SHIFT_NOISE = 0.005, 0.02, 0.04  # of camer
 _EXPANSION_RATE = 0.6  # per second: driving forward moves boxes away from the image's centre, ever faster
 _LOW_CONFIDENCE_NOISE = 3.0  # added measurement variance at confidence 0, where a box is often a part of a person
 _LEAVING_FRACTION = 0.25  # a box with this fraction beyond the image's edge is leaving the image
-_MAX_PREDICTION_ERROR = 0.13  # in the box's longer side; a prediction that is less certain is not reported
 
 
 class ImageGeometry(NamedTuple):
@@ -119,9 +118,3 @@ def is_leaving(boxes: Array, image: ImageGeometry) -> Array:
     """Which boxes reach well beyond the image's edge."""
     centres, extents = boxes["value"][:, :2], boxes["value"][:, 2:]
     return (np.minimum(centres, image.size - centres) < (0.5 - _LEAVING_FRACTION) * extents).any(1)
-
-
-def is_uncertain(boxes: Array, unseen_s: Array) -> Array:
-    """Which boxes have been predicted for too long, given how well their velocity is known."""
-    error = np.sqrt(boxes["rate_variance"][:, :2].max(1)) * unseen_s
-    return error > _MAX_PREDICTION_ERROR * _longer_sides(boxes["value"])[:, 0]

@@ -34,8 +34,9 @@ from cascade_fusion_ros.tracking.track import Track
 
 MAX_TRACKS = 500
 EXPIRY_S = 1.0  # a track that has been confirmed is deleted after missing its detection for this long
-_HOLD_S = 0.3  # a miss that is no longer than this neither deletes nor hides any track,
-_HOLD_FRAMES = 2  # and nor does a miss of this many frames, however slow the camera
+_TENTATIVE_EXPIRY_S = 0.3  # the same for a track that never was
+_PREDICTION_S = 0.45  # for this long, a confirmed track that is missed is reported at its predicted position
+_MIN_MISSED_FRAMES = 2  # each of these three times lasts for at least this many frames, however slow the camera
 _MAX_GAP_S = 3.0, 6.5  # all tracks end after a gap between frames of this length: the first for most cameras,
 _MAX_GAP_PERIODS = 3.2  # and up to the second for one that is so slow that the gap is within this many periods
 _CONFIRMED = 0.9  # a probability; `track_probability` only chooses what is reported, so that it changes no id
@@ -208,7 +209,7 @@ class TrackManager:
 
     def _delete_expired(self) -> None:
         tracks = self._tracks
-        alive = _within(tracks, np.where(tracks["was_confirmed"], EXPIRY_S, _HOLD_S))
+        alive = _within(tracks, np.where(tracks["was_confirmed"], EXPIRY_S, _TENTATIVE_EXPIRY_S))
         if len(alive) > MAX_TRACKS:
             alive[np.lexsort((tracks["measurement"] < 0, -tracks["detected_s"]))[MAX_TRACKS:]] = False
         if not alive.all():
@@ -248,12 +249,12 @@ class TrackManager:
         return [Box(*box[:-1], id=ids.get(index)) for index, box in enumerate(boxes) if box.score >= threshold]
 
     def _report(self, impaired: bool) -> list[Track]:
-        """The confirmed tracks that were detected in this frame, or whose prediction is still of use."""
+        """The confirmed tracks that were detected in this frame, or only a moment ago."""
         states, settings = self._tracks, self._settings
         detected, held = states["measurement"] >= 0, states["reported"] & impaired
-        predictable = _within(states, _HOLD_S) | ~box_filter.is_uncertain(states["box"], states["missed_s"])
+        predicted = states["was_confirmed"] & _within(states, _PREDICTION_S)
         probable = existence.probability(states["existence"]) >= settings.track_probability
-        indices = np.flatnonzero(held | (probable & (detected | (states["was_confirmed"] & predictable))))
+        indices = np.flatnonzero(held | (probable & (detected | predicted)))
         tracks = self._as_tracks(states.take(indices))
         # Someone who has left the image is no longer reported, unless they are in the vehicle's path.
         has_left = ~(detected | held) & box_filter.is_leaving(states["box"], self._image)
@@ -293,7 +294,7 @@ def warm_up() -> None:
 
 def _within(states: Array, limit_s: Array | float) -> Array:
     """Which tracks have been missed for no longer than the limit, or in too few frames to tell."""
-    return (states["missed_s"] <= limit_s) | (states["missed_frames"] <= _HOLD_FRAMES)
+    return (states["missed_s"] <= limit_s) | (states["missed_frames"] <= _MIN_MISSED_FRAMES)
 
 
 def _by_track(values: Array, assigned: Array) -> Array:

@@ -90,9 +90,9 @@ class WholeFrame(nn.Module):
         return rounded(curve(torch, values, window, bisect))
 
     def _aligned(self, grey: Tensor) -> Tensor:
-        if self._warp.plain:
+        if self._warp.only_scales:
             return self.resize(grey[None, None])[0, 0]
-        return sampled(grey, torch.tensor(self._warp.where()), torch.zeros(2))
+        return sampled(grey, torch.tensor(self._warp.pixel_map()), torch.zeros(2))
 
     def graph(self, precision: torch.dtype) -> onnx.ModelProto:
         """`precision` is the networks'. Raw thermal goes in as float32, because TensorRT has no 16-bit integers."""
