@@ -67,3 +67,13 @@ def test_every_command_is_described_and_every_link_leads_somewhere():
     assert [name for name in COMMANDS if f"cascade-fusion {name}" not in text] == []
     links = [page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert [link for link in links if not link.exists()] == []
+
+
+def test_every_link_to_a_heading_leads_to_one():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text())]
+    broken = [(page.name, to, name) for page, to, name in links if name not in anchors(page.parent / (to or page.name))]
+    assert broken == []

@@ -31,11 +31,10 @@ def test_an_installed_wheel_runs_the_main_job(tmp_path):
     assert (tmp_path / "out/0.png").exists()
 
 
-def test_only_the_nodes_import_ros():
+def test_only_the_nodes_and_the_tools_that_run_them_import_ros():
     ros = re.compile(r"^\s*(from|import) (rclpy|\w+_msgs|\w+_interfaces|message_filters|cv_bridge)\b", re.M)
-    assert {path.parent.name for path in ROOT.glob("cascade_fusion_ros/**/*.py") if ros.search(path.read_text())} == {
-        "nodes"
-    }
+    importing = {path.parent.name for path in ROOT.glob("cascade_fusion_ros/**/*.py") if ros.search(path.read_text())}
+    assert importing == {"nodes", "benchmark", "demo", "doctor"}
 
 
 def test_a_missing_requirement_names_the_interpreter():

@@ -1,1 +1,1 @@
-"""What real cameras need before fusion: decoding, tone mapping, pairing, registration, health."""
+"""The first stage: decoding, time synchronisation and camera health. Thermal tone mapping is here too."""

@@ -1,1 +1,1 @@
-"""Frames in, one result out."""
+"""The stages that turn frames into a fused image and tracks, and the public Python interface."""
