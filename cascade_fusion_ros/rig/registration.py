@@ -135,12 +135,6 @@ class Warp:
             resize(mask, self.size) if self.only_scales else cv2.remap(mask, self.pixel_map(), None, cv2.INTER_NEAREST)
         )
 
-    where, lay_over = pixel_map, warp_mask
-
-    @property
-    def plain(self) -> bool:
-        return self.only_scales
-
     @cached_property
     def _sampler(self) -> Sampler:
         if self.only_scales:  # Scaling is separable, so the first shift need not wait for the whole map.

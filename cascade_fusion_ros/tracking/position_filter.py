@@ -26,9 +26,10 @@ _PRIOR_SCALE, _PRIOR_SCALE_SIGMA = 0.58, 0.3
 _UNKNOWN_SIGMA = 1e3  # of a position that has not been measured
 
 # Standard deviations, in body heights and seconds. Process noise is what builds up in one second.
-_WALKING_SPEED, _WALKING_NOISE = 0.8, 0.22  # a new track's speed, and its change
+_GROUND_SPEED = np.array([1.15, 0.7])  # of a new track: along the road, where cyclists ride too, and across it
+_WALKING_NOISE = 0.22  # the change in that speed
 _RIDING_NOISE = 0.2  # times the squared speed: someone faster than a walker also changes speed faster
-_RELATIVE_SPEED, _RELATIVE_NOISE = np.array([6.0, 2.0]), 1.0  # the same without odometry; ahead and sideways
+_RELATIVE_SPEED, _RELATIVE_NOISE = np.array([6.0, 2.0]), 1.0  # the same two without odometry
 _YAW_RATE_NOISE = 0.1  # rad/s, without odometry
 _BOX_DRIFT = 0.02  # a box's relative error in height changes slowly, and that is no motion
 _BOX_DRIFT_PER_SCAN = 0.05  # the same while a lidar shows it, which leaves the range to the lidar
@@ -38,7 +39,7 @@ _HUBER_SIGMAS = 1.5  # a box with a larger innovation counts for less
 
 
 def initialise(states: Array, motion: EgoMotion | None) -> None:
-    speed = _RELATIVE_SPEED if motion is None else (_WALKING_SPEED, _WALKING_SPEED)
+    speed = _RELATIVE_SPEED if motion is None else _GROUND_SPEED
     states["mean"] = 0, 0, 0, 0, _PRIOR_SCALE
     states["covariance"] = np.diag(np.square([_UNKNOWN_SIGMA, _UNKNOWN_SIGMA, *speed, _PRIOR_SCALE_SIGMA]))
 

@@ -38,6 +38,7 @@ RANGE_STATE = np.dtype(
 
 _TILT_AVERAGE_S, _YAW_RATE_AVERAGE_S = 1.0, 0.25
 _MIN_SPEED, _MAX_CURVATURE = 0.1, 0.5  # m/s and 1/m; a vehicle that turns on the spot has no path to follow
+_MAX_JITTER_PERIOD_S = 0.15  # at lower rates, real motion would pass for the detector's jitter
 _MAX_ZOOM = 2.0  # of a box, in one frame
 _MIN_RANGE_M, _FAR_RANGE_M = 1.0, 1e4
 
@@ -118,7 +119,7 @@ class RangeEstimator:
             states["log_heights"] = math.nan
             return
         angles, ranges_m = bearings.box_angles(boxes, self._view, mask), np.zeros(len(states))
-        self._jitter.learn(states["log_heights"], angles, detected & confirmed)
+        self._jitter.learn(states["log_heights"], angles, detected & confirmed & (self._dt < _MAX_JITTER_PERIOD_S))
         if points is not None:
             # A narrow box at the image's side holds an arm or a leg, and mostly background.
             usable = detected & ~(angles["side_cut"] & (angles["width"] < _MIN_CUT_ASPECT * angles["height"]))

@@ -108,7 +108,8 @@ class Tracker:
         self._view = CameraView(camera.resized(self._size), extrinsics) if camera else None
         given = {name: x for name, x in settings.items() if x is not None}
         self._manager = TrackManager(build(TrackingSettings, given))
-        self.reset()
+        self._clock = StreamClock()
+        self._latest: list[Track] = []
         warm_up()
 
     def update(
@@ -133,5 +134,4 @@ class Tracker:
     def reset(self) -> None:
         """Forget every track."""
         self._manager.reset()
-        self._clock = StreamClock()
-        self._latest: list[Track] = []
+        self._clock, self._latest = StreamClock(), []

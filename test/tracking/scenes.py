@@ -1,4 +1,4 @@
-"""Exact boxes of people at known places, and a keeper that follows them."""
+"""Exact boxes of people at known positions, and a track manager that is given them."""
 
 import numpy as np
 
@@ -32,6 +32,6 @@ def follow(view, boxes_at, seconds=1.5, pose_at=lambda _: None, period=0.05, **s
 
 
 def holds(track, x, y=0.0):
-    """Whether the place is in the 95% ellipse."""
+    """Whether the position is in the 95% ellipse."""
     error = track.position[:2] - (x, y)
     return error @ np.linalg.solve(track.position_covariance[:2, :2], error) < 5.99
