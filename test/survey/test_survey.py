@@ -291,6 +291,12 @@ def test_a_bag_that_a_killed_run_unpacked_is_removed(tmp_path, monkeypatch, capl
     assert (list(tmp_path.glob(".partial*")), "which a killed run left" in caplog.text) == ([], True)
 
 
+def test_a_dead_camera_is_named_also_at_a_lower_rate(settings, tmp_path, capsys):
+    black = [(EPOCH + index * SECOND // 10, "/boson/image_raw", np.zeros((48, 64), np.uint8)) for index in range(30)]
+    assert cli("survey", write_bag(tmp_path / "dead", black), "--output", tmp_path / "out", "--rate", 2, *settings) == 1
+    assert "broken: dead: no pair was fused: the thermal camera" in capsys.readouterr().out
+
+
 def test_a_full_disk_ends_the_survey_and_no_bag_is_blamed(done, settings, tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))

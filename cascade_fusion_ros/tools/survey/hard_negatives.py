@@ -34,7 +34,7 @@ def label_frame(marked: Sequence[Box], others: Sequence[Box], detections: Sequen
         return class_key(box.name) == "person" and any(_iou(box, track) >= _SAME_OBJECT_IOU for track in tracks)
 
     labels = [box for box in detections if class_key(box.name) != "person" and box.score >= _MIN_LABEL_SCORE]
-    ignored = []
+    ignored: list[Box] = []
     for track in others:
         # A detection's box fits better than a track's, which lags behind a person who moves.
         box = max((x for x in detections if matches(x, [track])), key=lambda x: _iou(x, track), default=track)

@@ -95,6 +95,8 @@ def _track_people(replay: Replay, folder: Path, job: Job) -> tuple[People, Track
                 reported = done
                 with suppress(OSError):  # the survey that asked for it has ended
                     job.progress.write_text(str(done))
+    if not replay.result_count:  # the replay cannot tell, because it was asked to skip frames
+        raise InputError(f"no pair was fused: {replay.no_output_error()}")
     images.finish()
     return people, images
 

@@ -26,7 +26,7 @@ def write_page(path: Path, survey: Path, names: Sequence[str], failures: Mapping
     bags, broken = list[Summary](), dict(failures)
     for name in (name for name in names if name not in failures):
         try:
-            bag = read_summary(survey / name) | {"name": name, "index": len(bags)}
+            bag: Summary = read_summary(survey / name) | {"name": name, "index": len(bags)}
             bags.append(bag | {"review": review.unmarked_bag(survey / name, bag)})
             broken |= {name: bag["damage"]} if bag["damage"] else {}
         except (InputError, OSError) as error:
