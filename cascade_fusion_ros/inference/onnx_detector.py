@@ -41,15 +41,14 @@ class _OnnxDetector(ABC):
 
     def run(self, inputs: DetectorInput, planner: PassPlanner, horizon: float | None, min_score: float) -> Array:
         plan, found = planner.plan(horizon), []
-        upright = [None if x is None else _upright(on_host(x), plan.quarter_turns) for x in inputs]
+        upright = DetectorInput._make(None if x is None else _upright(on_host(x), plan.quarter_turns) for x in inputs)
         thermal_table = np.empty(256, np.float32)  # every pass normalises by the whole image's statistics
-        if upright[1] is not None:
-            kernels.measure_thermal(kernels.rows(upright[1]), thermal_table)
+        if upright.thermal is not None:
+            kernels.measure_thermal(kernels.rows(upright.thermal), thermal_table)
         for index, (each, bounds) in enumerate(zip(plan.passes, plan.bounds, strict=True)):
             (left, top), (width, height) = bounds[:2].astype(int), each.letterbox.image
-            crop = DetectorInput._make(
-                None if x is None else x[top : top + height, left : left + width] for x in upright
-            )
+            region = np.s_[top : top + height, left : left + width]
+            crop = DetectorInput._make(None if x is None else x[region] for x in upright)
             planes = {IMAGE_INPUT: kernels.to_rgb_planes(kernels.rows(each.letterbox.apply(crop.image)))}
             if self.two_streams:
                 planes[THERMAL_INPUT] = _thermal_plane(crop, thermal_table, each.letterbox)[None, None]

@@ -62,7 +62,7 @@ class TrackingStage:
     def reset(self) -> None:
         """Forget every track."""
         self.manager.reset()
-        self._latest = _Snapshot()
+        self._latest, self.size = _Snapshot(), None
 
     def update(
         self,
@@ -85,7 +85,7 @@ class TrackingStage:
         if epoch != self._epoch:
             self.reset()
         self._epoch, self.size = epoch, size or self.size
-        if self.size is None:  # there has been no image yet, so nothing is known about the road
+        if self.size is None:  # there has been no image in this epoch, so nothing is known about the road
             return _NO_OUTPUT
         view, impaired = rig.view(self.size), impaired or boxes is None
         points = rig.base.points_on_road(points)

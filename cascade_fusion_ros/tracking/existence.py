@@ -18,8 +18,8 @@ EXISTENCE_STATE = np.dtype([("log_odds", float), ("peak", float)])
 _DEFAULT_THRESHOLD = 0.25  # the `score_threshold` for which the confidences below are stated
 _LOW_THRESHOLD_FRACTION = 0.4  # of `score_threshold`: down to this score, a detection can update a track
 
-# A detection with the neutral confidence is evidence neither for nor against. Each pair of values is interpolated over
-# the pair of sizes above it. A real person gets a low score in a few pixels, and a high one in many.
+# A detection with the neutral confidence is evidence neither for nor against. It is interpolated between two sizes of
+# box, because a real person gets a low score in a few pixels, and a high one in many.
 _RELATIVE_SIZES = 0.04, 0.075  # the box's longer side over the image's
 _NEUTRAL_CONFIDENCES = 0.29, 0.35
 # To miss someone near costs more than a false alarm, so they get the benefit of the doubt.
@@ -72,6 +72,7 @@ def initialise(states: Array, ratios: Array, elapsed_s: float) -> None:
 
 
 def update(states: Array, ratios: Array, elapsed_s: float, *, may_fall: bool) -> None:
+    """Decay the log odds, and add one frame's evidence. They may not fall while the detector is impaired."""
     weight = np.interp(elapsed_s, _FRAME_PERIODS_S, _FRAME_WEIGHTS)
     log_odds = states["log_odds"] * np.exp(-_DECAY * weight) + weight * ratios
     states["log_odds"] = log_odds if may_fall else np.maximum(log_odds, states["log_odds"])

@@ -37,8 +37,8 @@ EXPIRY_S = 1.0  # a track that has been confirmed is deleted after missing its d
 _TENTATIVE_EXPIRY_S = 0.3  # the same for a track that never was
 _PREDICTION_S = 0.45  # for this long, a confirmed track that is missed is reported at its predicted position
 _MIN_MISSED_FRAMES = 2  # each of these three times lasts for at least this many frames, however slow the camera
-_MAX_GAP_S = 3.0, 6.5  # all tracks end after a gap between frames of this length: the first for most cameras,
-_MAX_GAP_PERIODS = 3.2  # and up to the second for one that is so slow that the gap is within this many periods
+_MAX_GAP_S = 3.0  # all tracks end after a longer gap between two frames
+_MAX_GAP_PERIODS, _SLOWEST_PERIOD_S = 3.2, 2.0  # but a slow camera, down to this period, may lose two frames in a row
 _CONFIRMED = 0.9  # a probability; `track_probability` only chooses what is reported, so that it changes no id
 _MIN_SIDE_PX, _MAX_COORDINATE_PX = 1e-3, 1e6  # of a box that can be tracked
 
@@ -126,7 +126,7 @@ class TrackManager:
         """
         step_s = float(observation.time_s) - self._time_s
         elapsed_s = step_s if 0 < step_s < math.inf else 0.0
-        if not abs(step_s) <= min(max(_MAX_GAP_PERIODS * self._period_s, _MAX_GAP_S[0]), _MAX_GAP_S[1]):
+        if not abs(step_s) <= max(_MAX_GAP_S, _MAX_GAP_PERIODS * min(self._period_s, _SLOWEST_PERIOD_S)):
             self.reset()
         self._time_s, self._period_s = max(self._time_s, float(observation.time_s)), elapsed_s
         boxes, measurements = self._measurements(observation)
@@ -277,7 +277,7 @@ class TrackManager:
         )
         probabilities = existence.probability(states["existence"]).tolist()
         return [
-            Track(*row, **(kinematics[i]._asdict() if i in kinematics else {}), probability=probabilities[i])
+            Track(*row, **{"probability": probabilities[i], **(kinematics[i]._asdict() if i in kinematics else {})})
             for i, row in enumerate(rows)
         ]
 

@@ -57,7 +57,8 @@ def test_the_id_survives_a_dropout_without_any_update_but_not_a_new_epoch(stage,
     assert [box.id for box in step(stage, rig, 2.63, [box_at(2.63)], epoch=1).detections] == [2]
 
 
-def test_a_dropout_before_the_first_image_does_not_claim_a_free_road(rig):
+def test_a_dropout_before_the_first_image_does_not_claim_a_free_road(stage, rig):
+    assert not step(stage, rig, 0, None, epoch=1).in_base_frame
     assert not step(TrackingStage(TrackingSettings()), rig, 0, None).in_base_frame
 
 
