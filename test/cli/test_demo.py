@@ -16,41 +16,43 @@ from cascade_fusion_ros.networks.download import cached_weights
 from cascade_fusion_ros.pipeline.annotator import HIGHLIGHT
 from cascade_fusion_ros.rig.source import RigSource
 from cascade_fusion_ros.tools.recordings.demo_drive import DemoDrive
+from cascade_fusion_ros.tools.recordings.source import ScanMessage
 
 from support import cli_command, drive_messages, scene, write_bag, write_pairs
 
 
 def play(folder, *options):
-    """The pictures, the steps of time between them, and what was printed."""
+    """The images, the steps of time between them, and what was printed."""
     pytest.importorskip("vision_msgs", reason="the ROS package vision_msgs is not installed")
     command = cli_command("demo", "--no-download", "--output", folder / "demo.mp4", *options)
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     with av.open(str(folder / "demo.mp4")) as video:
         frames = list(video.decode(video=0))
-    pictures = [frame.to_ndarray(format="bgr24") for frame in frames]
-    return pictures, np.diff([frame.time for frame in frames]), result.stdout + result.stderr
+    images = [frame.to_ndarray(format="bgr24") for frame in frames]
+    return images, np.diff([frame.time for frame in frames]), result.stdout + result.stderr
 
 
-def has_banner(picture):
-    blue, green, red = np.median(picture[22:26, 1280:], axis=(0, 1))
-    return red > 150 and max(blue, green) < 80
+def has_banner(image):
+    """A red one for a failure, or an amber one during the grace period."""
+    blue, _, red = np.median(image[22:26, 1280:], axis=(0, 1))
+    return red > 150 and blue < 80
 
 
 def test_the_drive_is_whole_with_people_marked_and_a_camera_that_fails_and_returns(tmp_path, weights):
-    pictures, steps, _ = play(tmp_path, "--seconds", 1, "--weights", weights)
+    images, steps, _ = play(tmp_path, "--seconds", 1, "--weights", weights)
     assert steps == pytest.approx([0.04] * 24, abs=0.001)
-    assert [index for index, picture in enumerate(pictures) if has_banner(picture)] == [9, 10]
-    for picture in pictures[5:]:  # a track takes some sightings
-        assert (np.abs(picture[:, 1280:].astype(int) - HIGHLIGHT).max(axis=2) < 70).sum() > 100
-    assert pictures[-1][:, 1280:].mean() > 1.5 * pictures[-1][:, :640].mean()
+    assert [index for index, image in enumerate(images) if has_banner(image)] == [9, 10]
+    for image in images[5:]:  # a track takes some detections
+        assert (np.abs(image[:, 1280:].astype(int) - HIGHLIGHT).max(axis=2) < 70).sum() > 100
+    assert images[-1][:, 1280:].mean() > 1.5 * images[-1][:, :640].mean()
 
 
 def test_the_drive_gives_metres_and_its_odometry():
     drive = DemoDrive(0.2)
     rig = RigSource(Parameters(), drive.calibration())
     assert rig.latest.range_status(None).startswith("tracks are in metres")
-    *_, odometry, visible, _ = drive.items()
+    *_, odometry, visible, _ = (item for item in drive.items() if not isinstance(item, ScanMessage))
     (link,) = odometry.message.transforms
     assert (link.header.frame_id, link.child_frame_id, stamp_of(link)) == ("odom", "base_link", visible.stamp_ns)
     assert link.transform.translation.x == pytest.approx(1.6)
@@ -58,18 +60,18 @@ def test_the_drive_gives_metres_and_its_odometry():
 
 def test_real_pairs_without_a_detector(tmp_path):
     folder = write_pairs(tmp_path / "it's $(a) folder", 6)
-    pictures, steps, printed = play(tmp_path, "--data", folder)
-    assert (pictures[0].shape[1], list(steps)) == (1920, pytest.approx([0.2] * 5, abs=0.001))
+    images, steps, printed = play(tmp_path, "--data", folder)
+    assert (images[0].shape[1], list(steps)) == (1920, pytest.approx([0.2] * 5, abs=0.001))
     assert "going on without a detector" in printed
 
 
 def test_a_bag_with_a_slow_camera_that_dies_goes_on_with_the_banner(tmp_path):
     events = drive_messages([scene(seed, (640, 64)) for seed in range(9)], 1.5)
     alive = [x for index, x in enumerate(events) if "boson" not in x[1] or index < len(events) / 3]
-    pictures, steps, _ = play(tmp_path, "--data", write_bag(tmp_path / "bag", alive), "--seconds", 1)
+    images, steps, _ = play(tmp_path, "--data", write_bag(tmp_path / "bag", alive), "--seconds", 1)
     assert sum(steps) == pytest.approx(1, abs=0.15)
     assert max(steps) < 0.4
-    assert (has_banner(pictures[0]), has_banner(pictures[-1])) == (False, True)
+    assert (has_banner(images[0]), has_banner(images[-1])) == (False, True)
 
 
 @pytest.fixture

@@ -108,7 +108,7 @@ class _PacedSource(Source):
 
     def _wait(self, due: list[FrameSet]) -> None:
         if due:
-            self._wait_for(due[-1].frames[0].stamp_ns)
+            self._wait_for(due[-1].header.stamp_ns)
 
 
 @contextmanager
@@ -163,7 +163,7 @@ def run_demo(source: Source, seconds: float | None, output: Path, parameters: di
                 timeout_s = max(timeout_s, 3 * waited_s)
                 progress.update()
             elif not recorder.frames:
-                raise FusionError("the nodes gave no picture; the reason is above")
+                raise FusionError("the nodes gave no image; the reason is above")
 
         player = Player(_PacedSource(source, seconds, wait_for), clock=False)
         stack.callback(player.destroy_node)
