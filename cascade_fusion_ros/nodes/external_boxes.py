@@ -73,34 +73,39 @@ class BoxConverter:
 
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
-        self._has_seen_a_person = False
+        self._has_seen_class_0 = False
         self._floating_boxes = 0
 
     def convert(self, boxes: Sequence[Box], settings: BoxSettings, view: CameraView) -> list[Box] | None:
-        """Returns None if no box can be right, because an empty list would claim that the road is free."""
+        """Returns None if no box can be right, because the frame then says nothing about the road."""
         if bool(settings.width) != bool(settings.height):
             self._monitor.drop(Fault(Cause.BAD_BOXES, Level.ERROR, "set both boxes.width and boxes.height, or neither"))
             return None
         person_classes = {"person", "", class_key(settings.person_class or _COCO_PERSON)}
-        converted = []
+        converted, problem = [], None
         for box in boxes:
             name = "person" if class_key(box.name) in person_classes else box.name
             box = box._replace(name=name, score=box.score or settings.default_score)
             box = to_camera_pixels(box, settings, view.camera.size) if settings.width else box
             if reason := _why_impossible(box, view.camera.size):
-                self._monitor.drop(Fault(Cause.BAD_BOXES, Level.WARN, f"bad boxes: {reason}"))
+                problem = f"bad boxes: {reason}"
             else:
                 converted.append(box)
+        if problem and not converted:
+            self._monitor.drop(Fault(Cause.BAD_BOXES, Level.ERROR, f"{problem}; tracks/points is withheld"))
+            return None
+        if problem:
+            self._monitor.warn(Fault(Cause.BAD_BOXES, Level.WARN, problem))
         if not settings.person_class:
-            self._check_classes(converted)
+            self._check_classes(boxes)
         if not settings.width:
             self._check_geometry(converted, view)
-        return converted if converted or not boxes else None
+        return converted
 
     def _check_classes(self, boxes: Sequence[Box]) -> None:
-        self._has_seen_a_person |= any(box.name == "person" for box in boxes)
-        if not self._has_seen_a_person and (numbers := sorted({box.name for box in boxes if box.name.isdigit()})):
-            message = f"no person so far, only the classes {', '.join(numbers[:8])}; set boxes.person_class"
+        self._has_seen_class_0 |= any(box.name == _COCO_PERSON for box in boxes)
+        if not self._has_seen_class_0 and (numbers := sorted({box.name for box in boxes if box.name.isdigit()})):
+            message = f"no person of class 0 so far, only {', '.join(numbers[:8])}; set boxes.person_class"
             self._monitor.warn(Fault(Cause.BAD_BOXES, Level.WARN, message, "class"))
 
     def _check_geometry(self, boxes: Sequence[Box], view: CameraView) -> None:

@@ -83,9 +83,8 @@ class TrackerNode(TrackingNode):
             self.monitor.drop(Fault(Cause.NO_METRES, Level.WARN, rig.range_status(None)))
             return
         boxes = self._converter.convert(read_boxes(item.message), _tracker_settings(self.settings).boxes, view)
-        if boxes is not None:
-            self.epoch = item.tick.epoch
-            self.track(item.header, item.tick.time_s, rig, boxes, view.camera.size)
+        self.epoch, withheld = item.tick.epoch, "no box can be right" if boxes is None else None
+        self.track(item.header, item.tick.time_s, rig, boxes or [], view.camera.size, withheld)
 
     def model(self) -> dict[str, str]:
         return {"model": "the tracker", "device": "cpu"}

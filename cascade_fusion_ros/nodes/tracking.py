@@ -56,14 +56,22 @@ class TrackingNode(StageNode):
     def report_cloud(self, degradation: Degradation, rig: Rig) -> None:
         report_cloud(self.monitor, degradation, rig, self.tracking.size, wanted=self.has_subscriber("tracks/points"))
 
-    def track(self, header: Header, time_s: float, rig: Rig, boxes: Sequence[Box] | None, size: Size | None) -> None:
-        """Track boxes that come without their image, and publish the tracks."""
+    def track(
+        self,
+        header: Header,
+        time_s: float,
+        rig: Rig,
+        boxes: Sequence[Box] | None,
+        size: Size | None,
+        withheld: str | None = None,
+    ) -> None:
+        """Track boxes that come without their image, and publish the tracks. `withheld` is a reason for no cloud."""
         degradation, points = self.upstream.degradation, self.lidar_points(header)
         impaired = degradation is Degradation.GRACE
         with self.stage_lock:
             output = self.tracking.update(boxes, time_s, rig, size, epoch=self.epoch, points=points, impaired=impaired)
         if output.in_base_frame:
-            corridor, withheld = (output.vehicle_width_m, output.curvature), why_no_cloud(degradation, True)
+            corridor, withheld = (output.vehicle_width_m, output.curvature), withheld or why_no_cloud(degradation, True)
             self.publish(TrackReport(output.tracks, header.stamp_ns, rig.base.frame, *corridor, withheld), header)
         self.report_cloud(degradation, rig)
 

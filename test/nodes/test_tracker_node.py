@@ -27,8 +27,9 @@ def test_depthai_and_isaac_ros_boxes_are_converted_and_bad_ones_stop_the_cloud(r
     box = box._replace(top=box.top + 140, bottom=box.bottom + 140)
     detector.stream(lambda: detector.sees(3)() and detector.says(OK)(), box)
 
+    detector.stream(lambda: not detector.tracks[-1].detections, box._replace(score=0))
     detector.stream(detector.says(ERROR, "set boxes.default_score"), box._replace(score=0))
-    assert time.time_ns() - stamp_of(detector.clouds[-1]) > SECOND
+    assert stamp_of(detector.clouds[-1]) < stamp_of(detector.tracks[-1])
     assert detector.clouds[-1].width
 
 
