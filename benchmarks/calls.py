@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import count
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,12 +16,22 @@ from cascade_fusion_ros.base.images import Array, Size, resize
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.cameras.encodings import decode, encode
 from cascade_fusion_ros.cameras.frames import CompressedImage, Payload
+from cascade_fusion_ros.messages.point_cloud import POINT_CLOUD, point_cloud_bytes, read_points
+from cascade_fusion_ros.messages.wire import read_message
 from cascade_fusion_ros.pipeline.fuser import Fuser
 from cascade_fusion_ros.pipeline.pipeline import Pipeline
 from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.tools.benchmark.speed import opencv_floor, sample_pair
-from cascade_fusion_ros.tools.recordings.synthetic import drive_view, night_drive
+from cascade_fusion_ros.tools.recordings.synthetic import (
+    CAMERA_HEIGHT_M,
+    FPS,
+    drive_view,
+    night_drive,
+    people_in,
+    points_at,
+)
 from cascade_fusion_ros.tracking.track_manager import Observation, TrackManager
+from cascade_fusion_ros.tracking.tracker import Tracker
 
 _VGA, _CORE, _LEPTON, _UHD = (640, 480), (640, 512), (160, 120), (3840, 2160)
 _PEOPLE = 30
@@ -64,6 +75,45 @@ def _tracking(image: Array) -> Work:
     return lambda: tracker.update(Observation(boxes, next(ticks) / 30, _VGA, view, np.eye(4), image))
 
 
+def _lidar(point_count: int) -> Iterator[Case]:
+    """A scan's whole cost: reading the message, and ranging the synthetic drive's people from it."""
+    frame, view = 30, drive_view()
+    boxes = [(*person.box[1:5], 0.8) for person in people_in(frame)]
+    points = np.resize(points_at(frame), (point_count, 3))
+    message = point_cloud_bytes(points, 0, "lidar")
+    (fx, fy), (cx, cy) = view.camera.focal, view.camera.centre
+
+    def tracking(with_scan: bool) -> Work:
+        tracker = Tracker([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], _VGA, camera_height_m=CAMERA_HEIGHT_M)
+        ticks = count()
+        return lambda: tracker.update(
+            boxes, next(ticks) / 10, points=read_points(read_message(message, POINT_CLOUD)) if with_scan else None
+        )
+
+    yield Case(f"Tracker.update with a scan of {point_count} points", tracking(True), "without it", [tracking(False)])
+
+
+def _stream(size: Size, *, thermal_every: int = 1, **parameters: Any) -> Work:
+    """One second of the synthetic drive through a `Pipeline`, with time passing so that every check runs."""
+    pipeline, pairs, ticks = Pipeline(**parameters), list(night_drive(FPS - 1, size)), count()
+
+    def work() -> None:
+        for index, (visible, thermal) in enumerate(pairs):
+            pipeline.process(visible, None if index % thermal_every else thermal, next(ticks) / FPS)
+
+    return work
+
+
+def _streams(size: Size, device: str) -> Iterator[Case]:
+    # The frames come round again after a second, as those of a hung driver would.
+    name, faults = f"{size[0]}x{size[1]}", {"detect_frozen": False}
+    checked = _stream(size, device=device, faults=faults)
+    unchecked = _stream(size, device=device, faults=faults | {"detect_blocked": False})
+    held = _stream(size, thermal_every=3, device=device, faults=faults, sync={"hold_thermal": True})
+    yield Case(f"Pipeline with the lens check, {name}", checked, "without it", [unchecked], FPS - 1)
+    yield Case(f"Pipeline with held thermal frames, {name}", held, "with true pairs", [checked], FPS - 1)
+
+
 def _python(code: str) -> Work:
     return partial(subprocess.run, [sys.executable, "-c", code], check=True)
 
@@ -80,14 +130,17 @@ def cases(weights: str, device: str) -> Iterator[Case]:
     yield Case("a 16-bit core of 160x120", fusing(pair[0], resize(counts, _LEPTON)), *plain)
     yield Case("16 bits and a rig with distortion", fusing(pair[0], counts, _distorting_rig()), *plain)
     yield from (case for size in (_VGA, _UHD) for case in _encodings(size))
-    yield Case(f"tracks and metres, {_PEOPLE} people", _tracking(pair[0]), *plain)
+    yield Case(f"tracking and ranging, {_PEOPLE} people", _tracking(pair[0]), *plain)
+    yield from (case for point_count in (12_000, 120_000, 1_000_000) for case in _lidar(point_count))
+    yield from (case for size in (_VGA, (1920, 1080)) for case in _streams(size, device))
     if weights:
-        stock, night, distant = (
+        stock, night, fast, distant = (
             partial(Pipeline(weights, device=device, adapter=adapter, distant=mode).process, *pair)
-            for adapter, mode in (("none", "never"), ("auto", "never"), ("auto", "always"))
+            for adapter, mode in (("none", "never"), ("night", "never"), ("night-fast", "never"), ("night", "always"))
         )
-        yield Case("Pipeline with the adapter", night, "with no adapter", [stock])
-        yield Case("the same, with the closer look", distant, "without it", [night])
+        yield Case("Pipeline with night", night, "with no adapter", [stock])
+        yield Case("Pipeline with night-fast", fast, "with night", [night])
+        yield Case("Pipeline with distant: always", distant, "with the full-frame pass", [night])
     libraries = _python("import cv2, numba, onnxruntime")
     start = f"from cascade_fusion_ros import Fuser; Fuser(device={device!r}, live=True)"
     yield Case("import and start-up", _python(start), "importing OpenCV, Numba and ONNX Runtime", [libraries])

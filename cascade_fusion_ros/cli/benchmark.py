@@ -31,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=10.0,
         help="for each stream of --ros (default: 10)",
     )
+    parser.add_argument("--adapter", default="auto", help="the detector's adapter in --ros (default: auto)")
     parser.add_argument("--distant", default="auto", help="the detector's horizon crop in --ros (default: auto)")
     parser.add_argument("--compile", action="store_true", help="on CUDA, also time torch.compile")
     parser.add_argument("--json", action="store_true")
@@ -69,7 +70,13 @@ def _time_ros(arguments: Namespace, device: str) -> dict[str, list[Figures]]:
     if arguments.weights:
         chains["fusion and detector"] = (
             "fusion_detector_nodes",
-            fusion | {"weights": arguments.weights, "distant": arguments.distant, "horizon": 0.5},
+            fusion
+            | {
+                "weights": arguments.weights,
+                "adapter": arguments.adapter,
+                "distant": arguments.distant,
+                "horizon": 0.5,
+            },
         )
     runs = [(name, *nodes, size) for size in arguments.size or _SIZES[:2] for name, nodes in chains.items()]
     return {"ros": [row for run in tqdm(runs, leave=False) for row in time_nodes(*run, arguments.ros_seconds)]}
