@@ -17,9 +17,9 @@ from cascade_fusion_ros.cameras.soiling_model import GRID_SIZE
 _DRIVER_BUFFERS = 32  # a hung driver may cycle through this many frames
 _SAMPLED_BYTES = 16384
 _FROZEN_AFTER_M, _FROZEN_AFTER_RAD = 2.0, math.radians(20)
-_LARGEST_STEP = 0.4  # of that motion, which one update can add, so that a jump in odometry convicts no camera
+_MAX_STEP = 0.4  # of that motion, which one update can add, so that a jump in odometry convicts no camera
 _CHANGE_OVER_NOISE = 2.5  # a cell has changed if it differs this many times more than the typical cell
-_LEAST_CHANGE, _CERTAIN_CHANGE = 0.1, 0.5  # of the image's detail: less may be a codec's doing, and more is no noise
+_MIN_CHANGE, _CERTAIN_CHANGE = 0.1, 0.5  # of the image's detail: less may be a codec's doing, and more is no noise
 _CAPTION_FRACTION = 0.075  # of the cells; a running clock in a frozen image changes fewer
 
 
@@ -69,7 +69,7 @@ class MotionCheck:
             self.frozen, self.changed_s, self._motion, self._credited_motion = False, time_s, 0.0, 0.0
         elif pose is not None:
             motion = _motion_between(self._reference[1], pose)
-            self._credited_motion += min(max(motion - self._motion, -_LARGEST_STEP), _LARGEST_STEP)
+            self._credited_motion += min(max(motion - self._motion, -_MAX_STEP), _MAX_STEP)
             self._motion = motion
             self.frozen |= min(motion, self._credited_motion) >= 1
 
@@ -88,4 +88,4 @@ def _has_changed(detail: Array, reference: Array, view: Array) -> bool:
     change, strength = (without_captions(resize(abs(x), GRID_SIZE))[cells] for x in (detail - gain * reference, detail))
     typical = np.median(strength)  # a mean would follow a few strong edges that never move, such as a black border's
     noise = min(_CHANGE_OVER_NOISE * np.median(change), _CERTAIN_CHANGE * typical)
-    return bool(np.mean(change > np.maximum(noise, _LEAST_CHANGE * (strength + typical))) > _CAPTION_FRACTION)
+    return bool(np.mean(change > np.maximum(noise, _MIN_CHANGE * (strength + typical))) > _CAPTION_FRACTION)

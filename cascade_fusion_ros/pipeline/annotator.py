@@ -17,7 +17,7 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _REFERENCE_SIDE_PX = 640  # the long side of the image for which the next three sizes are given
 _FONT_SCALE, _LINE_HEIGHT_PX, _THICKNESS_PX = 0.6, 20, 2
 _SMALLEST_SCALE = 0.5  # smaller letters cannot be read, even in a viewer that enlarges the image
-_MOST_LABELS = 40
+_MAX_LABELS = 40
 _FARTHEST_LABEL_LINES = 4  # from its box
 
 
@@ -81,7 +81,7 @@ class Annotator:
         """Put each label above or below its box, clear of `boxes` and other labels. One without room is left out."""
         occupied = np.array(self._banners + [self._outline(box) for box in boxes], int).reshape(-1, 4)
         placed = []
-        for box, text, colour in labels[:_MOST_LABELS]:
+        for box, text, colour in labels[:_MAX_LABELS]:
             left, top, right, bottom = self._outline(box)
             width, middle = self._text_width(text), (left + right) // 2
             x = max(0, min(middle - width // 2, self._width - width))

@@ -18,7 +18,7 @@ ALARM = (70, 70, 255)
 _OUTLINE_MARGIN_PX = 32
 _ALARM_S = 2.5  # someone with a shorter time to collision is drawn in red
 _NEAR_M, _PATH_HALF_WIDTH_M = 15.0, 1.5  # someone within either gets a label
-_MOST_LABELLED = 4
+_MAX_LABELLED = 4
 
 
 class _CoverageOutline:
@@ -67,7 +67,7 @@ def needs_label(tracks: Sequence[Track]) -> list[Track]:
     def urgency(track: Track) -> tuple[float, ...]:
         return track.time_to_collision_s, track.distance or math.inf, track.top - track.bottom
 
-    return sorted(filter(matters, tracks), key=urgency)[:_MOST_LABELLED]
+    return sorted(filter(matters, tracks), key=urgency)[:_MAX_LABELLED]
 
 
 def _is_person(name: str) -> bool:

@@ -1,1 +1,1 @@
-"""Following people from frame to frame, and placing them in metres."""
+"""Tracking people from frame to frame, and estimating their positions in metres."""

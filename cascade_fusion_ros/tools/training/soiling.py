@@ -30,7 +30,7 @@ from cascade_fusion_ros.tools.training.optimiser import Optimiser, has_bfloat16
 from cascade_fusion_ros.tools.training.soiling_examples import STORED_WIDTH, ExampleMaker
 
 NAME, RESULT, HISTORY = "soiling", "soiling.onnx", "history.json"
-_MOST_FRAMES = 2000  # of each set and camera, which bounds the memory
+_MAX_FRAMES = 2000  # of each set and camera, which bounds the memory
 _KEPT_EXAMPLES = 1500
 _VALIDATION_BATCHES = 12
 
@@ -111,7 +111,7 @@ class _Examples:
 def _read_frames(files: Sequence[SampleFiles], camera: Camera) -> list[Array]:
     paths = [path for sample in files if (path := getattr(sample, camera))]
     frames = []
-    for path in paths[:: 1 + len(paths) // _MOST_FRAMES]:
+    for path in paths[:: 1 + len(paths) // _MAX_FRAMES]:
         image = to_grey(to_uint8(camera, read_image(path), ThermalSettings()))
         frames.append(resize(image, fit(size_of(image), STORED_WIDTH)))
     return frames

@@ -16,7 +16,7 @@ from cascade_fusion_ros.cameras.soiling_model import GRID_SIZE, SMALL_SENSOR_PX,
 STORED_WIDTH = 352  # of the frames in memory, which leaves room to zoom in
 WIDTH, HEIGHT = SIZE = (2 * THUMBNAIL_SIZE[0], 2 * THUMBNAIL_SIZE[1])
 _ATTEMPTS = 4  # at a clean example that shows its scene
-_LEAST_CORRELATION = 0.5
+_MIN_CORRELATION = 0.5
 _Y, _X = np.mgrid[:HEIGHT, :WIDTH].astype(np.float32)
 _RADIUS_SQUARED = ((_X - WIDTH / 2) ** 2 + (_Y - HEIGHT / 2) ** 2) / np.float32(WIDTH / 2) ** 2
 
@@ -44,7 +44,7 @@ def _shows(grey: Array, scene: Array) -> bool:
     """Whether a thumbnail still shows the scene's detail. One that noise has drowned is no example of a clean lens."""
     halved = (resize(x, (WIDTH // 4, HEIGHT // 4)) for x in (grey, resize(scene, THUMBNAIL_SIZE)))
     seen, true = (cv2.Laplacian(x, cv2.CV_32F)[6:-6, 8:-8] for x in halved)
-    return bool(np.vdot(seen, true) > _LEAST_CORRELATION * np.linalg.norm(seen) * np.linalg.norm(true))
+    return bool(np.vdot(seen, true) > _MIN_CORRELATION * np.linalg.norm(seen) * np.linalg.norm(true))
 
 
 class ExampleMaker:
