@@ -66,10 +66,11 @@ def test_tracker_node(rig):
     for rate_hz in rng.permutation(RATES_HZ):
         send_unreliably(rng, rate_hz, lambda stamp_ns: detector.send([box], stamp_ns))
     for bad_box, reason in ((box._replace(score=0), "no score"), (box.scaled(1 / 1280, 1 / 720), "normalised")):
-        detector.stream(rig.more(detector.clouds), box)
+        detector.stream(rig.more(detector.clouds, 20), box)
         send = lambda bad_box=bad_box: detector.send([bad_box], time.time_ns())  # noqa: E731
         assert_withheld_with_a_reason(rig, "tracker_node", detector.clouds, send, reason)
-    assert_confirmed_and_kept(detector.clouds)
+        assert_confirmed_and_kept(detector.clouds)
+        detector.clouds.clear()  # the track has ended meanwhile, and must be confirmed again
 
 
 @pytest.mark.parametrize("programs", [["fusion_detector_nodes"], ["fusion_node", "detector_node"]])
