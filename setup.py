@@ -36,7 +36,7 @@ if UNDER_COLCON and SET_UP_FOR_THIS_ROS.exists():
 
 setup(
     name=NAME,
-    version="0.3.0",
+    version="0.4.0",
     description="Night vision for ROS 2: fuses a visible and a thermal camera, and finds people.",
     license="Apache-2.0",
     python_requires=">=3.10",

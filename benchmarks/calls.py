@@ -84,7 +84,7 @@ def _lidar(point_count: int) -> Iterator[Case]:
     (fx, fy), (cx, cy) = view.camera.focal, view.camera.centre
 
     def tracking(with_scan: bool) -> Work:
-        tracker = Tracker([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], _VGA, camera_height_m=CAMERA_HEIGHT_M)
+        tracker = Tracker(np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]), _VGA, camera_height_m=CAMERA_HEIGHT_M)
         ticks = count()
         return lambda: tracker.update(
             boxes, next(ticks) / 10, points=read_points(read_message(message, POINT_CLOUD)) if with_scan else None
