@@ -4,15 +4,18 @@ import shutil
 
 import cv2
 import numpy as np
+import onnxruntime
 import pytest
 
-from cascade_fusion_ros import Pipeline
+from cascade_fusion_ros import FusionError, Pipeline
 from cascade_fusion_ros.base.errors import ModelError
-from cascade_fusion_ros.inference.detector import find_adapter
+from cascade_fusion_ros.inference.detector import find_adapter, torch_network
+from cascade_fusion_ros.inference.letterbox import non_max_suppression
+from cascade_fusion_ros.inference.torch_detector import TorchDetector
 from cascade_fusion_ros.tools.datasets.pairs import load_pair
 from cascade_fusion_ros.tools.evaluation.precision import SCORE_THRESHOLD, Precision
 
-from support import find_pairs, raw_counts, shared
+from support import assert_same_boxes, cli, find_pairs, raw_counts, shared
 
 
 def test_night_leads_with_both_cameras_and_holds_with_one(weights):
@@ -72,3 +75,25 @@ def test_night_is_applied_to_the_stock_weights_alone(weights, tmp_path):
     assert find_adapter(renamed, "auto") is None
     with pytest.raises(ModelError, match="trained from other weights"):
         find_adapter(renamed, "night")
+
+
+def test_night_fast_finds_nearly_as_many_people_and_knows_no_other_class(weights):
+    pairs = [load_pair(files, None) for files in find_pairs(shared("data/val/m3fd"))]
+    fast = Pipeline(weights, adapter="night-fast", device="cpu", score_threshold=SCORE_THRESHOLD, threads=1)
+    found = [fast.reset() or fast.process(pair.visible, pair.thermal).detections for pair in pairs]
+    assert Precision([pair.boxes for pair in pairs], found, "person").ap50 > 53
+    with pytest.raises(FusionError, match="no class 'car'; it has person"):
+        Pipeline(weights, adapter="night-fast", device="cpu", classes=["car"])
+
+
+def test_night_fast_gives_the_same_boxes_in_pytorch_and_in_an_export(weights, day_pair, tmp_path):
+    pipeline = Pipeline(weights, adapter="night-fast", device="cpu", threads=1)
+    result, detector = pipeline.process(*day_pair), pipeline.perception.detector
+    detector.backend = TorchDetector(torch_network(detector.settings), "cpu")
+    assert_same_boxes(detector.find(result.images), result.detections)
+
+    options = ["--weights", weights, "--set", "adapter=night-fast", "--thermal-bits", 8]
+    assert cli("export", *options, "--output", tmp_path / "fast.onnx") == 0
+    inputs = {"visible": day_pair[0][None], "thermal": day_pair[1][None, ..., None]}
+    rows = onnxruntime.InferenceSession(tmp_path / "fast.onnx").run(None, inputs)[-1][0]
+    assert_same_boxes(non_max_suppression(rows, {0: "person"}, (640, 480), 0.25, 0.45), result.detections)

@@ -118,7 +118,8 @@ def test_night_fast_prunes_with_unlabelled_frames_resumes_and_can_be_fine_tuned(
     options = ["--config", "night-fast", "--epochs", 2, "--set", "batch_size=4", "--set", "pruning.duration=1"]
     assert train("whole", *options) == 0
     with monkeypatch.context() as patch:
-        patch.setattr(loop.tqdm, "update", lambda bar: setattr(bar, "n", bar.n + 1) or bar.n < 5 or sys.exit())
+        learning_rate = loop._learning_rate
+        patch.setattr(loop, "_learning_rate", lambda *args: sys.exit() if args[1] == 4 else learning_rate(*args))
         with pytest.raises(SystemExit):
             train("broken", *options)
     assert train("broken", "--resume") == 0

@@ -200,3 +200,8 @@ def test_which_validation_figures_count_as_worse(after, worse):
     names = ("person_AP50", "person_recall", "false_alarms_per_frame")
     figures = compared_figures(*(dict(zip(names, values, strict=True)) for values in ((80, 70, 0.5), after)))
     assert [name for name in names if figures[name]] == worse
+
+
+def test_a_config_file_takes_its_defaults_from_its_architecture_in_any_letter_case(tmp_path):
+    (tmp_path / "mine.yaml").write_text("architecture: Night\nepochs: 2\n")
+    assert load_config(str(tmp_path / "mine.yaml"), {}) == load_config("night", {"epochs": 2})

@@ -110,7 +110,8 @@ def _named(name: str) -> dict[str, Any]:
 def load_config(name: str, overrides: Mapping[str, Any]) -> TrainingConfig:
     """A file needs `architecture`, and takes what it leaves out from that named config."""
     values = _named(name) if name in NAMED else read_yaml(Path(name))
-    base = _named(values["architecture"]) if values.get("architecture") in _ARCHITECTURES else {}
+    architecture = str(values.get("architecture")).lower()
+    base = _named(architecture) if architecture in _ARCHITECTURES else {}
     return build(TrainingConfig, {**flatten(base), **flatten(values), **overrides}, "training config")
 
 

@@ -85,7 +85,8 @@ def compared_figures(before: Mapping[str, float], after: Mapping[str, float]) ->
     change = {name: after[name] - before[name] for name in after.keys() & before.keys()}
     if "false_alarms_per_frame" not in change:
         return {"loss": change["loss"] > 0}
-    worse = {name: change[name] < -_POINTS_TOLERANCE for name in ("person_AP50", "person_recall") if name in change}
+    in_points = ["person_AP50", "person_recall"]
+    worse = {name: change[name] < -_POINTS_TOLERANCE for name in in_points if name in change}
     # Some more false alarms are the usual price of a higher recall, and AP50 judges that trade.
     recall_rose = change.get("person_recall", 0) > _POINTS_TOLERANCE
     worse["false_alarms_per_frame"] = change["false_alarms_per_frame"] > _FALSE_ALARM_TOLERANCE and not recall_rose
