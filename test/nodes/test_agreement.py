@@ -28,6 +28,8 @@ from harness import link, pixels
 from support import EPOCH, cli, read_bag, read_pair, scene
 
 FRAMES, TOPICS = 5, {"visible": "/visible/image_rect", "thermal": "/thermal/image_raw"}
+# A node behind another gets the intrinsics only with its first image, so the nodes are sent this pair beforehand.
+LEAD_IN, LEAD_IN_NS = dict(zip(CAMERAS, scene(0, (320, 240)), strict=True)), EPOCH - 5 * SECOND
 REARWARDS = (-0.5, -0.5, 0.5, 0.5)
 
 
@@ -68,12 +70,14 @@ def outcome(images, detections, tracks):
     }
 
 
-def through_python(parameters, frames, cameras):
+def through_python(parameters, frames, cameras, lead_in=False):
     pipeline = Pipeline(**{k: v for node in parameters.values() for k, v in flatten(node["ros__parameters"]).items()})
     pipeline.rig.add_transforms(MOUNTS, static=True)
     for camera in cameras:
         pipeline.rig.add_info(camera, camera_info(camera))
         pipeline.rig.add_image(camera, TOPICS[camera], camera)
+    if lead_in:  # the tracker takes the time since this frame for the cameras' period
+        pipeline.process(*(LEAD_IN[x] if x in cameras else None for x in CAMERAS), LEAD_IN_NS / SECOND)
     results = []
     for index, frame in enumerate(frames):
         pose = np.eye(4)
@@ -135,9 +139,8 @@ def through_nodes(rig, programs, file, frames, cameras):
         kinds["their/tracks"] = Detection3DArray
     received = {"fused/image": rig.connect("fused/image")} | {x: rig.connect(x, kind) for x, kind in kinds.items()}
     rig.wait(lambda: odometry.get_subscription_count() == len(programs) and "known from car" in rig.values()["rig"])
-    # A node behind another gets the intrinsics with its first image.
     for camera in cameras:
-        rig.send(camera, scene(0, (320, 240))[camera == "thermal"], EPOCH - 5 * SECOND)
+        rig.send(camera, LEAD_IN[camera], LEAD_IN_NS)
     rig.wait(lambda: received["detections"] and rig.log.count("tracks are in metres") == max(1, len(programs) - 1))
     for frame in frames:
         odometry.publish(frame.odometry)
@@ -185,6 +188,7 @@ def test_python_the_bag_command_and_the_nodes_agree(rig, weights, tmp_path, prog
     x, _, z = max(expected["positions"][-1].values())
     assert (x, z) == (pytest.approx(-1 - 6.4, abs=0.8), pytest.approx(-0.3, abs=0.05))
     assert_agree(through_bag(file, frames, cameras, tmp_path), expected)
+    expected = through_python(parameters, frames, cameras, lead_in=True)
     received = through_nodes(rig, programs, file, frames, cameras)
     assert_agree(outcome(received["fused/image"], received["detections"], received["tracks"]), expected, metres=0.02)
     if "tracker_node" in programs:  # it has neither the image nor the weak boxes
