@@ -72,6 +72,15 @@ def test_neighbours_share_a_label_and_someone_far_aside_has_none():
     assert [marker.id for marker in read(write_markers, kind, tracks).markers if marker.ns == "labels"] == [2]
 
 
+@pytest.mark.parametrize("radius_m", [25, -25, 3])
+def test_the_corridor_follows_a_bend(radius_m):
+    kind = pytest.importorskip("visualization_msgs.msg", reason="visualization_msgs is not installed").MarkerArray
+    _, _, *pieces = read(partial(write_markers, curvature=1 / radius_m), kind, []).markers
+    distances = [math.dist(xyz(piece.pose.position)[:2], (0, radius_m)) for piece in pieces]
+    assert distances == pytest.approx([abs(radius_m)] * 10)
+    assert sum(piece.scale.x for piece in pieces) == pytest.approx(min(30, abs(radius_m) * math.pi / 2))
+
+
 def points_of(cloud):
     kinds = {PointField.FLOAT32: "<f4", PointField.UINT32: "<u4"}
     names, formats, offsets = zip(*((f.name, kinds[f.datatype], f.offset) for f in cloud.fields), strict=True)
