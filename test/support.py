@@ -19,7 +19,7 @@ from cascade_fusion_ros.messages.wire import CAMERA_INFO, IMAGE, standard_types
 from cascade_fusion_ros.pipeline.fuser import StillFuser
 from cascade_fusion_ros.rig.registration import Calibration, scaling
 from cascade_fusion_ros.tools.datasets.folders import find_sets
-from cascade_fusion_ros.tools.recordings.synthetic import night_drive
+from cascade_fusion_ros.tools.recordings.synthetic import drive_view, night_drive
 
 ROOT = Path(__file__).resolve().parent.parent
 EPOCH = 1_700_000_000 * SECOND
@@ -172,3 +172,10 @@ def with_enhanced(pipeline, visible, thermal, time_s=None):
 
 def find_pairs(root, split=None):
     return [pair for pairs in find_sets(root, split) for pair in pairs]
+
+
+def synthetic_calibration():
+    """Of the synthetic drive, whose cameras look through one lens."""
+    view = drive_view()
+    poses = {"thermal_from_visible": np.eye(4).tolist(), "base_from_visible": view.base_from_camera.tolist()}
+    return Calibration.build({"visible": view.camera, "thermal": view.camera} | poses)

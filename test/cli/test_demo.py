@@ -18,7 +18,7 @@ from cascade_fusion_ros.rig.source import RigSource
 from cascade_fusion_ros.tools.recordings.demo_drive import DemoDrive
 from cascade_fusion_ros.tools.recordings.source import ScanMessage
 
-from support import cli_command, drive_messages, scene, write_bag, write_pairs
+from support import cli_command, drive_messages, scene, synthetic_calibration, write_bag, write_pairs
 
 
 def play(folder, *options):
@@ -50,7 +50,7 @@ def test_the_drive_is_whole_with_people_marked_and_a_camera_that_fails_and_retur
 
 def test_the_drive_gives_metres_and_its_odometry():
     drive = DemoDrive(0.2)
-    rig = RigSource(Parameters(), drive.calibration())
+    rig = RigSource(Parameters(), synthetic_calibration())
     assert rig.latest.range_status(None).startswith("tracks are in metres")
     *_, odometry, visible, _ = (item for item in drive.items() if not isinstance(item, ScanMessage))
     (link,) = odometry.message.transforms

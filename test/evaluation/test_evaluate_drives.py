@@ -10,11 +10,10 @@ from cascade_fusion_ros.tools.datasets.drive_labels import read_drive_labels
 from cascade_fusion_ros.tools.evaluation.drive_replay import replay_drive
 from cascade_fusion_ros.tools.evaluation.runs import Run
 from cascade_fusion_ros.tools.evaluation.tracking_metrics import measure_tracking
-from cascade_fusion_ros.tools.recordings.demo_drive import DemoDrive
 from cascade_fusion_ros.tools.recordings.source_factory import open_source
 from cascade_fusion_ros.tools.recordings.synthetic import night_drive, people_in
 
-from support import cli, drive_messages, scene, shared, write_bag
+from support import cli, drive_messages, scene, shared, synthetic_calibration, write_bag
 
 SMALL = "--set", "input_size=320"
 
@@ -121,7 +120,7 @@ def test_measured_positions_score_the_ranges_of_a_recording(tmp_path, weights, c
     for frame, pair in zip(frames, night_drive(len(frames), start=frames[0]), strict=True):
         for camera, image in zip(("visible", "thermal"), pair, strict=True):
             write_image(tmp_path / f"drive/{camera}/{frame}.png", image)
-    DemoDrive().calibration().save(tmp_path / "rig.yaml")
+    synthetic_calibration().save(tmp_path / "rig.yaml")
     people = [(index + 1, x) for index, frame in enumerate(frames) for x in people_in(frame)]
     rows = "".join(f"{frame},{x.box.id},{x.position[0]},{x.position[1]}\n" for frame, x in people)
     (tmp_path / "places.csv").write_text(f"frame,id,x_m,y_m\n{rows}")

@@ -26,7 +26,6 @@ from cascade_fusion_ros.messages.wire import (
 )
 from cascade_fusion_ros.rig.intrinsics import Intrinsics
 from cascade_fusion_ros.rig.poses import pose as make_pose
-from cascade_fusion_ros.rig.registration import Calibration
 from cascade_fusion_ros.tools.recordings.bag_sink import bag_sink
 from cascade_fusion_ros.tools.recordings.records import Record, Topic
 from cascade_fusion_ros.tools.recordings.source import InfoMessage, RigMessage, ScanMessage, Source, TransformMessage
@@ -75,12 +74,6 @@ class DemoDrive(Source):
     def __init__(self, seconds: float | None = None) -> None:
         self._pairs = math.ceil(seconds * FPS) if seconds else FRAMES
         self.names, self.frames = {camera: camera for camera in CAMERAS}, 2 * self._pairs
-
-    def calibration(self) -> Calibration:
-        view = drive_view()
-        assert view.base_from_camera is not None
-        poses = {"thermal_from_visible": np.eye(4).tolist(), "base_from_visible": view.base_from_camera.tolist()}
-        return Calibration.build({"visible": view.camera, "thermal": view.camera} | poses)
 
     def rig_messages(self) -> list[RigMessage]:
         """Both cameras look through one lens."""
