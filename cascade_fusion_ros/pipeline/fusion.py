@@ -1,5 +1,6 @@
 """The second stage: tone mapping, alignment and the fusion networks, from a capture to the fused image."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -101,7 +102,7 @@ class FusionStage:
         self.engine = _open_engine(settings, self.device)
         self.alignment = Alignment(settings.rig.correct_shift)
         self._tone_mapper, self._epoch = ToneMapper(settings.thermal), 0
-        self._paired_visible: Array | None = None  # of the last pair, with sync.hold_thermal
+        self._motion_from_pair = CameraMotion()  # it holds the last pair's visible image, with sync.hold_thermal
         self._warp = lru_cache(_CACHED_WARPS)(Warp)
 
     @property
@@ -126,17 +127,14 @@ class FusionStage:
             now, then = warp.to_thermal(np.array([centre - motion_px, centre]))
             shift = shift[0] + float(now[0] - then[0]), shift[1] + float(now[1] - then[1])
         elif self._settings.sync.hold_thermal and not capture.held:
-            self._paired_visible = visible_to_uint8(visible, capture.white).copy()
+            self._motion_from_pair = CameraMotion()
+            self._motion_from_pair.shift(visible_to_uint8(visible, capture.white))
         # Tone mapping, warp, cascade and blend are one step on the device.
         fused, images = self.engine.run(FusionInput(visible, thermal, capture.white, window, warp, shift))
         return Fused(capture, rig, fused, images, warp, motion_px)
 
     def _motion_since_pair(self, visible: Array, white: int) -> tuple[float, float]:
-        if self._paired_visible is None:
-            return 0.0, 0.0
-        motion = CameraMotion()
-        motion.shift(self._paired_visible)
-        shift = motion.shift(visible_to_uint8(visible, white))
+        shift = copy(self._motion_from_pair).shift(visible_to_uint8(visible, white))
         if shift is None or np.hypot(*shift) < _MIN_MOTION_PX:
             return 0.0, 0.0
         return float(shift[0]), float(shift[1])
