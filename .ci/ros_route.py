@@ -111,8 +111,8 @@ def check_build(option: str, workspace: Path, system: Path, environment: dict[st
     for path in [*ROOT.glob("launch/*.py"), *ROOT.glob("config/*")]:
         assert (share / path.relative_to(ROOT)).read_bytes() == path.read_bytes(), f"{path} is not installed"
 
-    picture = ROOT / "docs/demo.jpg"
-    output = sourced(f"cascade-fusion fuse --visible '{picture}' --thermal ../grey.png --output fused.png")
+    image = ROOT / "docs/rviz.jpg"
+    output = sourced(f"cascade-fusion fuse --visible '{image}' --thermal ../grey.png --output fused.png")
     assert (workspace / "fused.png").exists()
     output += sourced(START_A_NODE, "unshare", "-n", *(["--map-root-user"] if os.geteuid() else []))
     assert "Warning" not in output, output
@@ -123,8 +123,8 @@ def main() -> None:
         system, ros, workspace = (Path(scratch, name) for name in ("usr", "ros", "ws"))
         make_system(system)
         make_workspace(workspace)
-        with Image.open(ROOT / "docs/demo.jpg") as picture:
-            picture.convert("L").save(Path(scratch, "grey.png"))
+        with Image.open(ROOT / "docs/rviz.jpg") as image:
+            image.convert("L").save(Path(scratch, "grey.png"))
         environment = os.environ | make_ros(ros)
         environment |= {
             "PATH": f"{system}/bin:/usr/bin:/bin:/usr/sbin:/sbin",
