@@ -5,6 +5,7 @@ import io
 import sqlite3
 import tracemalloc
 from contextlib import closing
+from types import SimpleNamespace
 
 import lz4.frame
 import mcap.writer
@@ -161,7 +162,10 @@ def test_a_file_or_chunk_past_the_limit_is_refused(kind, messages, tmp_path, cap
     elif kind.startswith("mcap"):
         # The chunks state a small size, and hold more.
         packed = lz4.frame.compress(zeros) if "lz4" in kind else zstd_bomb(3)
-        monkeypatch.setattr(lz4.frame if "lz4" in kind else mcap.writer.zstandard, "compress", lambda _: packed)
+        # mcap's writer calls zstandard.compress up to release 1.6, and a ZstdCompressor from 1.7.
+        compressor = SimpleNamespace(compress=lambda _: packed, ZstdCompressor=lambda: compressor)
+        monkeypatch.setattr(mcap.writer, "zstandard", compressor)
+        monkeypatch.setattr(lz4.frame, "compress", compressor.compress)
         options = MCAPS.get({"mcap lz4": "lz4", "mcap unindexed": "no summary"}.get(kind), {})
         bag = write_mcap(tmp_path / "in.mcap", messages["cdr"], **options)
     else:

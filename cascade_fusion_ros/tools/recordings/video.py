@@ -84,7 +84,7 @@ class VideoSource(Source):
                 stream = container.streams.video[0]
                 if not (stream.codec_context and stream.codec_context.width):
                     raise InputError(f"cannot read the video {path}: it is damaged, or FFmpeg lacks its codec")
-                check_size(stream.width, stream.height)
+                check_size(stream.codec_context.width, stream.codec_context.height)
                 rates[camera] = _frame_rate(container)
                 counts.append(stream.frames)
         self.frames = sum(counts) if all(counts) else None
@@ -150,8 +150,8 @@ class VideoWriter:
             self._stream = self._container.add_stream(
                 "libx264", 30, options={"preset": "superfast", "crf": "21", "bf": "0"}
             )
-            self._stream.height, self._stream.width = bgr.shape[:2]
             codec = self._stream.codec_context
+            codec.height, codec.width = bgr.shape[:2]
             codec.pix_fmt, codec.colorspace, codec.time_base = "yuv420p", _BT601, Fraction(1, _TICKS_PER_SECOND)
             self._first_ns = time_ns
         video_frame = av.VideoFrame.from_ndarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420), format="yuv420p")
