@@ -224,8 +224,9 @@ def test_the_real_monitor_never_stops_for_a_ghost_in_the_smoke(rig, tmp_path, we
         frames_of("video/smoke-mp4/visible", "bgr24"), frames_of("video/smoke-mp4/thermal", "gray"), strict=True
     )
     stops = []
-    for index, (visible, thermal) in enumerate(pairs):
-        if not vehicle.step(visible=visible, thermal=thermal) and index >= 5:
+    for visible, thermal in pairs:
+        # The node waits some seconds for TF before it uses camera_height_m, and has no cloud until then.
+        if not vehicle.step(visible=visible, thermal=thermal) and len(vehicle.clouds) > 5:
             stops.append(in_the_zone(vehicle.clouds[-1]))
     ids, unseen_s = set(np.concatenate(stops)["id"].tolist()), max(points["unseen_s"].min() for points in stops)
     print(f"{len(stops)} stops, for the tracks {ids}, unseen for up to {unseen_s:.2f} s")
