@@ -54,8 +54,13 @@ class Page:
     def open(self, survey):
         """As in a browser that has never shown it."""
         self.driver.get((survey / "index.html").as_uri())
+        # Chromium commits changes to the storage asynchronously, so a reload may still find the old marks.
+        self.wait_for(self._reloads_without_marks)
+
+    def _reloads_without_marks(self):
         self.driver.execute_script("localStorage.clear()")
         self.driver.refresh()
+        return not self.count("article :checked")
 
     def find(self, selector):
         return self.driver.find_element("css selector", selector)
@@ -142,7 +147,7 @@ def test_marks_are_saved_loaded_and_become_training_frames(page, survey, tmp_pat
     page.open(survey)
     page.click("article input")
     track = int(page.find("article input").get_attribute("value"))
-    page.driver.refresh()
+    page.wait_for(lambda: page.driver.refresh() or page.count("article :checked"))
     review = page.save().rename(tmp_path / "marks.json")
     content = json.loads(review.read_text())
     (bag,) = content["bags"]
