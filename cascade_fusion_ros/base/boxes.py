@@ -33,6 +33,10 @@ def class_key(name: str) -> str:
     return _SYNONYMS.get(key, key)
 
 
+def is_person_class(name: str) -> bool:
+    return class_key(name) == "person"
+
+
 def find_classes(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """The indices of the wanted classes among a detector's class names."""
     keys = [class_key(name) for name in names]

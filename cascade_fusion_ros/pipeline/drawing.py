@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import cv2
 import numpy as np
 
-from cascade_fusion_ros.base.boxes import Box, class_key
+from cascade_fusion_ros.base.boxes import Box, is_person_class
 from cascade_fusion_ros.base.images import Array, Size, resize, size_of, to_bgr, to_uint8
 from cascade_fusion_ros.pipeline.annotator import HIGHLIGHT, Annotator, Colour
 from cascade_fusion_ros.tracking.track import Track
@@ -70,18 +70,14 @@ def needs_label(tracks: Sequence[Track]) -> list[Track]:
     return sorted(filter(matters, tracks), key=urgency)[:_MAX_LABELLED]
 
 
-def _is_person(name: str) -> bool:
-    return class_key(name) == "person"
-
-
 def _colour(track: Track) -> Colour:
     if is_alarming(track):
         return ALARM
-    return HIGHLIGHT if _is_person(track.name) else _GREY
+    return HIGHLIGHT if is_person_class(track.name) else _GREY
 
 
 def _label(track: Track) -> str:
-    text = f"#{track.id}" if _is_person(track.name) else f"{track.name} #{track.id}"
+    text = f"#{track.id}" if is_person_class(track.name) else f"{track.name} #{track.id}"
     if (distance := track.distance) is not None:
         text += f": {distance:.1f} m" if distance < 9.95 else f": {distance:.0f} m"
     if is_alarming(track):
@@ -100,8 +96,8 @@ def _draw_tracks(annotator: Annotator, tracks: Sequence[Track]) -> None:
 
 def _draw_detections(annotator: Annotator, boxes: Sequence[Box]) -> None:
     for box in boxes:
-        annotator.box(box, HIGHLIGHT if _is_person(box.name) else _GREY)
-    annotator.labels([(box, box.name, _GREY) for box in boxes if not _is_person(box.name)], boxes)
+        annotator.box(box, HIGHLIGHT if is_person_class(box.name) else _GREY)
+    annotator.labels([(box, box.name, _GREY) for box in boxes if not is_person_class(box.name)], boxes)
 
 
 def operator_view(

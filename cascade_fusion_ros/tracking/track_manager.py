@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cascade_fusion_ros.base.boxes import Box, class_key
+from cascade_fusion_ros.base.boxes import Box, is_person_class
 from cascade_fusion_ros.base.images import Array, Size
 from cascade_fusion_ros.base.settings import TrackingSettings
 from cascade_fusion_ros.rig.camera import CameraModel
@@ -227,7 +227,7 @@ class TrackManager:
         ratios = self._likelihood_ratios(values, confidences, duplicate[indices])
         existence.initialise(new["existence"], ratios, elapsed_s)
         box_filter.initialise(new["box"], values, self._image)
-        self._ranging.start(new["range"], [class_key(names[index]) == "person" for index in new["class_id"].tolist()])
+        self._ranging.start(new["range"], [is_person_class(names[index]) for index in new["class_id"].tolist()])
         self._tracks = np.concatenate([self._tracks, new], dtype=_TRACK_STATE)
 
     def _likelihood_ratios(self, values: Array, confidences: Array, duplicate: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cascade_fusion_ros.base.boxes import Box, class_key
+from cascade_fusion_ros.base.boxes import Box, is_person_class
 from cascade_fusion_ros.base.images import Array
 from cascade_fusion_ros.base.monitor import Fault
 from cascade_fusion_ros.base.parameters import Parameters
@@ -71,7 +71,7 @@ def replay_drive(source: Source, parameters: Parameters, kept_score: float) -> D
 
     results, unnumbered = {}, []
     for result, frames in replay.outputs(numbered_items(), wanted=lambda frames: not frames.held):
-        people = [track for track in result.tracks or () if class_key(track.name) == "person"]
+        people = [track for track in result.tracks or () if is_person_class(track.name)]
         latest = FrameResult(len(times_s), result.capture.time_s, people, detector.latest, result.rig.pose)
         detector.latest = []
         if frame := getattr(frames, camera):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cascade_fusion_ros.base.boxes import class_key
+from cascade_fusion_ros.base.boxes import class_key, is_person_class
 from cascade_fusion_ros.pipeline.result import Result
 from cascade_fusion_ros.tools.recordings.replay import Replay, Replayed
 from cascade_fusion_ros.tracking.track import Track
@@ -26,7 +26,7 @@ class TrackSummary(NamedTuple):
 
     @property
     def is_person(self) -> bool:
-        return class_key(self.name) == "person"
+        return is_person_class(self.name)
 
 
 def metric_values(track: Track, result: Result) -> tuple[float, float]:

@@ -6,7 +6,7 @@ else it finds is ignored: the user never saw it on the page, and it may be a per
 
 from collections.abc import Iterator, Sequence
 
-from cascade_fusion_ros.base.boxes import Box, class_key
+from cascade_fusion_ros.base.boxes import Box, class_key, is_person_class
 from cascade_fusion_ros.base.errors import InputError
 from cascade_fusion_ros.base.parameters import Parameters
 from cascade_fusion_ros.cameras.frames import FrameSet
@@ -31,7 +31,7 @@ def label_frame(marked: Sequence[Box], others: Sequence[Box], detections: Sequen
     """A frame's labels and its ignored regions, from the marked tracks, the other tracks and the detections."""
 
     def matches(box: Box, tracks: Sequence[Box]) -> bool:
-        return class_key(box.name) == "person" and any(_iou(box, track) >= _SAME_OBJECT_IOU for track in tracks)
+        return is_person_class(box.name) and any(_iou(box, track) >= _SAME_OBJECT_IOU for track in tracks)
 
     labels = [box for box in detections if class_key(box.name) != "person" and box.score >= _MIN_LABEL_SCORE]
     ignored: list[Box] = []
